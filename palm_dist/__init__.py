@@ -1,0 +1,43 @@
+"""Learn which variables depend on which, in tensors, counts and skewed positive data."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from palm_dist.engine.clusters import local_cluster as local_cluster
+    from palm_dist.engine.events import listening as listening
+    from palm_dist.engine.terminal import progress_bar as progress_bar
+    from palm_dist.errors import InputError as InputError
+    from palm_dist.errors import ResourceError as ResourceError
+    from palm_dist.io.opening import open_source as open_source
+    from palm_dist.io.opening import windows as windows
+    from palm_dist.loading import load as load
+    from palm_dist.sqr.estimator import SquareRootGraphicalModel as SquareRootGraphicalModel
+    from palm_dist.sylvester.estimator import SylvesterGraphicalModel as SylvesterGraphicalModel
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `palm-dist --help` does not wait for dask and numba.
+_HOMES = {
+    "InputError": "errors",
+    "ResourceError": "errors",
+    "SquareRootGraphicalModel": "sqr.estimator",
+    "SylvesterGraphicalModel": "sylvester.estimator",
+    "listening": "engine.events",
+    "load": "loading",
+    "local_cluster": "engine.clusters",
+    "open_source": "io.opening",
+    "progress_bar": "engine.terminal",
+    "windows": "io.opening",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'palm_dist' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"palm_dist.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

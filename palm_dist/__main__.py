@@ -1,0 +1,4 @@
+from palm_dist.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="palm-dist")

@@ -1,0 +1,160 @@
+"""What the two graphical models have in common as estimators."""
+
+import os
+import warnings
+from abc import ABC, abstractmethod
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from palm_dist.errors import InputError
+from palm_dist.io.checkpoint import Checkpoint
+from palm_dist.io.model_store import write_model
+from palm_dist.io.paths import PathLike
+from palm_dist.io.source import Axis, Source
+
+
+class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
+    """A model of which variables depend on which.
+
+    Attributes
+    ----------
+    axes_ : tuple of Axis
+        The size, name and labels of each axis of one sample.
+    converged_ : bool
+    n_passes_ : int
+        How many times the fit read the whole of the data.
+    history_ : DataFrame
+        One row per step of the fit, with at least `passes`, `objective`, `residual` and `edges`.
+    """
+
+    tol: float
+    max_passes: int
+    checkpoint: PathLike | None
+    axes_: tuple[Axis, ...]
+    converged_: bool
+    n_passes_: int
+    history_: pd.DataFrame
+
+    @abstractmethod
+    def fit(self, X: Any, y: None = None) -> Self: ...
+
+    @abstractmethod
+    def edges(self) -> pd.DataFrame:
+        """Columns `[mode,] source, target, weight, strength, ...`, strongest edge first."""
+
+    @abstractmethod
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Any: ...
+
+    @abstractmethod
+    def score_samples(self, X: Any) -> Any:
+        """The log-likelihood of each sample."""
+
+    def score(self, X: Any, y: None = None) -> float:
+        """The mean log-likelihood of the samples in `X`."""
+        return float(np.mean(self.score_samples(X)))
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the model as a zarr store that `palm_dist.load` reads. `path` may be a URL.
+
+        The store appears whole or not at all. `overwrite` replaces a model, and nothing else.
+        """
+        check_is_fitted(self)
+        history = {
+            f"history_{name}": ("step", column.to_numpy()) for name, column in self.history_.items()
+        }
+        content = self._to_dataset().assign(history)
+        content.attrs |= {
+            "model": type(self).__name__,
+            "parameters": {key: _plain(value) for key, value in self.get_params().items()},
+            "converged": bool(self.converged_),
+            "n_passes": int(self.n_passes_),
+            "history_columns": list(self.history_.columns),
+        }
+        write_model(path, content, overwrite)
+
+    @classmethod
+    def _from_store(cls, content: xr.Dataset) -> Self:
+        model = cls(**content.attrs["parameters"])
+        model.converged_, model.n_passes_ = content.attrs["converged"], content.attrs["n_passes"]
+        model.history_ = pd.DataFrame(
+            {name: content[f"history_{name}"].values for name in content.attrs["history_columns"]}
+        )
+        model._read_dataset(content)
+        return model
+
+    @abstractmethod
+    def _to_dataset(self) -> xr.Dataset:
+        """The fitted attributes that are particular to the model."""
+
+    @abstractmethod
+    def _read_dataset(self, content: xr.Dataset) -> None:
+        """The inverse of `_to_dataset`."""
+
+    def _set_axes(self, axes: tuple[Axis, ...]) -> None:
+        self.axes_ = axes
+        self.n_features_in_ = axes[0].size
+        labels = axes[0].labels
+        if len(axes) == 1 and labels is not None and all(isinstance(x, str) for x in labels):
+            self.feature_names_in_ = np.asarray(labels, dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+
+    def _require_same_axes(self, source: Source, axes: tuple[Axis, ...] | None = None) -> None:
+        """Raise unless the samples have the shape, and the labels, that the model has."""
+        check_is_fitted(self)
+        axes = axes or self.axes_
+        found, needed = source.shape[1:], tuple(axis.size for axis in axes)
+        if len(found) == len(needed) == 1 and found != needed:
+            raise InputError(
+                f"X has {found[0]} features, but {type(self).__name__} is expecting {needed[0]} "
+                "features as input."
+            )
+        if found != needed:
+            raise InputError(f"The samples of {source.name} have shape {found}, not {needed}.")
+        for k, (theirs, ours) in enumerate(zip(source.axes[1:], axes, strict=True)):
+            # Times move on from one data set to the next; other labels must not.
+            if theirs.labels is None or ours.labels is None or ours.labels.dtype.kind == "M":
+                continue
+            if (position := _first_difference(theirs.labels, ours.labels)) is not None:
+                raise InputError(
+                    f"The labels of {source.name} along {ours.name or f'axis {k + 1}'} differ from "
+                    f"the model's: found {theirs.describe(position)}, "
+                    f"needed {ours.describe(position)}."
+                )
+
+    def _open_checkpoint(self, source: Source) -> Checkpoint:
+        """Check the settings that every fit has, and open the checkpoint if there is one."""
+        if not (isinstance(self.tol, Real) and 0 < self.tol < np.inf):
+            raise InputError(f"tol must be a positive number; got {self.tol!r}.")
+        if not isinstance(self.max_passes, Integral) or self.max_passes < 1:
+            raise InputError(f"max_passes must be a whole number from 1; got {self.max_passes!r}.")
+        settings = self.get_params() | {"model": type(self).__name__, "shape": source.shape}
+        del settings["checkpoint"], settings["max_passes"]
+        return Checkpoint(self.checkpoint, settings)
+
+    def _warn_unconverged(self, residual: float, remedy: str) -> None:
+        warnings.warn(
+            f"The fit stopped after {self.n_passes_} passes with residual {residual:.2e}, short "
+            f"of tol={self.tol:g}. {remedy}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def _first_difference(left: Any, right: Any) -> int | None:
+    if left.dtype.kind in "iuf" and right.dtype.kind in "iuf":
+        same = np.isclose(left, right, rtol=1e-6, atol=0, equal_nan=True)
+    else:
+        same = pd.Index(left).map(str) == pd.Index(right).map(str)
+    return None if same.all() else int(same.argmin())
+
+
+def _plain(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else np.asarray(value).tolist()

@@ -1,0 +1,27 @@
+"""The `palm-dist` command.
+
+Commands import the numerical stack only when they run, so that `--help` answers at once.
+"""
+
+import click
+
+from palm_dist import __version__
+from palm_dist.cli.demo import demo
+from palm_dist.cli.edges import edges
+from palm_dist.cli.fit_sylvester import fit_sylvester
+from palm_dist.cli.messages import PlainErrors
+
+
+@click.group(cls=PlainErrors, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Learn which variables depend on which, in tensors, counts and skewed positive data."""
+
+
+@main.group(commands=[fit_sylvester])
+def fit() -> None:
+    """Fit a model to data, and save it."""
+
+
+for command in (demo, edges):
+    main.add_command(command)

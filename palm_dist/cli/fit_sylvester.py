@@ -1,0 +1,28 @@
+"""`palm-dist fit sylvester`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from palm_dist.cli.fitting import fits_model
+
+if TYPE_CHECKING:
+    from palm_dist.base import GraphicalModel
+
+
+@click.command("sylvester")
+@fits_model
+@click.option(
+    "--loss", type=click.Choice(["likelihood", "pseudolikelihood"]), help="[default: likelihood]"
+)
+@click.option("--solver", type=click.Choice(["surrogate", "palm"]), help="[default: surrogate]")
+@click.option("--center/--no-center", default=True, help="Remove the mean.  [default: center]")
+def fit_sylvester(**settings: Any) -> "GraphicalModel":
+    """Fit one graph per mode to tensors.
+
+    DATA is a path or URL, with the samples on its first axis. --alpha also takes one value per
+    mode, separated by commas.
+    """
+    from palm_dist.sylvester.estimator import SylvesterGraphicalModel
+
+    return SylvesterGraphicalModel(**settings)

@@ -1,0 +1,26 @@
+"""Errors, warnings and notes, as one plain line each on standard error."""
+
+import warnings
+from typing import Any
+
+import click
+
+from palm_dist.errors import InputError, ResourceError
+
+
+def note(message: str) -> None:
+    click.echo(message, err=True)
+
+
+class PlainErrors(click.Group):
+    """Shows what the user can mend without a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:  # click ends quietly when, say, `head` has had enough
+                raise
+            except (InputError, ResourceError, OSError) as error:
+                raise click.ClickException(str(error)) from error

@@ -1,0 +1,1 @@
+"""Passes over the data as dask task graphs, their memory plan, and progress."""

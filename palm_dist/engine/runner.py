@@ -1,0 +1,216 @@
+"""Run task graphs on whichever scheduler dask has chosen."""
+
+import contextlib
+import functools
+import itertools
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import dask
+import dask.multiprocessing
+import dask.threaded
+import distributed
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, Task, TaskRef
+from distributed.system import MEMORY_LIMIT
+from threadpoolctl import ThreadpoolController
+
+from palm_dist.errors import ResourceError
+
+Graph = dict[Any, Any]
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A value that tasks take as an argument, and that need not travel with each graph."""
+
+    key: Any
+    graph: Graph
+
+
+class Runner:
+    """One job's use of the active `Client`, else the configured scheduler, else threads.
+
+    Use it as a context manager; what it holds on the workers is released on exit.
+
+    Attributes
+    ----------
+    threads
+        How many tasks run at once.
+    worker_memory
+        The bytes that the smallest worker has.
+    task_memory
+        The bytes that one task may use while its neighbours run too.
+    """
+
+    def __init__(self) -> None:
+        self._get = get_scheduler() or dask.threaded.get
+        owner = getattr(self._get, "__self__", None)
+        self.client = owner if isinstance(owner, distributed.Client) else None
+        self.uses_process_pool = self._get is dask.multiprocessing.get
+        self._options: dict[str, Any] = {}
+        self._token = uuid.uuid4().hex
+        self._graphs = itertools.count()
+        self._cleanup = contextlib.ExitStack()
+        if self.client is None:
+            in_turn = self._get is dask.get
+            self.threads = 1 if in_turn else int(dask.config.get("num_workers", None) or CPU_COUNT)
+            self.workers = 1
+            self.worker_memory = int(MEMORY_LIMIT)
+            self.task_memory = self.worker_memory // self.threads
+        else:
+            self._measure_cluster(self.client)
+
+    def __enter__(self) -> "Runner":
+        if self.uses_process_pool:
+            self._options = {"optimize_graph": False, "chunksize": 1}
+            if dask.config.get("pool", None) is None:
+                # Left to itself, dask would start new processes for every pass.
+                pool = ProcessPoolExecutor(
+                    self.threads,
+                    mp_context=dask.multiprocessing.get_context(),
+                    initializer=_use_one_blas_thread,
+                )
+                self._options["pool"] = self._cleanup.enter_context(pool)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def name(self, label: str) -> str:
+        """A task name that no other graph has. dask's dashboard groups tasks by `label`."""
+        return f"{label}-{self._token[:24]}{next(self._graphs):08x}"
+
+    def require_memory(self, needed: float, purpose: str, remedy: str) -> None:
+        """Refuse a task that no worker could run."""
+        if needed > self.worker_memory:
+            holder = "this machine" if self.client is None else "the smallest worker"
+            raise ResourceError(
+                f"{purpose} needs about {dask.utils.format_bytes(int(needed))} of memory, but "
+                f"{holder} has {dask.utils.format_bytes(self.worker_memory)}. {remedy}"
+            )
+
+    def share(self, value: Any) -> Shared:
+        """Send `value` to the workers once. The scheduler keeps it, so it outlives any worker."""
+        key = self.name("shared")
+        return Shared(key, self.hold({key: DataNode(key, value)}, [key]))
+
+    def hold(self, graph: Graph, keys: list[Any]) -> Graph:
+        """Compute `keys` now, and return a graph that gives them again at no cost."""
+        if self.client is None:
+            values = self.compute(graph, keys)
+            return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
+        futures = self._submit(self.client, graph, keys)
+        self._cleanup.callback(_release, futures)
+        return dict(zip(keys, futures, strict=True))
+
+    def references(self, graph: Graph, arguments: Sequence[Any]) -> list[TaskRef]:
+        """Put each argument into `graph` once, however many tasks take it."""
+        references = []
+        for argument in arguments:
+            if not isinstance(argument, Shared):
+                key = self.name("parameters")
+                argument = Shared(key, {key: DataNode(key, argument)})
+            graph.update(argument.graph)
+            references.append(TaskRef(argument.key))
+        return references
+
+    def call(
+        self, label: str, function: Callable[..., Result], *arguments: Any, wide: bool = False
+    ) -> Result:
+        """Run one task; under a `Client`, on a worker. `wide` lets BLAS use every local core."""
+        graph: Graph = {}
+        key = self.name(label)
+        inputs = [self.references(graph, [a])[0] if isinstance(a, Shared) else a for a in arguments]
+        graph[key] = Task(key, function, *inputs)
+        result: Result = self.compute(graph, [key], width=1 if wide else CPU_COUNT)[0]
+        return result
+
+    def map(
+        self,
+        label: str,
+        function: Callable[..., Result],
+        items: Sequence[Any],
+        *arguments: Any,
+        on_result: Callable[[int, Result], None] | None = None,
+    ) -> list[Result]:
+        """Run `function(item, *arguments)` for each item, as independent tasks.
+
+        `on_result(position, result)` is called here, in the driver, as each task ends.
+        """
+        graph: Graph = {}
+        name, references = self.name(label), self.references(graph, arguments)
+        keys = [(name, position) for position in range(len(items))]
+        for key, item in zip(keys, items, strict=True):
+            graph[key] = Task(key, function, item, *references)
+        return self.compute(graph, keys, on_result=on_result)
+
+    def compute(
+        self,
+        graph: Graph,
+        keys: list[Any],
+        width: int | None = None,
+        on_result: Callable[[int, Any], None] | None = None,
+    ) -> list[Any]:
+        """The values of `keys`. `width` is how many of the graph's tasks can run side by side."""
+        if not keys:
+            return []
+        positions = {key: position for position, key in enumerate(keys)}
+        side_by_side = min(width or len(keys), CPU_COUNT if width else self.threads)
+        with _blas().limit(limits=max(1, min(_blas_threads(), CPU_COUNT // side_by_side))):
+            if self.client is not None:
+                futures = self._submit(self.client, graph, keys)
+                try:
+                    if on_result is not None:
+                        for future in distributed.as_completed(futures, loop=self.client.loop):
+                            on_result(positions[future.key], future.result())
+                    return list(self.client.gather(futures))
+                finally:
+                    _release(futures)
+
+            def after_task(key: Any, result: Any, *_: object) -> None:
+                if on_result is not None and key in positions:
+                    on_result(positions[key], result)
+
+            callbacks = [(None, None, None, after_task, None)] if on_result else None
+            return list(self._get(graph, keys, callbacks=callbacks, **self._options))
+
+    def _submit(self, client: distributed.Client, graph: Graph, keys: list[Any]) -> list[Any]:
+        # Parameters, and data that only the driver has, must travel in the graph: scattered data
+        # would die with their worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+            return list(client.get(graph, keys, sync=False))
+
+    def _measure_cluster(self, client: distributed.Client) -> None:
+        while not (workers := list(client.scheduler_info(n_workers=-1)["workers"].values())):
+            client.submit(int, pure=False).result()  # an adaptive cluster grows only for a task
+        limits = [int(worker["memory_limit"] or MEMORY_LIMIT) for worker in workers]
+        threads = [int(worker["nthreads"]) for worker in workers]
+        self.workers, self.threads, self.worker_memory = len(workers), sum(threads), min(limits)
+        self.task_memory = min(limit // n for limit, n in zip(limits, threads, strict=True))
+
+
+def _release(futures: list[distributed.Future]) -> None:
+    for future in futures:
+        future.release()
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _blas_threads() -> int:
+    """The user's own limit, which is never raised."""
+    return max((library.num_threads for library in _blas().lib_controllers), default=1)
+
+
+def _use_one_blas_thread() -> None:
+    _blas().limit(limits=1)

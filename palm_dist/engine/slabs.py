@@ -1,0 +1,78 @@
+"""Cut a source into slabs of samples, one per task."""
+
+import itertools
+import math
+import uuid
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import dask.array as da
+from dask.task_spec import Task, TaskRef
+
+from palm_dist.engine.runner import Graph
+from palm_dist.io.source import Source
+
+LARGEST_SLAB = 48 * 2**20
+SMALLEST_SLAB = 2**20
+# Fixed, not taken from the cluster, so that the number of workers changes no result.
+ENOUGH_SLABS = 8
+
+
+class Slab(NamedTuple):
+    """What a task of a pass receives. `values` may be a view of the user's array: never write."""
+
+    position: int
+    start: int
+    values: Any
+
+
+def slab_bounds(source: Source, largest: int = LARGEST_SLAB) -> list[tuple[int, int]]:
+    """Ranges of samples of at most `largest` bytes (or one sample), along the storage's chunks."""
+    n = len(source)
+    sample_bytes = source.nbytes / n
+    most = max(1, int(largest / sample_bytes))
+    # Windows are views, so there is more work in them than their bytes say.
+    work = source.nbytes if source.is_sparse else math.prod(source.shape) * source.dtype.itemsize
+    wanted = min(ENOUGH_SLABS, 2 ** int(math.log2(max(1, work / SMALLEST_SLAB))))
+    size = math.ceil(n / max(wanted, math.ceil(n / most)))
+    chunk = min(n, source.samples_per_chunk)
+    if chunk <= size:
+        starts = list(range(0, n, size // chunk * chunk))
+    else:  # a chunk that is split is decoded once per part, so split only where memory asks
+        step = math.ceil(chunk / math.ceil(chunk / most))
+        starts = [s for c in range(0, n, chunk) for s in range(c, min(c + chunk, n), step)]
+    return list(itertools.pairwise([*starts, n]))
+
+
+def slab_graph(source: Source, bounds: list[tuple[int, int]], name: str) -> Graph:
+    """A graph whose key `(name, i)` is slab i. Stored data appear in it as descriptions only."""
+    source = source.unlabelled()
+    parts = [source.select(start, stop) for start, stop in bounds]
+    graph: Graph = {}
+    arrays = [part.array for part in parts]
+    if isinstance(source.array, da.Array):
+        joined = da.concatenate([array.rechunk(-1) for array in arrays], source.sample_axis or 0)
+        blocks = joined.to_delayed().ravel()
+        graph.update(blocks[0].dask)
+        arrays = [TaskRef(block.key) for block in blocks]
+    for i, (part, array, (start, _)) in enumerate(zip(parts, arrays, bounds, strict=True)):
+        graph[name, i] = Task((name, i), _read_slab, replace(part, array=None), array, i, start)
+    return graph
+
+
+def lazy_array(source: Source) -> da.Array:
+    """Dense samples as a dask array with one block per slab."""
+    bounds, token = slab_bounds(source), uuid.uuid4().hex
+    graph = slab_graph(source, bounds, f"read-{token}")
+    for i in range(len(bounds)):
+        key = (f"samples-{token}", i) + (0,) * (source.ndim - 1)
+        graph[key] = Task(key, getattr, TaskRef((f"read-{token}", i)), "values")
+    chunks = (
+        tuple(stop - start for start, stop in bounds),
+        *((size,) for size in source.shape[1:]),
+    )
+    return da.Array(graph, f"samples-{token}", chunks, dtype=source.dtype)
+
+
+def _read_slab(layout: Source, array: Any, position: int, start: int) -> Slab:
+    return Slab(position, start, replace(layout, array=array).read())

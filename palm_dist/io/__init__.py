@@ -1,0 +1,1 @@
+"""Data sources, saved models and checkpoints."""

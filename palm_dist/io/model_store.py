@@ -1,0 +1,111 @@
+"""A model on disk: a zarr group that xarray opens. docs/formats.md describes it."""
+
+import json
+import uuid
+import warnings
+from typing import Any
+
+import fsspec
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+
+from palm_dist.errors import InputError
+from palm_dist.io.paths import PathLike, absolute, exists, is_url, require_writable, staged
+from palm_dist.io.source import Axis
+from palm_dist.io.zarr_region import refuse_pickle
+
+FORMAT = "palm_dist model"
+FORMAT_VERSION = 1
+
+
+def require_model_target(path: PathLike, overwrite: bool) -> None:
+    """Raise unless a model may be saved at `path`. Only a model is ever replaced."""
+    require_writable(path, overwrite)
+    if exists(path) and _root_attributes(path).get("format") != FORMAT:
+        raise InputError(f"{path} is not a palm_dist model, so it will not be replaced.")
+
+
+def write_model(path: PathLike, content: xr.Dataset, overwrite: bool) -> None:
+    require_model_target(path, overwrite)
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    if not is_url(path):
+        with staged(path, overwrite) as draft:
+            _write(content.assign_attrs(header), str(draft))
+        return
+    # Object stores cannot rename. There, the content gets a folder of its own, and one atomic
+    # write of the root's metadata points to it.
+    url, folder = absolute(path).rstrip("/"), uuid.uuid4().hex
+    filesystem, root = fsspec.url_to_fs(url)
+    previous = _root_attributes(path).get("folder")
+    try:
+        _write(content.assign_attrs(header), f"{url}/{folder}")
+        attributes = header | {"folder": folder}
+        metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+        filesystem.pipe_file(f"{root}/zarr.json", json.dumps(metadata).encode())
+    finally:
+        filesystem.invalidate_cache()
+        for unused in {folder, previous} - {None, _root_attributes(path).get("folder")}:
+            if str(unused).isalnum() and filesystem.exists(f"{root}/{unused}"):
+                filesystem.rm(f"{root}/{unused}", recursive=True)
+
+
+def read_model(path: PathLike) -> xr.Dataset:
+    attributes = _root_attributes(path)
+    if attributes.get("format") != FORMAT:
+        cause = "is not a palm_dist model" if exists(path) else "does not exist"
+        raise InputError(f"{path} {cause}.")
+    if attributes["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {attributes['format_version']}, and this palm_dist reads "
+            f"up to {FORMAT_VERSION}. Upgrade palm_dist."
+        )
+    location, folder = absolute(path), attributes.get("folder")
+    group = zarr.open_group(location, path=folder, mode="r", use_consolidated=False)
+    arrays = dict(group.arrays())
+    for name in set(group.attrs["arrays"]) | set(arrays):  # type: ignore[arg-type]
+        if name not in arrays or arrays[name].nchunks_initialized < arrays[name].nchunks:
+            raise InputError(f"The model {path} is damaged: part of {name!r} is missing.")
+        refuse_pickle(arrays[name])
+    try:
+        content: xr.Dataset = xr.open_zarr(
+            location, group=folder, chunks=None, consolidated=False, zarr_format=3
+        ).load()
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"The model {path} is damaged: {error}") from error
+    return content
+
+
+def axis_variables(axis: Axis, dimension: str) -> dict[str, xr.Variable]:
+    """How the labels of `axis` are stored: as the coordinate of `dimension`, if there are any."""
+    if axis.labels is None:
+        return {}
+    labels = pd.Index(axis.labels, tupleize_cols=False).infer_objects().to_numpy()
+    if labels.dtype == object:
+        labels = np.array([str(label) for label in labels], dtype=object)
+    return {dimension: xr.Variable(dimension, labels)}
+
+
+def stored_axis(content: xr.Dataset, dimension: str, name: str | None) -> Axis:
+    """The inverse of `axis_variables`."""
+    labels = content[dimension].to_numpy() if dimension in content.coords else None
+    if labels is not None and labels.dtype.kind == "T":
+        labels = labels.astype(object)
+    return Axis(content.sizes[dimension], name, labels)
+
+
+def _write(content: xr.Dataset, location: str) -> None:
+    content = content.assign_attrs(arrays=sorted(map(str, content.variables)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
+        content.to_zarr(
+            location, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True
+        )
+
+
+def _root_attributes(path: PathLike) -> dict[str, Any]:
+    try:
+        return dict(zarr.open_group(absolute(path), mode="r", zarr_format=3).attrs)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}

@@ -1,0 +1,169 @@
+"""`Source`: a labelled description of samples that reads nothing until it is asked to."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from numpy.lib.stride_tricks import sliding_window_view
+
+from palm_dist.arrays import Array
+
+
+class Axis(NamedTuple):
+    """One axis of the samples, with its name and labels where the data had them."""
+
+    size: int
+    name: str | None = None
+    labels: Array | None = None
+
+    def labels_or_positions(self) -> Array:
+        return np.arange(self.size) if self.labels is None else self.labels
+
+    def describe(self, position: int) -> str:
+        """The position for a message, with its label: `3 ('ORD')`."""
+        if self.labels is None:
+            return str(position)
+        return f"{position} ({str(pd.Index(self.labels)[position])!r})"
+
+
+class Window(NamedTuple):
+    length: int
+    stride: int
+
+    @property
+    def overlap(self) -> int:
+        """How many of the following windows share a step with any one window."""
+        return (self.length - 1) // self.stride
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """Samples of shape `shape[1:]`, wherever they are stored. Make one with `open_source`.
+
+    Indexing it, or `numpy.asarray`, reads values.
+
+    Attributes
+    ----------
+    array
+        Anything that slices without reading and converts with `numpy.asarray`, or a CSR matrix.
+    array_axes
+        The axes of `array`, the samples' axis first.
+    sample_axis
+        Where `array` keeps its samples; None if it is one sample.
+    window
+        If set, `array` is one series and the samples are windows along it.
+    notes
+        Guesses made while opening the data, for the user to see.
+    """
+
+    array: Any
+    array_axes: tuple[Axis, ...]
+    sample_axis: int | None = 0
+    window: Window | None = None
+    name: str = "X"
+    notes: tuple[str, ...] = ()
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The axes of what `read` returns."""
+        if self.window is None:
+            return self.array_axes
+        series, *others = self.array_axes
+        length, stride = self.window
+        starts = slice(0, series.size - length + 1, stride)
+        labels = None if series.labels is None else series.labels[starts]
+        count = (series.size - length) // stride + 1
+        return (Axis(count, "window_start", labels), Axis(length, series.name), *others)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.array.dtype)
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(scipy.sparse.issparse(self.array))
+
+    @property
+    def in_memory(self) -> bool:
+        return self.is_sparse or isinstance(self.array, np.ndarray)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the values once read. Overlapping windows share their memory."""
+        if self.is_sparse:
+            return int(
+                self.array.data.nbytes + self.array.indices.nbytes + self.array.indptr.nbytes
+            )
+        return math.prod(self.array.shape) * self.dtype.itemsize
+
+    @property
+    def samples_per_chunk(self) -> int:
+        """How many samples one chunk of the storage spans."""
+        chunks = getattr(self.array, "chunksize", None)
+        if chunks is None or self.sample_axis is None:
+            return 1
+        return max(1, int(chunks[self.sample_axis]) // (self.window.stride if self.window else 1))
+
+    def select(self, start: int, stop: int) -> "Source":
+        """Samples `start` to `stop`, still unread."""
+        if self.sample_axis is None:
+            return self
+        if self.window is not None:
+            length, stride = self.window
+            start, stop = start * stride, (stop - 1) * stride + length
+        first, *others = self.array_axes
+        labels = None if first.labels is None else first.labels[start:stop]
+        return replace(
+            self,
+            array=self.array[(slice(None),) * self.sample_axis + (slice(start, stop),)],
+            array_axes=(Axis(stop - start, first.name, labels), *others),
+        )
+
+    def unlabelled(self) -> "Source":
+        """The same samples, light enough to travel with a task."""
+        return replace(self, array_axes=tuple(Axis(axis.size) for axis in self.array_axes))
+
+    def read(self) -> Any:
+        """The values, samples first: a CSR matrix, or an ndarray that may be a view of the input."""
+        if self.is_sparse:
+            return self.array
+        values = np.asarray(self.array)
+        if self.sample_axis is None:
+            return values[np.newaxis]
+        values = np.moveaxis(values, self.sample_axis, 0)
+        if self.window is None:
+            return values
+        length, stride = self.window
+        return np.moveaxis(sliding_window_view(values, length, axis=0)[::stride], -1, 1)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.read(), dtype=dtype, copy=copy)
+
+    def __getitem__(self, index: Any) -> Any:
+        first, *others = index if isinstance(index, tuple) else (index,)
+        if first is Ellipsis or first is None:
+            return self.read()[index]
+        rows = np.arange(len(self))[first]
+        start, stop = (int(rows.min()), int(rows.max()) + 1) if rows.size else (0, 1)
+        values = self.select(start, stop).read()
+        if isinstance(first, slice) and rows.size:
+            return values[(slice(None, None, first.step), *others)]
+        return values[(rows - start, *others)]
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{a.name}: {a.size}" if a.name else str(a.size) for a in self.axes)
+        return f"<Source {self.name} ({sizes}) {self.dtype}>"
