@@ -11,6 +11,7 @@ import fsspec
 from palm_dist.errors import InputError
 
 PathLike = str | os.PathLike[str]
+STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
 
 def is_url(path: PathLike) -> bool:
@@ -36,8 +37,7 @@ def require_writable(path: PathLike, overwrite: bool) -> None:
     if is_url(path):
         return
     target = Path(absolute(path))
-    markers = ("zarr.json", ".zgroup", ".zarray")
-    is_store = any((target / marker).exists() for marker in markers)
+    is_store = any((target / marker).exists() for marker in STORE_MARKERS)
     if target.is_dir() and not is_store and any(target.iterdir()):
         raise InputError(f"{path} is a folder of other files, so it will not be replaced.")
     if not target.parent.is_dir():
