@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from palm_dist.engine.terminal import progress_bar as progress_bar
     from palm_dist.errors import InputError as InputError
     from palm_dist.errors import ResourceError as ResourceError
+    from palm_dist.export import write_edges as write_edges
+    from palm_dist.io.converting import convert as convert
     from palm_dist.io.opening import open_source as open_source
     from palm_dist.io.opening import windows as windows
     from palm_dist.loading import load as load
@@ -23,12 +25,14 @@ _HOMES = {
     "ResourceError": "errors",
     "SquareRootGraphicalModel": "sqr.estimator",
     "SylvesterGraphicalModel": "sylvester.estimator",
+    "convert": "io.converting",
     "listening": "engine.events",
     "load": "loading",
     "local_cluster": "engine.clusters",
     "open_source": "io.opening",
     "progress_bar": "engine.terminal",
     "windows": "io.opening",
+    "write_edges": "export",
 }
 __all__ = list(_HOMES)
 

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from palm_dist import export
 from palm_dist.errors import InputError
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.model_store import write_model
@@ -59,6 +60,15 @@ class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
     def score(self, X: Any, y: None = None) -> float:
         """The mean log-likelihood of the samples in `X`."""
         return float(np.mean(self.score_samples(X)))
+
+    def to_networkx(self, mode: int | str | None = None) -> Any:
+        """A `networkx.Graph` of all the variables, with the columns of `edges` on its edges.
+
+        Nodes are labels. For a tensor they are `(mode, label)` pairs, unless one `mode` is chosen,
+        by name or position.
+        """
+        check_is_fitted(self)
+        return export.to_networkx(self, mode)
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model as a zarr store that `palm_dist.load` reads. `path` may be a URL.

@@ -6,6 +6,7 @@ Commands import the numerical stack only when they run, so that `--help` answers
 import click
 
 from palm_dist import __version__
+from palm_dist.cli.convert import convert
 from palm_dist.cli.demo import demo
 from palm_dist.cli.edges import edges
 from palm_dist.cli.fit_sylvester import fit_sylvester
@@ -23,5 +24,5 @@ def fit() -> None:
     """Fit a model to data, and save it."""
 
 
-for command in (demo, edges):
+for command in (convert, demo, edges):
     main.add_command(command)

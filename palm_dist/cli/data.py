@@ -1,5 +1,6 @@
 """The DATA argument and the options that say how to read it."""
 
+import csv
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -14,26 +15,79 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 
+def reading_options(command: Command) -> Command:
+    """Give `command` the path `data`, and the options of `open_source` as the dict `reading`."""
+
+    @click.argument("data")
+    @click.option("--variable", help="The array, sheet or layer to use, where DATA holds several.")
+    @click.option(
+        "--sample-axis",
+        metavar="AXIS",
+        help="The name or position of the samples' axis, or 'none' if DATA is one sample.  "
+        "[default: the first]",
+    )
+    @click.option("--transpose", is_flag=True, help="The rows are variables, not samples.")
+    @click.option("--columns", metavar="A,B", multiple=True, help="Use only these variables.")
+    @click.option("--drop", metavar="A,B", multiple=True, help="Leave these columns out.")
+    @click.option(
+        "--row-labels",
+        metavar="COLUMN",
+        help="The column that labels the rows, or 'none'.  [default: leading dates and IDs]",
+    )
+    @click.option("--header-row", type=click.IntRange(0), help="The header's row; 0 for none.")
+    @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+    @click.option("--encoding", help="The encoding of a text file.  [default: UTF-8]")
+    @functools.wraps(command)
+    def with_reading(
+        sample_axis: str | None,
+        columns: tuple[str, ...],
+        drop: tuple[str, ...],
+        row_labels: str | None,
+        **others: Any,
+    ) -> None:
+        plain = ("variable", "transpose", "header_row", "decimal", "encoding")
+        reading = {name: others.pop(name) for name in plain} | {
+            "sample_axis": _axis(sample_axis),
+            "columns": _names(columns),
+            "drop": _names(drop),
+            "row_labels": False if row_labels == "none" else row_labels,
+        }
+        command(reading=reading, **others)
+
+    return with_reading
+
+
 def reads_data(command: Command) -> Command:
     """Give `command` the opened DATA as `source`."""
 
-    @click.argument("data")
-    @click.option("--variable", help="The array to use, where DATA holds several.")
     @click.option("--window", type=click.IntRange(1), help="Cut one series into windows this long.")
     @click.option("--stride", type=click.IntRange(1), help="Steps between windows.  [default: 1]")
     @functools.wraps(command)
     def with_source(
-        data: str, variable: str | None, window: int | None, stride: int | None, **others: Any
+        data: str, reading: dict[str, Any], window: int | None, stride: int | None, **others: Any
     ) -> None:
         from palm_dist.io.opening import open_source, windows
 
         if stride and not window:
             raise click.UsageError("--stride needs --window.")
-        source: Source = open_source(data, variable=variable)
+        source: Source = open_source(data, **reading)
         if window:
             source = windows(source, window, stride or 1)
         for line in source.notes:
             note(line)
         command(source=source, **others)
 
-    return with_source
+    return reading_options(with_source)
+
+
+def _axis(text: str | None) -> int | str | None:
+    if text is None:
+        return "auto"
+    if text.lower() == "none":
+        return None
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def _names(lists: tuple[str, ...]) -> list[str] | None:
+    """Each list is a line of CSV, so a name that holds a comma goes in double quotes."""
+    return [name for row in csv.reader(lists, skipinitialspace=True) for name in row] or None

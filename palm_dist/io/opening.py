@@ -1,52 +1,94 @@
 """Turn whatever the user passes as data into a `Source`."""
 
-import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-import scipy.sparse
-import xarray as xr
-import zarr
 
 from palm_dist.errors import InputError
+from palm_dist.io.array_files import array_source, canonical_csr
+from palm_dist.io.choices import Choices, listing, tidy
+from palm_dist.io.readers import opened
+from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source, Window
-from palm_dist.io.zarr_source import choose_variable, zarr_source
+from palm_dist.io.tables import Table, table_source
+
+SampleAxis = int | str | None
 
 
 def open_source(
-    data: Any, *, variable: str | None = None, sample_axis: int | str | None = 0
+    data: Any,
+    *,
+    variable: str | None = None,
+    sample_axis: SampleAxis = "auto",
+    transpose: bool = False,
+    columns: Sequence[Any] | None = None,
+    drop: Sequence[Any] | None = None,
+    row_labels: Any = None,
+    header_row: int | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    scratch: Path | None = None,
 ) -> Source:
-    """Describe `data` as samples, without reading an array that is stored in chunks.
+    """Describe `data` as samples. Tables are read now; large stored arrays, by the tasks.
 
     Parameters
     ----------
     data
-        A NumPy, dask, zarr or xarray array, a DataFrame, a scipy sparse matrix, a path or a URL.
+        A NumPy, dask, zarr or xarray array, a DataFrame, a scipy sparse matrix or an AnnData
+        object; or the path or URL of a CSV, TSV, Parquet, Excel, Matrix Market, .npz, .h5ad, .npy,
+        NetCDF or zarr file.
     variable
-        Which array to use, where `data` holds several.
+        Which array, sheet or AnnData layer to use, where `data` holds several.
     sample_axis
         The position or name of the axis that holds the samples; None if `data` is one sample.
+        By default it is the first, and the notes say so.
+    transpose
+        The rows of this matrix or table are the variables, and its columns the samples.
+    columns, drop
+        The variables to use, and those to leave out, by label.
+    row_labels
+        The column that labels the rows, or False for none. By default, leading dates and IDs do.
+    header_row
+        The row of a text file or sheet that names the columns, counted from 1; 0 if none does.
+    decimal : {".", ","}
+        The decimal mark, where the numbers leave it in doubt.
+    encoding
+        That of a text file, if it is not UTF-8.
+    scratch
+        A folder to unpack a table into, instead of memory. It must outlive the result.
+
+    Returns
+    -------
+    Source of shape (n, ...)
+        Its `notes` say what was used and what was guessed.
     """
-    if isinstance(data, str | os.PathLike):
-        source = _open_path(os.fspath(data), variable)
-    elif isinstance(data, zarr.Array | zarr.Group):
-        source = zarr_source(data, variable)
-    elif isinstance(data, xr.Dataset):
-        names = [str(name) for name in data.data_vars]
-        source = _from_xarray(data[choose_variable(names, variable, "The dataset")])
-    elif variable is not None:
-        raise InputError(f"variable={variable!r} was given, but the data are a single array.")
-    else:
-        source = _from_array(data)
-    if sample_axis != 0:
-        source = _with_sample_axis(source, sample_axis)
+    if transpose and sample_axis != "auto":
+        raise InputError("Give transpose or a sample axis, not both.")
+    columns, drop = ([names] if isinstance(names, str) else names for names in (columns, drop))
+    columns, drop = (None if names is None else list(names) for names in (columns, drop))
+    choices = Choices(variable, columns, drop, row_labels, header_row, decimal, encoding)
+    with opened(data, choices, lazy=scratch is not None) as stored:
+        source = stored
+        if isinstance(stored, Table):
+            own, choices = _split(choices, stored, transpose or sample_axis in (1, -1))
+            source = table_source(stored, own, None if stored.name == "X" else scratch)
+    assert isinstance(source, Source)
+    if transpose and source.ndim != 2:
+        raise InputError(f"{source.name} has {source.ndim} axes: choose a sample axis instead.")
+    if transpose or sample_axis != "auto":
+        source = _with_sample_axis(source, 1 if transpose else sample_axis)
+    elif source is not data and not isinstance(stored, Table):
+        source = _with_usual_sample_axis(source)
     _require_real_samples(source)
-    return source
+    if choices.columns is not None or choices.drop:
+        source = _with_columns(source, choices)
+    return _with_distinct_labels(source)
 
 
 def windows(series: Any, length: int, stride: int = 1) -> Source:
@@ -64,7 +106,7 @@ def windows(series: Any, length: int, stride: int = 1) -> Source:
     Source of shape (n, length, ...)
     """
     if isinstance(series, Sequence | np.ndarray | pd.Series) and np.ndim(series) == 1:
-        source = _from_array(series)
+        source = array_source(series)
     else:
         source = open_source(series)
     for name, value in (("length", length), ("stride", stride)):
@@ -77,64 +119,93 @@ def windows(series: Any, length: int, stride: int = 1) -> Source:
     return replace(source, window=Window(int(length), int(stride)))
 
 
-def _open_path(path: str, variable: str | None) -> Source:
-    if path.lower().endswith((".csv", ".csv.gz")):
-        return replace(_from_frame(pd.read_csv(path).select_dtypes("number")), name=path)
-    return zarr_source(path, variable)
+def _split(choices: Choices, table: Table, transposed: bool) -> tuple[Choices, Choices]:
+    """The choices about the table's own columns, and those about the rows that become variables."""
+    if not transposed:
+        return choices, Choices()
+    names, drop = set(map(tidy, table.head.columns)), choices.drop or ()
+    own = replace(choices, columns=None, drop=[name for name in drop if tidy(name) in names])
+    return own, Choices(columns=choices.columns, drop=[n for n in drop if tidy(n) not in names])
 
 
-def _from_array(data: Any) -> Source:
-    if isinstance(data, Source):
-        return data
-    if isinstance(data, xr.DataArray):
-        return _from_xarray(data)
-    if isinstance(data, pd.DataFrame):
-        return _from_frame(data)
-    if scipy.sparse.issparse(data):
-        data = scipy.sparse.csr_array(data)
-    elif isinstance(data, da.Array):
-        if np.isnan(data.shape).any():
-            data = data.copy().compute_chunk_sizes()
-    elif isinstance(data, np.ma.MaskedArray):
-        data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
-    else:
-        data = np.asarray(data)
-        if data.dtype == object:
-            data = data.astype(np.float64)
-    return Source(data, tuple(Axis(size) for size in data.shape))
-
-
-def _from_xarray(data: xr.DataArray) -> Source:
-    axes = tuple(
-        Axis(size, str(name), data[name].to_numpy() if name in data.coords else None)
-        for name, size in data.sizes.items()
+def _with_usual_sample_axis(source: Source) -> Source:
+    if [axis.name for axis in source.axes] == ["gene", "barcode"]:  # as Cell Ranger writes it
+        source = _with_sample_axis(source, 1)
+    if source.ndim < 2 or source.axes[0].name in ("sample", "cell"):
+        return source
+    first = source.axes[0]
+    return source.noting(
+        f"Taking the {first.size} entries along {first.name or 'the first axis'} as the samples. "
+        "If they are not, give --sample-axis: a name, a position, or none."
     )
-    # Asking an unloaded, unchunked variable for `.data` would read the whole file.
-    unread = data.chunks is None and not data.variable._in_memory
-    return Source(data.variable if unread else data.data, axes, name=str(data.name or "X"))
 
 
-def _from_frame(frame: pd.DataFrame) -> Source:
-    axes = tuple(Axis(len(index), index.name, index.to_numpy()) for index in frame.axes)
-    return Source(_from_array(frame.to_numpy()).array, axes)
-
-
-def _with_sample_axis(source: Source, sample_axis: int | str | None) -> Source:
+def _with_sample_axis(source: Source, sample_axis: SampleAxis) -> Source:
     axes = source.array_axes
-    if source.is_sparse or source.window is not None or source.sample_axis != 0:
-        raise InputError(f"The sample axis of {source.name} cannot be changed.")
-    if sample_axis is None:
-        return replace(source, array_axes=(Axis(1), *axes), sample_axis=None)
     names = [axis.name for axis in axes]
-    if sample_axis in names:
+    if sample_axis is None:
+        position = None
+    elif sample_axis in names:
         position = names.index(str(sample_axis))
-    elif isinstance(sample_axis, int) and -len(axes) <= sample_axis < len(axes):
-        position = sample_axis % len(axes)
+    elif isinstance(sample_axis, Integral) and -len(axes) <= int(sample_axis) < len(axes):
+        position = int(sample_axis) % len(axes)
     else:
         known = ", ".join(name or str(position) for position, name in enumerate(names))
         raise InputError(f"{source.name} has no axis {sample_axis!r}. Its axes are: {known}.")
-    others = axes[:position] + axes[position + 1 :]
-    return replace(source, array_axes=(axes[position], *others), sample_axis=position)
+    if position == 0:
+        return source
+    if source.window is not None or source.sample_axis != 0:
+        raise InputError(f"The sample axis of {source.name} has been chosen already.")
+    if position is None:
+        array = source.array.toarray() if source.is_sparse else source.array
+        return replace(source, array=array, array_axes=(Axis(1), *axes), sample_axis=None)
+    axes = (axes[position], *axes[:position], *axes[position + 1 :])
+    if source.is_sparse:
+        return replace(source, array=canonical_csr(source.array.T), array_axes=axes)
+    return replace(source, array_axes=axes, sample_axis=position)
+
+
+def _with_columns(source: Source, choices: Choices) -> Source:
+    if source.ndim != 2 or source.window is not None or source.sample_axis is None:
+        raise InputError(
+            f"{source.name} is not a matrix of samples, so it has no columns to choose."
+        )
+    samples, variables = source.array_axes
+    labels = variables.labels_or_positions()
+    kept = np.array(choices.kept(list(labels), source.name), dtype=int)
+    if not len(kept):
+        raise InputError(f"No column of {source.name} is left to use.")
+    if isinstance(source.array, Region):
+        array = source.array.take(kept, 1 - source.sample_axis)
+    else:
+        array = source.array[kept] if source.sample_axis else source.array[:, kept]
+    return replace(
+        source,
+        array=canonical_csr(array) if source.is_sparse else array,
+        array_axes=(samples, Axis(len(kept), variables.name, labels[kept])),
+    ).noting(f"Using {len(kept)} variables of {source.name}: {listing(list(labels[kept]))}.")
+
+
+def _with_distinct_labels(source: Source) -> Source:
+    """An edge must say which variable it means, and gene names do repeat."""
+    samples, *others = source.array_axes
+    for k, axis in enumerate(others):
+        if axis.labels is None or pd.Index(axis.labels, tupleize_cols=False).is_unique:
+            continue
+        labels = np.array([str(label) for label in axis.labels], dtype=object)
+        taken, seen = set(labels), Counter[str]()
+        for position, label in enumerate(list(labels)):
+            seen[label] += 1
+            while seen[label] > 1 and f"{label} ({seen[label]})" in taken:
+                seen[label] += 1
+            if seen[label] > 1:
+                labels[position] = f"{label} ({seen[label]})"
+        others[k] = axis._replace(labels=labels)
+        repeated = listing([label for label, count in seen.items() if count > 1])
+        source = replace(source, array_axes=(samples, *others)).noting(
+            f"Numbered the labels that repeat in {source.name}: {repeated}."
+        )
+    return source
 
 
 def _require_real_samples(source: Source) -> None:

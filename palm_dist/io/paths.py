@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import fsspec
 
@@ -28,6 +29,17 @@ def absolute(path: PathLike) -> str:
 def exists(path: PathLike) -> bool:
     filesystem, location = fsspec.url_to_fs(absolute(path))
     return bool(filesystem.exists(location))
+
+
+def file_size(path: PathLike) -> int:
+    filesystem, location = fsspec.url_to_fs(absolute(path))
+    return int(filesystem.size(location))
+
+
+def open_file(path: PathLike, mode: str = "rb", **options: Any) -> Any:
+    """Open one file in a `with` block. Unlike `fsspec.open`, `*` and `[` are just characters."""
+    filesystem, location = fsspec.url_to_fs(absolute(path))
+    return fsspec.core.OpenFile(filesystem, location, mode, **options)
 
 
 def require_writable(path: PathLike, overwrite: bool) -> None:

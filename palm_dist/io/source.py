@@ -57,6 +57,8 @@ class Source:
         If set, `array` is one series and the samples are windows along it.
     notes
         Guesses made while opening the data, for the user to see.
+    variable
+        What the values are called in the data, if anything.
     """
 
     array: Any
@@ -65,6 +67,7 @@ class Source:
     window: Window | None = None
     name: str = "X"
     notes: tuple[str, ...] = ()
+    variable: str | None = None
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -130,12 +133,15 @@ class Source:
             array_axes=(Axis(stop - start, first.name, labels), *others),
         )
 
+    def noting(self, line: str) -> "Source":
+        return replace(self, notes=(*self.notes, line))
+
     def unlabelled(self) -> "Source":
         """The same samples, light enough to travel with a task."""
         return replace(self, array_axes=tuple(Axis(axis.size) for axis in self.array_axes))
 
     def read(self) -> Any:
-        """The values, samples first: a CSR matrix, or an ndarray that may be a view of the input."""
+        """The values, samples first: a CSR matrix, or an ndarray that may view the input."""
         if self.is_sparse:
             return self.array
         values = np.asarray(self.array)
@@ -151,7 +157,7 @@ class Source:
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.read(), dtype=dtype, copy=copy)
+        return np.array(self.array.toarray() if self.is_sparse else self.read(), dtype, copy=copy)
 
     def __getitem__(self, index: Any) -> Any:
         first, *others = index if isinstance(index, tuple) else (index,)

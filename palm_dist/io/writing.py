@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -16,7 +15,7 @@ from zarr.codecs import BloscCodec
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.formats import compression_of, import_extra, suffix_of
 from palm_dist.io.model_store import axis_variables
-from palm_dist.io.paths import PathLike
+from palm_dist.io.paths import PathLike, open_file
 from palm_dist.io.publishing import require_target, staged_file, staged_store
 from palm_dist.io.source import Axis
 from palm_dist.io.spreadsheets import csv_text
@@ -49,6 +48,9 @@ def write_array(data: xr.DataArray | pd.DataFrame, path: PathLike, overwrite: bo
         A path or URL, whose suffix names the format.
     """
     found = require_array_target(path, overwrite, data.ndim)
+    if isinstance(data, xr.DataArray) and data.chunks and data.name == data.data.name:
+        data = data.copy(deep=False)
+        data.name = None  # xarray took it from dask's key
     if found == "zarr":
         with staged_store(path, overwrite) as location:
             _write_zarr(_storable(data), location)
@@ -146,7 +148,7 @@ def _write_npy(data: xr.DataArray, draft: Path) -> None:
 
 def _write_text(tables: Iterable[pd.DataFrame], draft: Path) -> None:
     separator = "\t" if suffix_of(draft) in (".tsv", ".tab") else ","
-    with fsspec.open(draft, "wb", compression=compression_of(draft), expand=False) as file:
+    with open_file(draft, "wb", compression=compression_of(draft)) as file:
         for position, table in enumerate(tables):
             if not _only_counts(table.index):
                 names = [name or "" for name in table.index.names]

@@ -5,7 +5,7 @@ import itertools
 import struct
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import zarr
@@ -13,54 +13,37 @@ from zarr.core.sync import sync
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.region import Region
 
 RETRY_DELAYS = (0.1, 0.5, 2.0)
 
 
 @dataclass(frozen=True, eq=False)
-class ZarrRegion:
-    """A box of a zarr array. Slicing narrows the box; `numpy.asarray` reads it.
+class ZarrRegion(Region):
+    """A box of a zarr array, unpacked by the CF conventions.
 
     zarr reads an absent chunk as the fill value. That is normal in counts, where all-zero chunks
     are not written, and lost data anywhere else; `absent_is_zero` says which to assume.
     """
 
-    array: "zarr.Array[Any]"
-    box: tuple[range, ...]
-    name: str
     absent_is_zero: bool = False
 
     @classmethod
-    def whole(cls, array: "zarr.Array[Any]", name: str) -> "ZarrRegion":
+    def whole(cls, array: "zarr.Array[Any]", name: str) -> Self:
         refuse_pickle(array)
-        return cls(array, tuple(range(size) for size in array.shape), name)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(len(side) for side in self.box)
-
-    @property
-    def chunksize(self) -> tuple[int, ...]:
-        return self.array.chunks
+        return super().whole(array, name)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         packed = {"scale_factor", "add_offset"} & set(self.array.attrs)
         masked_integers = self.array.dtype.kind in "iu" and self._missing_values()
-        return np.dtype(np.float64 if packed or masked_integers else self.array.dtype)
+        return np.dtype(np.float64) if packed or masked_integers else super().dtype
 
-    def __getitem__(self, slices: tuple[slice, ...]) -> "ZarrRegion":
-        narrowed = tuple(side[part] for side, part in zip(self.box, slices, strict=False))
-        return replace(self, box=narrowed + self.box[len(slices) :])
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def _values(self) -> Array:
         values = self._read_patiently()
         if not (self.absent_is_zero and self.array.fill_value in (0, None)):
             self._require_chunks(values)
-        return np.asarray(self._unpack(values), dtype=dtype)
-
-    def _read(self) -> Array:
-        return np.asarray(self.array[tuple(slice(side.start, side.stop) for side in self.box)])
+        return self._unpack(values)
 
     def _read_patiently(self) -> Array:
         for delay in RETRY_DELAYS:
@@ -114,14 +97,15 @@ class ZarrRegion:
                 raise InputError(
                     f"Chunk {key} is missing from {self.name}; it holds index {first}. If it was "
                     f"left out because it holds only the fill value, {fill}, write the store "
-                    "again with write_empty_chunks=True."
+                    "again with write_empty_chunks=True"
+                    + ("." if fill else ", or copy it with palm-dist convert --absent-is-zero.")
                 )
 
     def _stored_shape(self) -> tuple[int, ...]:
-        return self.array.shards or self.array.chunks
+        return tuple(self.array.shards or self.array.chunks)
 
     def _key(self, position: tuple[int, ...]) -> str:
-        return (self.array.store_path / self.array.metadata.encode_chunk_key(position)).path
+        return str((self.array.store_path / self.array.metadata.encode_chunk_key(position)).path)
 
     def _missing_values(self) -> list[float]:
         """The numbers that stand for "no value", by the CF conventions as xarray stores them."""
@@ -137,6 +121,8 @@ class ZarrRegion:
     def _unpack(self, stored: Array) -> Array:
         attributes: dict[str, Any] = dict(self.array.attrs)
         values = stored.astype(self.dtype, copy=False)
+        if str(attributes.get("_Unsigned")).lower() == "true" and self.dtype.kind == "f":
+            values = stored.astype(stored.dtype.str.replace("i", "u")).astype(self.dtype)
         if marks := self._missing_values():
             values[np.isin(stored, np.array(marks).astype(stored.dtype))] = np.nan
         if "scale_factor" in attributes:

@@ -9,47 +9,34 @@ import zarr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.choices import choose_variable
 from palm_dist.io.paths import absolute
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.zarr_region import ZarrRegion, refuse_pickle
 
 
-def zarr_source(data: "str | zarr.Array[Any] | zarr.Group", variable: str | None) -> Source:
-    node = _open(data) if isinstance(data, str) else data
-    name = data if isinstance(data, str) else str(data.store_path)
+def zarr_source(
+    node: "zarr.Array[Any] | zarr.Group", variable: str | None, name: str, path: str | None = None
+) -> Source:
+    """`path` is where `node` was opened, if it is the root of its store."""
     if isinstance(node, zarr.Group):
         arrays = dict(node.arrays())
         if variable in arrays or variable is None or variable not in node:
             array = arrays[choose_variable(_data_variables(arrays), variable, name)]
         else:  # inside a nested group
-            return zarr_source(node[variable], None)
+            return zarr_source(node[variable], None, name)
     elif variable is None:
-        array, arrays = node, _siblings(data)
+        array, arrays = node, _siblings(absolute(path) if path else node)
     else:
         raise InputError(f"variable={variable!r} was given, but {name} is a single array.")
     axes = tuple(
         Axis(size, dimension, _labels(arrays.get(dimension or ""), size))
         for size, dimension in zip(array.shape, _dimensions(array), strict=True)
     )
-    return Source(ZarrRegion.whole(array, name), axes, name=name)
+    return Source(ZarrRegion.whole(array, name), axes, name=name, variable=array.basename or None)
 
 
-def choose_variable(names: list[str], variable: str | None, holder: str) -> str:
-    """The one data variable, or the one asked for."""
-    listing = ", ".join(sorted(names))
-    if not names:
-        raise InputError(f"{holder} holds no data array.")
-    if variable is None and len(names) > 1:
-        raise InputError(
-            f"{holder} holds several variables: {listing}. Choose one with --variable NAME, "
-            "or open_source(data, variable=NAME)."
-        )
-    if variable is not None and variable not in names:
-        raise InputError(f"{holder} has no variable {variable!r}. It holds: {listing}.")
-    return variable or names[0]
-
-
-def _open(path: str) -> "zarr.Array[Any] | zarr.Group":
+def open_store(path: str) -> "zarr.Array[Any] | zarr.Group":
     try:
         return zarr.open(store=absolute(path), mode="r")
     except (FileNotFoundError, NotADirectoryError) as error:

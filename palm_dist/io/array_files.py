@@ -1,0 +1,154 @@
+"""Open .npy, .npz, Matrix Market and NetCDF files, and arrays that are already in Python."""
+
+import posixpath
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import fsspec
+import numpy as np
+import pandas as pd
+import scipy.io
+import scipy.sparse
+import xarray as xr
+
+from palm_dist.errors import InputError
+from palm_dist.io.choices import choose_variable
+from palm_dist.io.formats import compression_of, import_extra
+from palm_dist.io.npy_file import NpyFile
+from palm_dist.io.paths import absolute, exists, file_size, is_url, open_file
+from palm_dist.io.region import Region
+from palm_dist.io.row_labels import plain_labels
+from palm_dist.io.source import Axis, Source
+
+# A file this small is read at once, so that workers need not see the disk that it is on.
+SMALL_FILE = 32 * 2**20
+
+
+def array_source(data: Any) -> Source:
+    if scipy.sparse.issparse(data):
+        data = canonical_csr(data)
+    elif isinstance(data, da.Array):
+        if np.isnan(data.shape).any():
+            data = data.copy().compute_chunk_sizes()
+    elif isinstance(data, np.ma.MaskedArray):
+        data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
+    else:
+        try:
+            data = np.asarray(data)
+            data = data.astype(np.float64) if data.dtype == object else data
+        except ValueError as error:
+            raise InputError(f"X is not an array of numbers: {error}") from error
+    return Source(data, tuple(Axis(size) for size in data.shape))
+
+
+def canonical_csr(matrix: Any) -> Any:
+    """Indices sorted and duplicates summed. `matrix` is shared if it is so, and never changed."""
+    if matrix.ndim != 2:
+        raise InputError(f"A sparse array must have two axes; this one has shape {matrix.shape}.")
+    rows = scipy.sparse.csr_array(matrix)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def xarray_source(data: xr.DataArray) -> Source:
+    axes = tuple(
+        Axis(size, str(name), plain_labels(data[name].to_index()) if name in data.coords else None)
+        for name, size in data.sizes.items()
+    )
+    name = str(data.name or "X")
+    # Asking an unloaded, unchunked variable for `.data` would read the whole file.
+    unread = data.chunks is None and not data.variable._in_memory
+    array = Region.whole(data.variable, name) if unread else array_source(data.data).array
+    return Source(array, axes, name=name, variable=str(data.name) if data.name else None)
+
+
+def dataset_source(dataset: xr.Dataset, variable: str | None, holder: str) -> Source:
+    bounds = {(v.encoding | v.attrs).get("bounds") for v in dataset.variables.values()}
+    names = [str(name) for name, v in dataset.data_vars.items() if v.ndim and name not in bounds]
+    return xarray_source(dataset[choose_variable(names, variable, holder)])
+
+
+def read_if_small(source: Source) -> Source:
+    small = source.nbytes <= SMALL_FILE and not source.in_memory
+    return replace(source, array=np.asarray(source.array)) if small else source
+
+
+def npy_source(path: str) -> Source:
+    region = Region.whole(NpyFile.open(path), path)
+    if region.ndim == 0:
+        raise InputError(f"{path} holds a single number.")
+    return read_if_small(Source(region, tuple(map(Axis, region.shape))))
+
+
+def npz_source(path: str, variable: str | None) -> Source:
+    with open_file(path) as file:
+        if file.read(2) != b"PK":
+            raise ValueError("it is not a zip archive")
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as archive:
+            if not {"format", "shape", "data"} <= set(archive.files):
+                return array_source(archive[choose_variable(archive.files, variable, path)])
+        if variable is not None:
+            raise InputError(f"variable={variable!r} was given, but {path} is a single matrix.")
+        file.seek(0)
+        matrix = scipy.sparse.load_npz(file)
+    if hasattr(matrix, "check_format"):  # an index out of range would crash the process later
+        matrix.check_format(full_check=True)
+    return array_source(matrix)
+
+
+def matrix_market_source(path: str) -> Source:
+    """With the gene names and barcodes beside it, if it comes from 10x Genomics' Cell Ranger."""
+    with open_file(path, compression=compression_of(path)) as file:
+        source = array_source(scipy.io.mmread(file))
+    genes, cells = _beside(path, "features", "genes"), _beside(path, "barcodes")
+    if genes is None or cells is None or (len(genes), len(cells)) != source.shape:
+        return source
+    axes = (
+        Axis(len(genes), "gene", genes.iloc[:, :2].iloc[:, -1].to_numpy(object)),
+        Axis(len(cells), "barcode", cells[0].to_numpy(object)),
+    )
+    return replace(source, array_axes=axes)
+
+
+def netcdf_source(path: str, variable: str | None) -> Source:
+    """`variable` may name one in a group, as `group/name`."""
+    group, _, name = (variable or "").rpartition("/")
+    with open_file(path) as file:
+        is_classic = file.read(3) == b"CDF"
+    if is_url(path):  # the netCDF library reads only from a disk
+        engine = "scipy" if is_classic else import_extra("h5netcdf").__name__
+        filesystem, location = fsspec.url_to_fs(path)
+        target = filesystem.open(location)
+    else:
+        engine, target = import_extra("netCDF4").__name__.lower(), absolute(path)
+    dataset = xr.open_dataset(
+        target, engine=engine, group=group or None, cache=False, decode_timedelta=False
+    )
+    with dataset:  # a task that reads from it opens it again
+        stored = dataset.variables.values()
+        needed = sum(
+            v.size * np.dtype(v.encoding.get("dtype", "u1")).itemsize
+            for v in stored
+            if v.dtype.kind in "iufM"
+        )
+        if is_classic and file_size(path) < needed:  # the library would read zeros
+            raise InputError(f"{path} is truncated: it is too short for its variables.")
+        source = read_if_small(dataset_source(dataset, name or None, path))
+        if is_url(path) and is_classic:  # scipy has read it whole already
+            source = replace(source, array=np.asarray(source.array))
+    return source
+
+
+def _beside(path: str, *names: str) -> pd.DataFrame | None:
+    folder, own = posixpath.split(path)
+    prefix, found, _ = own.rpartition("matrix.mtx")
+    for name in names if found else ():
+        for ending in (".tsv", ".tsv.gz"):
+            if exists(other := posixpath.join(folder, prefix + name + ending)):
+                with open_file(other, compression=compression_of(other)) as file:
+                    return pd.read_csv(file, sep="\t", header=None, dtype=str, na_filter=False)
+    return None

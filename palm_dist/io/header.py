@@ -1,0 +1,155 @@
+"""Find the header and the first row of data among the top rows of a sheet or a text file."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from palm_dist.errors import InputError
+from palm_dist.io.cells import is_date, is_missing, is_number, is_quantity
+from palm_dist.io.row_labels import HEAD_ROWS, is_label_name
+
+Rows = list[list[str]]
+# Enough of each row to tell a header from data, however wide the table is.
+_CELLS_LOOKED_AT = 40
+
+
+class Layout(NamedTuple):
+    """`names` is None if there is no header. The data start at the 0-based row `start`."""
+
+    names: list[str] | None
+    start: int
+    width: int
+    notes: tuple[str, ...]
+
+
+def find_layout(rows: Rows, header_row: int | None, holder: str) -> Layout:
+    """`header_row` counts from 1, as an editor does; 0 says that there is none."""
+    rows = [_trimmed(row) for row in rows]
+    if not any(rows):
+        raise InputError(f"{holder} is empty.")
+    if header_row is not None and not 0 <= header_row <= min(len(rows), HEAD_ROWS):
+        raise InputError(f"{holder} has no header in row {header_row}.")
+    data = _data_rows(rows, header_row or 0)
+    if not data:
+        raise InputError(f"{holder} has no rows of numbers.")
+    start, width = data[0], Counter(len(rows[i]) for i in data).most_common(1)[0][0]
+    header = _header_position(rows, data, width, holder) if header_row is None else header_row - 1
+    if header == start:
+        start += 1
+    names = rows[header] if header >= 0 else None
+    notes = []
+    if names is None:
+        width = max(len(rows[i]) for i in data)
+        notes.append(f"Read {holder} as having no header; if it has one, give --header-row.")
+    elif len(names) == width - 1 and names and _starts_with_labels(rows, data, names[0]):
+        names = ["", *names]  # as R writes row names
+    else:
+        width = len(names)
+    if skipped := [str(i + 1) for i in range(start) if rows[i] and i != header]:
+        notes.append(f"Skipped row {', '.join(skipped)} of {holder}, above the data.")
+    return Layout(names, start, width, tuple(notes))
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _data_rows(rows: Rows, first: int) -> list[int]:
+    """The rows that have numbers, or the marks of missing ones, where most rows have numbers."""
+    width = max(map(len, rows))
+    filled = sorted({k for row in rows for k, cell in enumerate(row) if cell}) if width else []
+    looked_at = filled[:: max(1, len(filled) // _CELLS_LOOKED_AT)]
+    cells = [[row[k] if k < len(row) else "" for k in looked_at] for row in rows]
+    marks = [[is_quantity(cell) for cell in row] for row in cells]
+    counts = [sum(column) for column in zip(*marks[first:], strict=True)]
+    numeric = [k for k, count in enumerate(counts) if count and 2 * count >= max(counts)]
+
+    def is_data(i: int) -> bool:
+        numbers = sum(
+            marks[i][k] or (cells[i][k] != "" and is_missing(cells[i][k])) for k in numeric
+        )
+        text = sum(cells[i][k] != "" for k in numeric) - numbers
+        return 2 * numbers >= len(numeric) and numbers >= max(1, text)
+
+    found = [i for i in range(first, len(rows)) if is_data(i)]
+    # Gaps in the first rows of data must not pass for a title. Those rows come after a header.
+    while found and (above := _row_above(rows, found[0])) >= first:
+        words = [cells[above][k] for k in numeric if cells[above][k] and not marks[above][k]]
+        dated = is_date(rows[above][0]) and not words
+        has_numbers = any(marks[above][k] for k in numeric) and len(words) <= 1
+        follows_header = any(2 * _filled(row) > len(filled) for row in rows[:above])
+        if not ((dated or has_numbers) and follows_header):
+            break
+        found.insert(0, above)
+    return found
+
+
+def _header_position(rows: Rows, data: list[int], width: int, holder: str) -> int:
+    """-1 if there is no header; `data[0]` if what looked like data is a header of numbers."""
+    usual = max(_filled(rows[i]) for i in data)
+    wide = [i for i in range(data[0]) if 2 * _filled(rows[i]) > usual or len(rows[i]) >= width]
+    if not wide:
+        return data[0] if _is_header_of_numbers(rows, data, holder) else -1
+    if len(wide) > 1 and wide[-2] == wide[-1] - 1:
+        raise InputError(
+            f"Rows {wide[-2] + 1} and {wide[-1] + 1} of {holder} could both be its header. "
+            "Say which one names the columns, with --header-row."
+        )
+    if len(wide) > 1 and wide[0] == 0 and _filled(rows[0]) > _filled(rows[wide[-1]]):
+        return 0
+    return wide[-1]
+
+
+def _is_header_of_numbers(rows: Rows, data: list[int], holder: str) -> bool:
+    """Years, wavelengths and pandas' 0, 1, 2 name columns too."""
+    top, below = rows[data[0]], [rows[i] for i in data[1:]]
+    if not below:
+        return False
+    if not is_quantity(top[0]):
+        if not top[0] or is_label_name(top[0]):
+            return bool(top[0]) or all(row[0] for row in below)
+        if is_missing(top[0]) or any(_pattern(row[0]) == _pattern(top[0]) for row in below):
+            return False
+    elif _counts_up(top) and not any(map(_counts_up, below)):
+        if len(top) > 3 or not all(cell.isdecimal() for row in below for cell in row):
+            return True
+    else:
+        return False
+    if _counts_up(top[1:]) and not is_quantity(top[0]):
+        return True
+    raise InputError(
+        f"Row {data[0] + 1} of {holder} could be a header or data. Give --header-row "
+        f"{data[0] + 1} if it names the columns, or --header-row 0 if nothing does."
+    )
+
+
+def _starts_with_labels(rows: Rows, data: list[int], first_name: str) -> bool:
+    first = [rows[i][0] for i in data]
+    distinct_text = len(set(first)) == len(first) and not any(map(is_number, first))
+    return (
+        bool(first_name) and not is_label_name(first_name) and (distinct_text or _counts_up(first))
+    )
+
+
+def _counts_up(cells: list[str]) -> bool:
+    if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
+        return False
+    numbers = [int(cell) for cell in cells]
+    step = numbers[1] - numbers[0] if len(numbers) > 2 else 1
+    return step > 0 and numbers == list(range(numbers[0], numbers[0] + step * len(numbers), step))
+
+
+def _pattern(cell: str) -> str:
+    """What `s1` and `s20`, or two dates, have in common."""
+    return re.sub(r"\d+", "0", cell)
+
+
+def _filled(row: list[str]) -> int:
+    return len(row) - row.count("")
+
+
+def _row_above(rows: Rows, position: int) -> int:
+    return next((i for i in reversed(range(position)) if rows[i]), -1)

@@ -1,0 +1,102 @@
+"""Hand data to the reader for their kind."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+import zarr
+
+from palm_dist.errors import InputError
+from palm_dist.io import anndata_source, array_files, table_files
+from palm_dist.io.choices import Choices
+from palm_dist.io.formats import FORMATS, format_of
+from palm_dist.io.paths import absolute, exists, is_url
+from palm_dist.io.source import Source
+from palm_dist.io.tables import Table
+from palm_dist.io.zarr_source import open_store, zarr_source
+
+_TABLE_READERS = {
+    "text": table_files.text_table,
+    "Excel": table_files.excel_table,
+    "Parquet": table_files.parquet_table,
+}
+
+
+@contextlib.contextmanager
+def opened(data: Any, choices: Choices, lazy: bool) -> Iterator[Table | Source]:
+    """`data` as it is stored: a table that can be read within the block, or a source.
+
+    `lazy` asks for a sparse matrix to be left in its file where it can be, to be read as dense.
+    """
+    if not isinstance(data, str | os.PathLike):
+        yield _from_object(data, choices, lazy)
+        return
+    path = os.fspath(data)
+    kind = format_of(path) or "zarr"
+    with _naming_the_file(path, kind):
+        if kind != "zarr" and not exists(path):
+            raise InputError(f"There is no file {path}.")
+        if kind in _TABLE_READERS:
+            with _TABLE_READERS[kind](path, choices) as table:
+                yield table
+        else:
+            yield replace(_from_path(path, kind, choices, lazy), name=path)
+
+
+def _from_object(data: Any, choices: Choices, lazy: bool) -> Table | Source:
+    if isinstance(data, pd.DataFrame):
+        choices.allow_only("a DataFrame", "row_labels")
+        return Table.of(data)
+    has_variables = isinstance(data, zarr.Group | xr.Dataset) or anndata_source.is_anndata(data)
+    choices.allow_only("an array", *["variable"] * has_variables)
+    if isinstance(data, zarr.Array | zarr.Group):
+        return _from_store(data, choices.variable, str(data.store_path), lazy)
+    if isinstance(data, xr.Dataset):
+        return array_files.dataset_source(data, choices.variable, "The dataset")
+    if has_variables:
+        return anndata_source.memory_source(data, choices.variable)
+    if isinstance(data, xr.DataArray):
+        return array_files.xarray_source(data)
+    return data if isinstance(data, Source) else array_files.array_source(data)
+
+
+def _from_path(path: str, kind: str, choices: Choices, lazy: bool) -> Source:
+    choices.allow_only(path, *["variable"] * (kind not in ("npy", "Matrix Market")))
+    match kind:
+        case "npy":
+            return array_files.npy_source(path)
+        case "npz":
+            return array_files.npz_source(path, choices.variable)
+        case "Matrix Market":
+            return array_files.matrix_market_source(path)
+        case "NetCDF":
+            return array_files.netcdf_source(path, choices.variable)
+        case "AnnData":
+            return anndata_source.stored_source(path, choices.variable, path, lazy)
+    if kind != "zarr" or (not is_url(path) and Path(absolute(path)).is_file()):
+        known = " ".join(suffix for suffix, name in FORMATS.items() if name != "GraphML")
+        raise InputError(f"Cannot tell the format of {path}. Its name must end in one of: {known}.")
+    return _from_store(open_store(path), choices.variable, path, lazy, path)
+
+
+def _from_store(
+    node: Any, variable: str | None, name: str, lazy: bool, path: str | None = None
+) -> Source:
+    if anndata_source.is_anndata(node):
+        return replace(anndata_source.stored_source(node, variable, name, lazy), name=name)
+    return zarr_source(node, variable, name, path)
+
+
+@contextlib.contextmanager
+def _naming_the_file(path: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError, Warning):
+        raise
+    except Exception as error:  # each library has errors of its own for a damaged file
+        raise InputError(f"Cannot read {path} as {kind}: {str(error).strip()}") from error
