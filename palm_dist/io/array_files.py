@@ -15,10 +15,10 @@ import xarray as xr
 from palm_dist.errors import InputError
 from palm_dist.io.choices import choose_variable
 from palm_dist.io.formats import compression_of, import_extra
+from palm_dist.io.labels import plain_labels
 from palm_dist.io.npy_file import NpyFile
 from palm_dist.io.paths import absolute, exists, file_size, is_url, open_file
 from palm_dist.io.region import Region
-from palm_dist.io.row_labels import plain_labels
 from palm_dist.io.source import Axis, Source
 
 # A file this small is read at once, so that workers need not see the disk that it is on.

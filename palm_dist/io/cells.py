@@ -13,8 +13,8 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"})
-_WORDS = dict.fromkeys(MISSING, math.nan) | {
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"})
+_WORDS = dict.fromkeys(_MISSING, math.nan) | {
     "true": 1.0,
     "false": 0.0,
     "inf": math.inf,
@@ -23,6 +23,7 @@ _WORDS = dict.fromkeys(MISSING, math.nan) | {
     "-infinity": -math.inf,
 }
 _WITH_UNIT = re.compile(r"[-+(<>~$€£¥]{0,2} ?\d[\d., ']*([-)%°$€£¥*]| \S{1,5}| ?%)?")
+_SUMMARY = re.compile(r"(grand |column |row )?(totals?|sum|summe|gesamt|mean|average)\W*")
 _DATE = re.compile(
     r"\d{1,4}([-./])\d{1,2}\1\d{1,4}\b|\d{1,2}[ -][^\W\d]{3,9}\.?[ -]\d{2,4}|\d+:\d\d"
 )
@@ -64,7 +65,7 @@ class NumberStyle(NamedTuple):
     def _value(self, cell: Any) -> float | None:
         if isinstance(cell, str):
             return self.parse(cell)
-        if not isinstance(cell, complex):
+        if not isinstance(cell, complex | np.datetime64 | np.timedelta64):
             with contextlib.suppress(TypeError, ValueError):
                 return float(cell)
         return None
@@ -75,7 +76,7 @@ def is_real(dtype: Any) -> bool:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in MISSING
+    return cell.strip().lower() in _MISSING
 
 
 def is_number(cell: str) -> bool:
@@ -87,6 +88,10 @@ def is_number(cell: str) -> bool:
 
 def is_date(cell: str) -> bool:
     return bool(_DATE.match(_plain(cell)))
+
+
+def is_summary(label: str) -> bool:
+    return bool(_SUMMARY.fullmatch(_plain(label)))
 
 
 def is_quantity(cell: str) -> bool:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from palm_dist.errors import InputError
 from palm_dist.io.cells import is_date, is_missing, is_number, is_quantity
-from palm_dist.io.row_labels import HEAD_ROWS, is_label_name
+from palm_dist.io.column_roles import is_label_name
+from palm_dist.io.table import HEAD_ROWS
 
 Rows = list[list[str]]
 # Enough of each row to tell a header from data, however wide the table is.
@@ -31,7 +32,7 @@ def find_layout(rows: Rows, header_row: int | None, holder: str) -> Layout:
         raise InputError(f"{holder} has no header in row {header_row}.")
     data = _data_rows(rows, header_row or 0)
     if not data:
-        raise InputError(f"{holder} has no rows of numbers.")
+        raise InputError(f"{holder} has no row of numbers in its first {HEAD_ROWS} rows.")
     start, width = data[0], Counter(len(rows[i]) for i in data).most_common(1)[0][0]
     header = _header_position(rows, data, width, holder) if header_row is None else header_row - 1
     if header == start:
@@ -91,6 +92,8 @@ def _header_position(rows: Rows, data: list[int], width: int, holder: str) -> in
     """-1 if there is no header; `data[0]` if what looked like data is a header of numbers."""
     usual = max(_filled(rows[i]) for i in data)
     wide = [i for i in range(data[0]) if 2 * _filled(rows[i]) > usual or len(rows[i]) >= width]
+    if not wide and data[0] and len(rows[data[0] - 1]) == width - 1 > 0:
+        return data[0] - 1
     if not wide:
         return data[0] if _is_header_of_numbers(rows, data, holder) else -1
     if len(wide) > 1 and wide[-2] == wide[-1] - 1:

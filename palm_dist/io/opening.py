@@ -1,6 +1,5 @@
 """Turn whatever the user passes as data into a `Source`."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -13,10 +12,12 @@ import pandas as pd
 from palm_dist.errors import InputError
 from palm_dist.io.array_files import array_source, canonical_csr
 from palm_dist.io.choices import Choices, listing, tidy
+from palm_dist.io.labels import numbered
 from palm_dist.io.readers import opened
 from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source, Window
-from palm_dist.io.tables import Table, table_source
+from palm_dist.io.table import Table
+from palm_dist.io.table_source import table_source
 
 SampleAxis = int | str | None
 
@@ -74,11 +75,11 @@ def open_source(
     columns, drop = (None if names is None else list(names) for names in (columns, drop))
     choices = Choices(variable, columns, drop, row_labels, header_row, decimal, encoding)
     with opened(data, choices, lazy=scratch is not None) as stored:
-        source = stored
         if isinstance(stored, Table):
             own, choices = _split(choices, stored, transpose or sample_axis in (1, -1))
-            source = table_source(stored, own, None if stored.name == "X" else scratch)
-    assert isinstance(source, Source)
+            source = table_source(stored, own, None if isinstance(data, pd.DataFrame) else scratch)
+        else:
+            source = stored
     if transpose and source.ndim != 2:
         raise InputError(f"{source.name} has {source.ndim} axes: choose a sample axis instead.")
     if transpose or sample_axis != "auto":
@@ -192,18 +193,10 @@ def _with_distinct_labels(source: Source) -> Source:
     for k, axis in enumerate(others):
         if axis.labels is None or pd.Index(axis.labels, tupleize_cols=False).is_unique:
             continue
-        labels = np.array([str(label) for label in axis.labels], dtype=object)
-        taken, seen = set(labels), Counter[str]()
-        for position, label in enumerate(list(labels)):
-            seen[label] += 1
-            while seen[label] > 1 and f"{label} ({seen[label]})" in taken:
-                seen[label] += 1
-            if seen[label] > 1:
-                labels[position] = f"{label} ({seen[label]})"
+        labels, repeated = numbered(axis.labels)
         others[k] = axis._replace(labels=labels)
-        repeated = listing([label for label, count in seen.items() if count > 1])
         source = replace(source, array_axes=(samples, *others)).noting(
-            f"Numbered the labels that repeat in {source.name}: {repeated}."
+            f"Numbered the labels that repeat in {source.name}: {listing(repeated)}."
         )
     return source
 

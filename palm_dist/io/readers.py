@@ -17,7 +17,7 @@ from palm_dist.io.choices import Choices
 from palm_dist.io.formats import FORMATS, format_of
 from palm_dist.io.paths import absolute, exists, is_url
 from palm_dist.io.source import Source
-from palm_dist.io.tables import Table
+from palm_dist.io.table import Table
 from palm_dist.io.zarr_source import open_store, zarr_source
 
 _TABLE_READERS = {

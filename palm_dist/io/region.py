@@ -43,7 +43,8 @@ class Region:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.array.dtype).newbyteorder("=")
+        stored: np.dtype[Any] = self.array.dtype
+        return stored.newbyteorder("=")
 
     @property
     def chunksize(self) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ import itertools
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, TextIO
+from typing import Any
 
 import fsspec
 import numpy as np
@@ -18,9 +18,8 @@ from palm_dist.io.choices import Choices, choose_variable, tidy
 from palm_dist.io.formats import compression_of, import_extra
 from palm_dist.io.header import Layout, Rows, find_layout
 from palm_dist.io.paths import absolute, open_file
-from palm_dist.io.row_labels import HEAD_ROWS
 from palm_dist.io.spreadsheets import unescape
-from palm_dist.io.tables import Table
+from palm_dist.io.table import HEAD_ROWS, Table
 
 BLOCK_CELLS = 2**20
 # A block costs some time per column, which a very wide table must spread over enough rows.
@@ -33,7 +32,7 @@ _CELLS_LOOKED_AT = 40
 def text_table(path: str, choices: Choices) -> Iterator[Table]:
     choices.allow_only("a text table", "row_labels", "header_row", "decimal", "encoding")
 
-    def opened() -> contextlib.AbstractContextManager[TextIO]:
+    def opened() -> Any:
         encoding = choices.encoding or "utf-8-sig"
         return open_file(
             path, "rt", compression=compression_of(path), encoding=encoding, newline=""
@@ -67,7 +66,7 @@ def text_table(path: str, choices: Choices) -> Iterator[Table]:
         rows = _split(lines, separator)
         layout = find_layout(rows, choices.header_row, path)
         style = _style(rows[layout.start :], choices, "," if separator == ";" else ".")
-        yield Table(path, _head(rows, layout), blocks, style, layout.notes, is_typed=False)
+        yield Table(path, _head(rows, layout), blocks, style, layout.notes, is_sheet=True)
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {choices.encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
@@ -106,7 +105,7 @@ def excel_table(path: str, choices: Choices) -> Iterator[Table]:
         typed = [[c for c in row if isinstance(c, str)] for row in tops[name][layout.start :]]
         notes = (f"Read the sheet {name!r} of {path}.",) * (len(tops) > 1) + layout.notes
         style = _style(typed, choices, ".")
-        yield Table(path, _head(rows, layout), blocks, style, notes, is_typed=False)
+        yield Table(path, _head(rows, layout), blocks, style, notes, is_sheet=True)
 
 
 @contextlib.contextmanager
@@ -136,8 +135,8 @@ def parquet_table(path: str, choices: Choices) -> Iterator[Table]:
             first += len(block)
             yield block
 
-    head = next(frames(HEAD_ROWS), None)
-    if head is None:
+    head = next(frames(HEAD_ROWS), pd.DataFrame())
+    if head.empty:
         raise InputError(f"{path} is empty.")
     yield Table(path, head, blocks)
 

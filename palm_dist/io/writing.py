@@ -184,10 +184,8 @@ def _batches(data: xr.DataArray) -> Iterator[xr.DataArray]:
 
 
 def _as_table(data: xr.DataArray) -> pd.DataFrame:
-    table = (
-        data.to_pandas()
-        if data.ndim == 2
-        else pd.DataFrame(data.to_series().rename(data.name or "value"))
+    table: pd.DataFrame = (
+        data.to_pandas() if data.ndim == 2 else data.to_series().to_frame(data.name or "value")
     )
     return table if data.dims[0] in data.coords else table.reset_index(drop=True)
 
