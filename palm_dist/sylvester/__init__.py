@@ -1,0 +1,1 @@
+"""The Sylvester graphical model for tensors."""

@@ -1,0 +1,301 @@
+"""`SylvesterGraphicalModel`."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.sparse.linalg import LinearOperator
+from sklearn.utils.validation import check_is_fitted
+
+from palm_dist.arrays import Array
+from palm_dist.base import GraphicalModel
+from palm_dist.engine.runner import Runner
+from palm_dist.errors import InputError
+from palm_dist.io.model_store import axis_variables, stored_axis
+from palm_dist.io.opening import open_source
+from palm_dist.io.paths import PathLike
+from palm_dist.io.source import Axis, Source
+from palm_dist.penalties import penalty_named
+from palm_dist.sylvester import queries
+from palm_dist.sylvester.alpha import given_alphas, noise_alphas
+from palm_dist.sylvester.barriers import BARRIERS
+from palm_dist.sylvester.data import TensorData
+from palm_dist.sylvester.distribution import SylvesterNormal, equal_smallest_eigenvalues, strengths
+from palm_dist.sylvester.factors import checked_factors
+from palm_dist.sylvester.fitting import SOLVERS, minimise
+from palm_dist.sylvester.forecast import Forecaster
+from palm_dist.sylvester.objective import Objective
+
+
+class SylvesterGraphicalModel(GraphicalModel):
+    """One sparse graph per mode of a tensor.
+
+    Σ_k (X − mean) ×_k Ψ_k is white noise, so the precision matrix is Ω = (Ψ_1 ⊕ … ⊕ Ψ_K)².
+    With Y = (X − `mean_`) / `scale_`, B_k = `scale_` · Ψ_k and m_k = d / d_k, the fit minimises
+
+        barrier(B) + 1/(2n) Σ_samples ‖Σ_k Y ×_k B_k‖² + Σ_k m_k Σ_{i≠j} P(B_k[i,j]; α_k)
+
+    Parameters
+    ----------
+    alpha : "auto", float, or one float per mode
+        The penalty's strength, which has no unit. "auto" is a little above the noise.
+    penalty : "l1", "scad" or "mcp"
+        P. The last two start from the ℓ1 solution, and do not shrink strong edges.
+    loss : "likelihood" or "pseudolikelihood"
+        The barrier: −log det(⊕B_k), or the SG-PALM paper's −Σ log diag(⊕B_k).
+    solver : "surrogate" or "palm"
+        The first needs about ten passes over the data. The second is the paper's algorithm.
+    center : bool
+        Remove each entry's mean over the samples; with one sample, the grand mean.
+    tol : float
+        Stop when every entry of the smallest subgradient in B_k, over m_k, is within this.
+    max_passes : int
+        Stop, with a warning, after this many reads of the data.
+    checkpoint : path or URL, optional
+        A folder where progress is saved after every pass. The same call resumes from it.
+
+    Attributes
+    ----------
+    psi_ : list of ndarray, shapes (d_k, d_k)
+        The factors, in the data's unit, with equal smallest eigenvalues.
+    alpha_ : ndarray, shape (K,)
+    mean_ : ndarray, shape (d_1, …, d_K)
+    scale_ : float
+    converged_, n_passes_, history_, axes_
+        See `GraphicalModel`.
+    """
+
+    psi_: list[Array]
+    alpha_: Array
+    mean_: Array
+    scale_: float
+
+    def __init__(
+        self,
+        alpha: str | float | Sequence[float] = "auto",
+        *,
+        penalty: str = "l1",
+        loss: str = "likelihood",
+        solver: str = "surrogate",
+        center: bool = True,
+        tol: float = 1e-6,
+        max_passes: int = 5000,
+        checkpoint: PathLike | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.penalty = penalty
+        self.loss = loss
+        self.solver = solver
+        self.center = center
+        self.tol = tol
+        self.max_passes = max_passes
+        self.checkpoint = checkpoint
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Fit to `X` of shape (N, d_1, …, d_K): anything that `open_source` takes."""
+        source = dense_source(X)
+        alphas = given_alphas(self.alpha, source.ndim - 1)
+        penalty = penalty_named(self.penalty)
+        for name, choices in (("loss", BARRIERS), ("solver", SOLVERS)):
+            if (given := getattr(self, name)) not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}; got {given!r}.")
+        checkpoint = self._open_checkpoint(source)
+        solver = SOLVERS[self.solver]
+        with Runner() as runner:
+            data = TensorData(source, runner, self.center, checkpoint)
+            alphas = noise_alphas(data.variances, data.degrees) if alphas is None else alphas
+            objective = Objective(data.layout, self.loss, alphas.tolist(), penalty)
+            run = minimise(solver, data, objective, self.tol, self.max_passes, checkpoint)
+            point, _, residual = run.state.standing
+            factors = data.layout.split(point / data.scale)
+            self.psi_ = data.run("gauge", equal_smallest_eigenvalues, factors)
+        self.alpha_, self.mean_, self.scale_ = alphas, data.mean, data.scale
+        self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(run.history)
+        self._set_axes(source.axes[1:])
+        self.converged_ = run.is_finished and residual <= self.tol
+        if not self.converged_:
+            stalled = "It has stalled: raise alpha or tol."
+            cut_short = "Raise max_passes" + (
+                ", or use solver='surrogate'." if self.solver == "palm" else "."
+            )
+            self._warn_unconverged(residual, stalled if run.is_finished else cut_short)
+        return self
+
+    @classmethod
+    def from_parameters(cls, psi: Sequence[Any], mean: Any = 0.0) -> Self:
+        """The model with these factors: symmetric matrices whose Kronecker sum is not singular."""
+        model = cls()
+        model.psi_ = equal_smallest_eigenvalues(checked_factors(psi))
+        sizes = tuple(len(factor) for factor in model.psi_)
+        mean = np.asarray(mean, dtype=np.float64)
+        if mean.shape not in [(), sizes] or not np.isfinite(mean).all():
+            raise InputError(f"mean must be finite, and a number or of shape {sizes}.")
+        model.mean_, model.alpha_ = np.full(sizes, mean), np.zeros(len(sizes))
+        model.scale_ = float(np.sqrt(np.mean(model._normal().roots ** -2.0)))
+        model.converged_, model.n_passes_ = True, 0
+        model.history_ = pd.DataFrame(
+            columns=["passes", "objective", "residual", "edges"], dtype=float
+        )
+        model._set_axes(tuple(Axis(size) for size in sizes))
+        return model
+
+    def edges(self) -> pd.DataFrame:
+        """One row per edge, strongest first.
+
+        `mode` is the dimension's name, or its position. `weight` is Ψ_k[i, j]. `strength` is
+        −Ψ_k[i, j] over the diagonal of ⊕Ψ: free of units, and positive where slices move together.
+        """
+        check_is_fitted(self)
+        tables = []
+        for k, (axis, strength) in enumerate(zip(self.axes_, strengths(self.psi_), strict=True)):
+            pairs = np.nonzero(np.triu(self.psi_[k], 1))
+            labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False)
+            if any(other.labels is not None for other in self.axes_):
+                labels = labels.astype(object)  # or pandas would turn 3 into 3.0 beside 52.5
+            columns = {
+                "mode": axis.name or k,
+                "source": labels[pairs[0]],
+                "target": labels[pairs[1]],
+            }
+            columns |= {"weight": self.psi_[k][pairs], "strength": strength[pairs]}
+            tables.append(pd.DataFrame(columns))
+        edges = pd.concat([table for table in tables if len(table)] or tables[:1])
+        return edges.sort_values(
+            "strength", key=abs, ascending=False, kind="stable", ignore_index=True
+        )
+
+    def factors(self) -> dict[str | int, pd.DataFrame]:
+        """`psi_` as labelled tables, by mode."""
+        check_is_fitted(self)
+        return {
+            axis.name or k: pd.DataFrame(factor, *[axis.labels_or_positions()] * 2)
+            for k, (axis, factor) in enumerate(zip(self.axes_, self.psi_, strict=True))
+        }
+
+    def sample(self, n_samples: int = 1, random_state: Any = None, *, lazy: bool = False) -> Any:
+        """Exact draws, of shape (n_samples, d_1, …, d_K).
+
+        `lazy` gives the same draws as a dask array, which may be larger than memory.
+        """
+        _require_count("n_samples", n_samples)
+        samples = queries.lazy_samples(self._normal(), n_samples, random_state)
+        return samples if lazy else queries.computed(samples)
+
+    def score_samples(self, X: Any) -> Array:
+        """The exact log-density of each sample."""
+        source = dense_source(X)
+        self._require_same_axes(source)
+        return queries.log_densities(self._normal(), source)
+
+    def forecast(
+        self, past: Any, mode: int | str = 0, *, steps: int | None = None, return_std: bool = False
+    ) -> Any:
+        """The last frame along `mode`, given the frames before it.
+
+        Parameters
+        ----------
+        past : shape (n, d_1, …, d_mode − 1, …, d_K)
+            Anything that `open_source` takes.
+        mode
+            The position, or the name, of the mode along which to forecast.
+        steps
+            Roll the forecast this many frames ahead. They lie along `mode`'s axis.
+        return_std
+            Also return the standard deviation, in the same shape.
+
+        Returns
+        -------
+        A DataArray if `past` has named dimensions. The values are a lazy dask array unless `past`
+        is in memory.
+        """
+        normal, source, k = self._normal(), dense_source(past), self._mode_position(mode)
+        _require_count("steps", 1 if steps is None else steps)
+        axes = list(self.axes_)
+        axes[k] = Axis(axes[k].size - 1, axes[k].name)
+        self._require_same_axes(source, tuple(axes))
+        forecaster = Forecaster(normal, k)
+        mean = queries.lazy_forecast(forecaster, source, k, steps or 1)
+        results: list[Any] = [queries.computed(mean) if source.in_memory else mean]
+        if return_std:
+            spread = forecaster.standard_deviation(steps or 1)
+            if source.in_memory:
+                results.append(np.broadcast_to(spread, mean.shape).copy())
+            else:
+                results.append(da.broadcast_to(spread, mean.shape, mean.chunks))
+        if any(axis.name for axis in source.axes[1:]):
+            axes = list(source.axes)
+            axes[k + 1] = Axis(steps or 1, "step", np.arange(1, (steps or 1) + 1))
+            names = ("forecast", "standard_deviation")
+            results = [queries.labelled(r, axes, n) for r, n in zip(results, names, strict=False)]
+        if steps is None:
+            results = [result[(slice(None),) * (k + 1) + (0,)] for result in results]
+        return tuple(results) if return_std else results[0]
+
+    def precision_operator(self) -> LinearOperator:
+        """Ω, acting on samples flattened in C order."""
+        return self._operator(self._normal().precision_product)
+
+    def covariance_operator(self) -> LinearOperator:
+        """Ω⁻¹, acting on samples flattened in C order."""
+        return self._operator(self._normal().covariance_product)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _operator(self, product: Callable[[Array], Array]) -> LinearOperator:
+        shape, size = self.mean_.shape, self.mean_.size
+
+        def apply(columns: Array) -> Array:
+            tensors = np.asarray(columns, np.result_type(columns, np.float64)).T.reshape(-1, *shape)
+            return product(tensors).reshape(-1, size).T
+
+        return LinearOperator((size, size), apply, apply, apply, np.float64, apply)
+
+    def _normal(self) -> SylvesterNormal:
+        check_is_fitted(self)
+        return SylvesterNormal(self.psi_, self.mean_)
+
+    def _mode_position(self, mode: int | str) -> int:
+        names = [axis.name for axis in self.axes_]
+        if isinstance(mode, str) and mode in names:
+            return names.index(mode)
+        if isinstance(mode, Integral) and -len(names) <= int(mode) < len(names):
+            return int(mode) % len(names)
+        known = ", ".join(name or str(k) for k, name in enumerate(names))
+        raise InputError(f"The model has no mode {mode!r}. Its modes are: {known}.")
+
+    def _to_dataset(self) -> xr.Dataset:
+        modes = [f"mode_{k}" for k in range(len(self.psi_))]
+        content = xr.Dataset({"mean": (modes, self.mean_), "alpha": ("mode", self.alpha_)})
+        for k, (mode, axis) in enumerate(zip(modes, self.axes_, strict=True)):
+            content[f"psi_{k}"] = ((mode, f"{mode}_other"), self.psi_[k])
+            content = content.assign_coords(axis_variables(axis, mode))
+        return content.assign_attrs(scale=self.scale_, mode_names=[a.name for a in self.axes_])
+
+    def _read_dataset(self, content: xr.Dataset) -> None:
+        names = content.attrs["mode_names"]
+        self.psi_ = [content[f"psi_{k}"].to_numpy() for k in range(len(names))]
+        self.mean_, self.alpha_ = content["mean"].to_numpy(), content["alpha"].to_numpy()
+        self.scale_ = content.attrs["scale"]
+        self._set_axes(tuple(stored_axis(content, f"mode_{k}", n) for k, n in enumerate(names)))
+
+
+def dense_source(X: Any) -> Source:
+    source = open_source(X)
+    if source.is_sparse:
+        raise InputError(
+            f"{source.name} is sparse, and the Sylvester model needs dense, continuous data. "
+            "For counts, use SquareRootGraphicalModel."
+        )
+    return source
+
+
+def _require_count(name: str, value: Any) -> None:
+    if not isinstance(value, Integral) or value < 1:
+        raise InputError(f"{name} must be a whole number from 1; got {value!r}.")

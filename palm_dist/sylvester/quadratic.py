@@ -1,0 +1,85 @@
+"""Stand-ins for Q that need no data."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.sylvester.layout import Layout
+from palm_dist.sylvester.tensors import couple, symmetric
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """Q̃: the Q of a covariance that has the data's Gram matrices and power spectrum.
+
+        Q̃(B)_k = sym(S_k B_k) + V_k diag(Σ_{l≠k} M_kl diag(V_lᵀ B_l V_l)) V_kᵀ
+
+    Attributes
+    ----------
+    grams, bases
+        S_k, and its eigenvectors V_k.
+    couplings
+        M_kl: the pair marginals of the mean power spectrum in the basis V_1 ⊗ … ⊗ V_K.
+    """
+
+    grams: list[Array]
+    bases: list[Array]
+    couplings: list[Array]
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(tuple(len(gram) for gram in self.grams))
+
+    def __call__(self, point: Array) -> Array:
+        layout = self.layout
+        factors = layout.split(point)
+        diagonals = [
+            np.einsum("ia,ia->a", b @ v, v) for b, v in zip(factors, self.bases, strict=True)
+        ]
+        modes = zip(self.grams, factors, self.bases, couple(self.couplings, diagonals), strict=True)
+        return layout.join(symmetric(s @ b + (v * cross) @ v.T) for s, b, v, cross in modes)
+
+
+class Secant(NamedTuple):
+    """A step, with the exact Q of it and Q̃ of it."""
+
+    step: Array
+    exact: Array
+    approximate: Array
+
+
+class CorrectedSurrogate:
+    """Q̃ after a block BFGS update: exact on the span of the secants, and still convex.
+
+    Q̂ = Q̃ − Q̃X (XᵀQ̃X)⁻¹ XᵀQ̃ + QX (XᵀQX)⁻¹ XᵀQ,  X the steps
+    """
+
+    def __init__(self, surrogate: Surrogate, secants: list[Secant]) -> None:
+        self.surrogate = surrogate
+        self._images = [secant.approximate for secant in secants] + [s.exact for s in secants]
+        count = len(secants)
+        inner = np.array([[s.step @ image for s in secants] for image in self._images])
+        self._middle = np.zeros((2 * count, 2 * count))
+        if count:
+            approximate, exact = symmetric(inner[:count]), symmetric(inner[count:])
+            span = _whitening(approximate)
+            self._middle[:count, :count] = -span @ span.T
+            span = span @ _whitening(span.T @ exact @ span)
+            self._middle[count:, count:] = span @ span.T
+
+    def __call__(self, step: Array) -> Array:
+        product = self.surrogate(step)
+        amounts = self._middle @ np.array([image @ step for image in self._images])
+        for amount, image in zip(amounts, self._images, strict=True):
+            product += amount * image
+        return product
+
+
+def _whitening(gram: Array) -> Array:
+    """W with Wᵀ gram W = I, leaving out directions that rounding could have made."""
+    lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+    values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
+    kept = values > 1e-6
+    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]) / lengths[:, None])

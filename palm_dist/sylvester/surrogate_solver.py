@@ -1,0 +1,104 @@
+"""The default solver, which moves the iterations off the data.
+
+1. Minimise F with the surrogate in place of Q, anchored where Q is known exactly.
+2. Make one pass for the exact Q of that step.
+3. Q is linear, so F is now exact along the whole step: shorten the step until F falls.
+4. Stop if the exact residual is within `tol`. Otherwise correct the surrogate, so that it is exact
+   along the recent steps, and go to 1.
+
+Each surrogate is convex and has F's gradient at the anchor, so each step is a direction of
+descent, and 3 makes the method converge however poor the surrogate is.
+"""
+
+from dataclasses import dataclass, replace
+
+from palm_dist.arrays import Array
+from palm_dist.sylvester.descent import descend, line_search
+from palm_dist.sylvester.objective import Iterate, Objective
+from palm_dist.sylvester.quadratic import CorrectedSurrogate, Secant, Surrogate
+from palm_dist.sylvester.solver import Data, Standing
+
+# Secants travel with each round's task, so large factors keep fewer.
+MOST_SECANTS, FEWEST_SECANTS, SECANT_BYTES = 12, 3, 64 * 2**20
+# The solver gives up after this many passes without a new lowest residual or objective.
+PATIENCE = 6
+
+
+@dataclass(frozen=True)
+class Round:
+    """The anchor with its exact Q, and the next point to try, if there is one."""
+
+    standing: Standing
+    product: Array
+    proposal: Array | None
+    secants: list[Secant]
+    is_stiff: bool
+    lowest_residual: float
+    idle_passes: int = 0
+
+
+class SurrogateSolver:
+    def begin(self, data: Data, objective: Objective, tol: float, warm: Round | None) -> Round:
+        return data.run("solve", first_round, objective, data.surrogate(), tol, warm)
+
+    def step(self, data: Data, objective: Objective, tol: float, state: Round) -> Round:
+        assert state.proposal is not None
+        layout = objective.layout
+        step = layout.split(state.proposal - state.standing.point)
+        product = layout.join(data.product("gradient", step, range(len(step)), tol / 100))
+        return data.run("solve", next_round, objective, data.surrogate(), tol, state, product)
+
+    def is_done(self, state: Round, tol: float) -> bool:
+        return state.proposal is None
+
+
+def first_round(
+    objective: Objective, surrogate: Surrogate, tol: float, warm: Round | None
+) -> Round:
+    if warm is not None:
+        anchor = objective.at(warm.standing.point, warm.product)
+        return _propose(anchor, surrogate, warm.secants, warm.is_stiff, tol, 1e-2)
+    # Q(I) is the Gram matrices, so the start is exact without a pass.
+    anchor = objective.at(objective.layout.identity(), objective.layout.join(surrogate.grams))
+    return _propose(anchor, surrogate, [], False, tol, 1e-3)
+
+
+def next_round(
+    objective: Objective, surrogate: Surrogate, tol: float, state: Round, step_product: Array
+) -> Round:
+    assert state.proposal is not None
+    previous = objective.at(state.standing.point, state.product)
+    anchor = line_search(previous, state.proposal, step_product, kept_margin=0.0) or previous
+    step = state.proposal - previous.point
+    room = min(MOST_SECANTS, max(FEWEST_SECANTS, SECANT_BYTES // (3 * step.nbytes)))
+    secants = [*state.secants, Secant(step, step_product, surrogate(step))][-room:]
+    # There is no use in solving the surrogate much more closely than it matches F.
+    closeness = min(0.3 * anchor.residual / previous.residual, 0.1)
+    following = _propose(anchor, surrogate, secants, state.is_stiff, tol, closeness)
+    has_fallen = anchor.rise_from(previous) < -1e-8 * objective.layout.entries
+    is_idle = anchor.residual >= state.lowest_residual and not has_fallen
+    idle_passes = state.idle_passes + 1 if is_idle else 0
+    return replace(
+        following,
+        proposal=following.proposal if idle_passes < PATIENCE else None,
+        lowest_residual=min(anchor.residual, state.lowest_residual),
+        idle_passes=idle_passes,
+    )
+
+
+def _propose(
+    anchor: Iterate,
+    surrogate: Surrogate,
+    secants: list[Secant],
+    is_stiff: bool,
+    tol: float,
+    closeness: float,
+) -> Round:
+    proposal = None
+    if anchor.residual > tol:
+        quadratic = CorrectedSurrogate(surrogate, secants)
+        goal = max(tol / 4, closeness * anchor.residual)
+        best, is_stiff = descend(anchor, surrogate, quadratic, goal, is_stiff)
+        proposal = None if best is anchor else best.point
+    standing = Standing(anchor.point, anchor.value, anchor.residual)
+    return Round(standing, anchor.product, proposal, secants, is_stiff, anchor.residual)

@@ -1,0 +1,84 @@
+"""Products along the modes of a tensor, as BLAS calls on views. Nothing here transposes a copy."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from palm_dist.arrays import Array
+
+
+def mode_product(tensor: Array, matrix: Array, axis: int, out: Array | None = None) -> Array:
+    """`tensor` ×_axis `matrix`: each fibre along `axis` is multiplied by the square `matrix`."""
+    out = np.empty(tensor.shape, tensor.dtype) if out is None else out
+    fibres, result = _around(tensor, axis), _around(out, axis)
+    if fibres.shape[2] == 1:
+        np.matmul(fibres[..., 0], matrix.T, out=result[..., 0])
+    else:
+        np.matmul(matrix, fibres, out=result)
+    return out
+
+
+def mode_gram(left: Array, right: Array, axis: int) -> Array:
+    """left_(k) right_(k)ᵀ, of the two tensors' unfoldings along `axis`."""
+    left, right = _around(left, axis), _around(right, axis)
+    before, size, after = left.shape
+    if after == 1:
+        return np.asarray(left[..., 0].T @ right[..., 0])
+    if before == 1:
+        return np.asarray(left[0] @ right[0].T)
+    if after < size // 2:  # a product per slice would be larger than the slice
+        return np.tensordot(left, right, axes=([0, 2], [0, 2]))
+    return np.asarray(np.matmul(left, right.transpose(0, 2, 1)).sum(axis=0))
+
+
+def multiply_modes(samples: Array, matrices: Sequence[Array]) -> Array:
+    """Apply one matrix to each of the last `len(matrices)` axes: their Kronecker product."""
+    for axis, matrix in enumerate(matrices, samples.ndim - len(matrices)):
+        samples = mode_product(samples, matrix, axis)
+    return samples
+
+
+def kronecker_sum_product(samples: Array, factors: Sequence[Array]) -> Array:
+    """Σ_k samples ×_k factors[k], over the last `len(factors)` axes."""
+    first = samples.ndim - len(factors)
+    total = mode_product(samples, factors[0], first)
+    for axis, factor in enumerate(factors[1:], first + 1):
+        total += mode_product(samples, factor, axis)
+    return total
+
+
+def outer_sum(vectors: Sequence[Array]) -> Array:
+    """The tensor with entries vectors[0][i] + vectors[1][j] + …"""
+    return functools.reduce(np.add.outer, vectors)
+
+
+def marginal(tensor: Array, *axes: int) -> Array:
+    """The sum over all other axes."""
+    return np.einsum(tensor, range(tensor.ndim), axes)
+
+
+def pair_marginals(tensor: Array) -> list[Array]:
+    """`marginal(tensor, k, l)` for each k < l, in the order of `itertools.combinations`."""
+    return [marginal(tensor, *pair) for pair in itertools.combinations(range(tensor.ndim), 2)]
+
+
+def couple(marginals: Sequence[Array], vectors: Sequence[Array]) -> list[Array]:
+    """For each mode k, Σ_{l≠k} M_kl vectors[l], where M are `pair_marginals`."""
+    sums = [np.zeros_like(vector) for vector in vectors]
+    pairs = itertools.combinations(range(len(vectors)), 2)
+    for (first, second), matrix in zip(pairs, marginals, strict=True):
+        sums[first] += matrix @ vectors[second]
+        sums[second] += vectors[first] @ matrix
+    return sums
+
+
+def symmetric(matrix: Array) -> Array:
+    return (matrix + matrix.T) / 2
+
+
+def _around(tensor: Array, axis: int) -> Array:
+    shape = tensor.shape
+    return tensor.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
