@@ -70,9 +70,11 @@ def reads_data(command: Command) -> Command:
 
         if stride and not window:
             raise click.UsageError("--stride needs --window.")
-        source: Source = open_source(data, **reading)
-        if window:
-            source = windows(source, window, stride or 1)
+        source: Source = (
+            windows(data, window, stride or 1, **reading)
+            if window
+            else open_source(data, **reading)
+        )
         for line in source.notes:
             note(line)
         command(source=source, **others)

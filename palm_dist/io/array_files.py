@@ -1,5 +1,6 @@
 """Open .npy, .npz, Matrix Market and NetCDF files, and arrays that are already in Python."""
 
+import contextlib
 import posixpath
 from dataclasses import replace
 from typing import Any
@@ -128,7 +129,8 @@ def netcdf_source(path: str, variable: str | None) -> Source:
     dataset = xr.open_dataset(
         target, engine=engine, group=group or None, cache=False, decode_timedelta=False
     )
-    with dataset:  # a task that reads from it opens it again
+    # A task opens a path again when it reads, but an open URL must stay open.
+    with contextlib.nullcontext() if is_url(path) else dataset:
         stored = dataset.variables.values()
         needed = sum(
             v.size * np.dtype(v.encoding.get("dtype", "u1")).itemsize

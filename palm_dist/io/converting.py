@@ -16,7 +16,7 @@ from palm_dist.io.opening import open_source
 from palm_dist.io.paths import PathLike, absolute, is_url
 from palm_dist.io.region import Region
 from palm_dist.io.source import Source
-from palm_dist.io.writing import chunk_shape, require_array_target, write_array
+from palm_dist.io.writing import chunk_shape, require_array_target, run_writers, write_array
 from palm_dist.io.zarr_region import ZarrRegion
 
 # Past this many decodings of each stored chunk, it is faster to copy the data twice.
@@ -130,7 +130,7 @@ def _recut(region: Region, wanted: tuple[int, ...], scratch: Path) -> Region:
         config={"write_empty_chunks": True},
     )
     whole_pieces = -(-stored // pieces) * pieces  # so that each piece has one writer
-    _lazy(region, tuple(whole_pieces.tolist())).store(copy, lock=False)
+    run_writers(_lazy(region, tuple(whole_pieces.tolist())).store(copy, lock=False, compute=False))
     return ZarrRegion.whole(copy, region.name)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from palm_dist.errors import InputError
-from palm_dist.io.cells import is_date, is_missing, is_number, is_quantity
+from palm_dist.io.cells import is_missing, is_number, is_quantity
 from palm_dist.io.column_roles import is_label_name
 from palm_dist.io.table import HEAD_ROWS
 
@@ -78,11 +78,10 @@ def _data_rows(rows: Rows, first: int) -> list[int]:
     found = [i for i in range(first, len(rows)) if is_data(i)]
     # Gaps in the first rows of data must not pass for a title. Those rows come after a header.
     while found and (above := _row_above(rows, found[0])) >= first:
-        words = [cells[above][k] for k in numeric if cells[above][k] and not marks[above][k]]
-        dated = is_date(rows[above][0]) and not words
-        has_numbers = any(marks[above][k] for k in numeric) and len(words) <= 1
+        held = [cells[above][k] for k in numeric if not is_missing(cells[above][k])]
+        words = sum(not is_quantity(cell) for cell in held)
         follows_header = any(2 * _filled(row) > len(filled) for row in rows[:above])
-        if not ((dated or has_numbers) and follows_header):
+        if not follows_header or words > (len(held) > 1):
             break
         found.insert(0, above)
     return found

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.errors import InputError
-from palm_dist.io.array_files import array_source, canonical_csr
+from palm_dist.io.array_files import canonical_csr
 from palm_dist.io.choices import Choices, listing, tidy
 from palm_dist.io.labels import numbered
 from palm_dist.io.readers import opened
@@ -35,6 +35,7 @@ def open_source(
     decimal: str | None = None,
     encoding: str | None = None,
     scratch: Path | None = None,
+    is_series: bool = False,
 ) -> Source:
     """Describe `data` as samples. Tables are read now; large stored arrays, by the tasks.
 
@@ -63,6 +64,8 @@ def open_source(
         That of a text file, if it is not UTF-8.
     scratch
         A folder to unpack a table into, instead of memory. It must outlive the result.
+    is_series
+        The result is for `windows`, so one axis is enough.
 
     Returns
     -------
@@ -86,13 +89,13 @@ def open_source(
         source = _with_sample_axis(source, 1 if transpose else sample_axis)
     elif source is not data and not isinstance(stored, Table):
         source = _with_usual_sample_axis(source)
-    _require_real_samples(source)
+    _require_real_samples(source, fewest_axes=1 if is_series else 2)
     if choices.columns is not None or choices.drop:
         source = _with_columns(source, choices)
     return _with_distinct_labels(source)
 
 
-def windows(series: Any, length: int, stride: int = 1) -> Source:
+def windows(series: Any, length: int, stride: int = 1, **reading: Any) -> Source:
     """Cut one long series into overlapping samples, lazily and without a copy.
 
     Parameters
@@ -101,15 +104,14 @@ def windows(series: Any, length: int, stride: int = 1) -> Source:
         Anything that `open_source` takes.
     length, stride
         The steps in a window, and between the starts of two windows.
+    **reading
+        The options of `open_source`.
 
     Returns
     -------
     Source of shape (n, length, ...)
     """
-    if isinstance(series, Sequence | np.ndarray | pd.Series) and np.ndim(series) == 1:
-        source = array_source(series)
-    else:
-        source = open_source(series)
+    source = open_source(series, is_series=True, **reading)
     for name, value in (("length", length), ("stride", stride)):
         if not isinstance(value, Integral) or value < 1:
             raise InputError(f"The window {name} must be a whole number from 1; got {value!r}.")
@@ -117,6 +119,12 @@ def windows(series: Any, length: int, stride: int = 1) -> Source:
         raise InputError(f"{source.name} is not one dense series, so it has no windows.")
     if length > len(source):
         raise InputError(f"A window of {length} is longer than the series, of {len(source)} steps.")
+    times = source.axes[0].labels
+    if times is not None and times.dtype.kind == "M" and (back := times[1:] < times[:-1]).any():
+        raise InputError(
+            f"The steps of {source.name} go back in time at "
+            f"{source.axes[0].describe(int(back.argmax()) + 1)}. Sort them before cutting windows."
+        )
     return replace(source, window=Window(int(length), int(stride)))
 
 
@@ -201,14 +209,14 @@ def _with_distinct_labels(source: Source) -> Source:
     return source
 
 
-def _require_real_samples(source: Source) -> None:
+def _require_real_samples(source: Source, fewest_axes: int) -> None:
     # Some phrases are the ones that scikit-learn's users, and its checks, know.
     name, shape = source.name, source.shape
     if source.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {name} has dtype {source.dtype}.")
     if source.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold numbers, but has dtype {source.dtype}.")
-    if len(shape) < 2:
+    if len(shape) < fewest_axes:
         raise InputError(
             f"{name} has shape {shape}, but needs an axis of samples and at least one more. "
             "Reshape your data, or cut a series into samples with windows()."

@@ -63,7 +63,9 @@ def staged(path: PathLike, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary name to write a local file or folder to, then move it to `path`."""
     require_writable(path, overwrite)
     target = Path(absolute(path))
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as folder:
+    with tempfile.TemporaryDirectory(
+        prefix=f".{target.name}.", dir=target.parent, ignore_cleanup_errors=True
+    ) as folder:
         draft, replaced = Path(folder) / target.name, Path(folder) / f"{target.name}.replaced"
         yield draft
         require_writable(path, overwrite)

@@ -161,7 +161,7 @@ class Source:
         return np.array(self.array.toarray() if self.is_sparse else self.read(), dtype, copy=copy)
 
     def __getitem__(self, index: Any) -> Any:
-        first, *others = index if isinstance(index, tuple) else (index,)
+        first, *others = (index or (...,)) if isinstance(index, tuple) else (index,)
         if first is Ellipsis or first is None:
             return self.read()[index]
         rows = np.arange(len(self))[first]

@@ -20,7 +20,7 @@ class Block(NamedTuple):
 
     values: Any
     labels: Array | None
-    index: pd.Index
+    index: Any
 
     def first(self, count: int) -> "Block":
         return Block(*(None if part is None else part[:count] for part in self))
@@ -57,6 +57,9 @@ def without_footer(blocks: Iterator[Block], notes: list[str]) -> Iterator[Block]
     held = next(blocks)
     sums, count = np.zeros(held.values.shape[1]), 0
     for block in blocks:
+        if np.isnan(block.values[0]).all() and block.labels is not None:  # the footer may go on
+            held = Block(*map(np.concatenate, zip(held, block, strict=True)))
+            continue
         sums, count = sums + np.nansum(held.values, axis=0), count + len(held.values)
         yield held
         held = block

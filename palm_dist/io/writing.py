@@ -3,13 +3,17 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import dask.threaded
 import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
 from zarr.codecs import BloscCodec
 
 from palm_dist.errors import InputError, ResourceError
@@ -75,6 +79,15 @@ def chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(sides)
 
 
+def run_writers(tasks: Any) -> None:
+    """Compute `tasks`. If one fails, its neighbours end before their files are cleared away."""
+    if get_scheduler() not in (None, dask.threaded.get):
+        tasks.compute()
+        return
+    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as threads:
+        tasks.compute(scheduler=threads)
+
+
 def _storable(data: xr.DataArray | pd.DataFrame) -> xr.DataArray:
     """`data` with names and labels of the kinds that zarr and NetCDF take."""
     if isinstance(data, pd.DataFrame):
@@ -104,14 +117,16 @@ def _write_zarr(data: xr.DataArray, location: str) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
         warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
-        data.to_dataset().to_zarr(
+        tasks = data.to_dataset().to_zarr(
             location,
             mode="w-",
             zarr_format=3,
             consolidated=True,
             write_empty_chunks=True,
             encoding={data.name: {"chunks": chunks, "compressors": [compressor]}},
+            compute=False,
         )
+    run_writers(tasks)
     written = zarr.open_array(location, path=str(data.name), mode="r")
     if written.nchunks_initialized < written.nchunks:
         raise ResourceError(

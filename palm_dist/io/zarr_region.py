@@ -35,9 +35,8 @@ class ZarrRegion(Region):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        packed = {"scale_factor", "add_offset"} & set(self.array.attrs)
         masked_integers = self.array.dtype.kind in "iu" and self._missing_values()
-        return np.dtype(np.float64) if packed or masked_integers else super().dtype
+        return np.dtype(np.float64) if self._is_packed() or masked_integers else super().dtype
 
     def _values(self) -> Array:
         values = self._read_patiently()
@@ -107,6 +106,9 @@ class ZarrRegion(Region):
     def _key(self, position: tuple[int, ...]) -> str:
         return str((self.array.store_path / self.array.metadata.encode_chunk_key(position)).path)
 
+    def _is_packed(self) -> bool:
+        return bool({"scale_factor", "add_offset"} & set(self.array.attrs))
+
     def _missing_values(self) -> list[float]:
         """The numbers that stand for "no value", by the CF conventions as xarray stores them."""
         attributes: dict[str, Any] = dict(self.array.attrs)
@@ -114,7 +116,8 @@ class ZarrRegion(Region):
         if isinstance(fill, str):
             (fill,) = struct.unpack("<d", base64.b64decode(fill))
         elif fill is None and "_ARRAY_DIMENSIONS" in attributes:
-            fill = self.array.fill_value or None
+            # 0 is zarr's default, and so no mark of a missing value unless the data are packed.
+            fill = self.array.fill_value if self._is_packed() else self.array.fill_value or None
         marks = [fill, *np.ravel(attributes.get("missing_value", []))]
         return [mark for mark in marks if mark is not None and not np.isnan(mark)]
 

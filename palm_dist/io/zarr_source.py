@@ -4,6 +4,7 @@ import contextlib
 import posixpath
 from typing import Any
 
+import numpy as np
 import xarray as xr
 import zarr
 
@@ -21,6 +22,10 @@ def zarr_source(
     """`path` is where `node` was opened, if it is the root of its store."""
     if isinstance(node, zarr.Group):
         arrays = dict(node.arrays())
+        if not arrays and variable is None and (groups := sorted(node.group_keys())):
+            raise InputError(
+                f"{name} holds only groups: {', '.join(groups)}. Choose with --variable GROUP/NAME."
+            )
         if variable in arrays or variable is None or variable not in node:
             array = arrays[choose_variable(_data_variables(arrays), variable, name)]
         else:  # inside a nested group
@@ -75,6 +80,11 @@ def _labels(array: "zarr.Array[Any] | None", size: int) -> Array | None:
         return None
     refuse_pickle(array)
     attributes = {key: value for key, value in array.attrs.items() if not key.startswith("_")}
-    stored = xr.Dataset({"labels": ("position", array[:], attributes)})
+    values = np.asarray(array[:])
+    # One label may equal the fill value, and its chunk then be left out; no more than one.
+    unwritten = np.count_nonzero((values == array.fill_value) | (values != values))
+    if unwritten > 1 and array.nchunks_initialized < array.nchunks:
+        raise InputError(f"A chunk of the labels in {array.store_path} is missing.")
+    stored = xr.Dataset({"labels": ("position", values, attributes)})
     labels = xr.decode_cf(stored, decode_timedelta=False)["labels"].to_numpy()
     return labels.astype(object) if labels.dtype.kind == "T" else labels
