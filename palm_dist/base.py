@@ -113,8 +113,8 @@ class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
         labels = axes[0].labels
         if len(axes) == 1 and labels is not None and all(isinstance(x, str) for x in labels):
             self.feature_names_in_ = np.asarray(labels, dtype=object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
 
     def _require_same_axes(self, source: Source, axes: tuple[Axis, ...] | None = None) -> None:
         """Raise unless the samples have the shape, and the labels, that the model has."""

@@ -1,5 +1,6 @@
 """The one place where numba's options are set."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -13,18 +14,22 @@ def kernel(function: Function) -> Function:
 
     Parallelism is dask's job; numba's `parallel=True` can abort under dask's threads.
     """
-    return _compile(function, fastmath=False)
+    return cast(Function, _compile(numba.njit, function, nogil=True))
 
 
 def vector_kernel(function: Function) -> Function:
     """Like `kernel`, but sums may be reordered so that loops vectorise. NaN and inf still work."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+    reordering = {"reassoc", "contract", "nsz"}
+    return cast(Function, _compile(numba.njit, function, nogil=True, fastmath=reordering))
 
 
-def _compile(function: Function, fastmath: bool | set[str]) -> Function:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile `function` now, as a value that kernels can take without being compiled again."""
+    return _compile(functools.partial(numba.cfunc, signature), function)
+
+
+def _compile(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
     try:
-        compiled = numba.njit(cache=True, **options)(function)
+        return compiler(cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # numba found no writable folder for its cache
-        compiled = numba.njit(**options)(function)
-    return cast(Function, compiled)
+        return compiler(error_model="numpy", **options)(function)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import dask
+import dask.local
 import dask.multiprocessing
 import dask.threaded
 import distributed
@@ -58,7 +59,7 @@ class Runner:
         self._graphs = itertools.count()
         self._cleanup = contextlib.ExitStack()
         if self.client is None:
-            in_turn = self._get is dask.get
+            in_turn = self._get is dask.local.get_sync
             self.threads = 1 if in_turn else int(dask.config.get("num_workers", None) or CPU_COUNT)
             self.workers = 1
             self.worker_memory = int(MEMORY_LIMIT)
@@ -195,7 +196,7 @@ class Runner:
         self.task_memory = min(limit // n for limit, n in zip(limits, threads, strict=True))
 
 
-def _release(futures: list[distributed.Future]) -> None:
+def _release(futures: list[Any]) -> None:
     for future in futures:
         future.release()
 

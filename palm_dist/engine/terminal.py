@@ -41,7 +41,7 @@ def progress_bar() -> Iterator[None]:
 
 
 def share_done(event: Event) -> float | None:
-    """From 0 to 1. Residuals fall geometrically from about 1, so their logarithm is a fair clock."""
+    """From 0 to 1. Residuals fall geometrically from about 1, so their log is a fair clock."""
     if event.total:
         return event.done / event.total
     if event.residual is None or not event.tol or event.tol >= 1:

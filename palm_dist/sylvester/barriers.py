@@ -1,4 +1,4 @@
-"""The term of each loss that keeps the factors away from zero. The losses differ in nothing else."""
+"""The term that keeps the factors away from zero. The two losses differ in nothing else."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol

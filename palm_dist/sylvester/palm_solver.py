@@ -53,11 +53,12 @@ class PalmSolver:
 
     def step(self, data: Data, objective: Objective, tol: float, state: Sweep) -> Sweep:
         mode, point = state.mode, state.standing.point
-        following: Sweep
         if mode == 0 and state.standing.residual <= tol:
             # Each mode's residual was taken at another point; confirm them at this one.
             factors, modes = objective.layout.split(point), range(len(state.steps))
-            following = data.product("confirm", factors, modes, 0.0, exact_sweep, objective, point)
+            following: Sweep = data.product(
+                "confirm", factors, modes, 0.0, exact_sweep, objective, point
+            )
             # The value is carried along exactly; taken afresh, it could seem to rise by rounding.
             standing = following.standing._replace(value=state.standing.value)
             return replace(following, standing=standing, first_length=state.first_length)

@@ -56,7 +56,7 @@ class Blocks:
 
     def as_sample(self, tensor: Array) -> Array:
         """A block that was summed over its samples, in the samples' own order of axes."""
-        return np.expand_dims(tensor, self.axes[0]).transpose(self.axes)[0]
+        return np.expand_dims(tensor, self.axes[0]).transpose(self.axes).squeeze(0)
 
 
 def moments(samples: Array, about: Array | None = None) -> Moments:

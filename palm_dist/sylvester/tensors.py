@@ -57,7 +57,7 @@ def outer_sum(vectors: Sequence[Array]) -> Array:
 
 def marginal(tensor: Array, *axes: int) -> Array:
     """The sum over all other axes."""
-    return np.einsum(tensor, range(tensor.ndim), axes)
+    return np.asarray(np.einsum(tensor, range(tensor.ndim), axes))
 
 
 def pair_marginals(tensor: Array) -> list[Array]:
@@ -76,7 +76,9 @@ def couple(marginals: Sequence[Array], vectors: Sequence[Array]) -> list[Array]:
 
 
 def symmetric(matrix: Array) -> Array:
-    return (matrix + matrix.T) / 2
+    total: Array = matrix + matrix.T
+    total /= 2
+    return total
 
 
 def _around(tensor: Array, axis: int) -> Array:
