@@ -22,7 +22,9 @@ _WORDS = dict.fromkeys(_MISSING, math.nan) | {
     "infinity": math.inf,
     "-infinity": -math.inf,
 }
-_WITH_UNIT = re.compile(r"[-+(<>~$€£¥]{0,2} ?\d[\d., ']*([-)%°$€£¥*]| \S{1,5}| ?%)?")
+_WITH_UNIT = re.compile(
+    r"[-+(<>~$€£¥]{0,2} ?\d[\d., ']*([-)%$€£¥*]|°[cf]?|[kmcn]?[gms]|min|ml| \S{1,5})?"
+)
 _SUMMARY = re.compile(r"(grand |column |row )?(totals?|sum|summe|gesamt|mean|average)\W*")
 _DATE = re.compile(
     r"\d{1,4}([-./])\d{1,2}\1\d{1,4}\b|\d{1,2}[ -][^\W\d]{3,9}\.?[ -]\d{2,4}|\d+:\d\d"
@@ -81,6 +83,8 @@ def is_missing(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether `cell` holds a number in some style."""
+    if cell.replace(".", "", 1).isdecimal():  # most are so, and thousands are asked about
+        return True
     return not is_missing(cell) and any(
         NumberStyle(mark, True).parse(cell) is not None for mark in ".,"
     )

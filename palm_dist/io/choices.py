@@ -37,8 +37,10 @@ class Choices:
         return [position for position in dict.fromkeys(chosen) if position not in unwanted]
 
 
-def find_columns(names: Iterable[Any], labels: Iterable[Any], holder: str) -> list[int]:
+def find_columns(names: Sequence[Any], labels: Iterable[Any], holder: str) -> list[int]:
     """Where each of `names` stands among `labels`."""
+    if not names:
+        return []
     positions: dict[str, list[int]] = {}
     for position, label in enumerate(labels):
         positions.setdefault(tidy(label), []).append(position)

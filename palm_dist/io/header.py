@@ -7,11 +7,11 @@ from typing import NamedTuple
 from palm_dist.errors import InputError
 from palm_dist.io.cells import is_missing, is_number, is_quantity
 from palm_dist.io.column_roles import is_label_name
-from palm_dist.io.table import HEAD_ROWS
 
 Rows = list[list[str]]
 # Enough of each row to tell a header from data, however wide the table is.
 _CELLS_LOOKED_AT = 40
+_ROWS_TO_COMPARE = 5
 
 
 class Layout(NamedTuple):
@@ -28,16 +28,16 @@ def find_layout(rows: Rows, header_row: int | None, holder: str) -> Layout:
     rows = [_trimmed(row) for row in rows]
     if not any(rows):
         raise InputError(f"{holder} is empty.")
-    if header_row is not None and not 0 <= header_row <= min(len(rows), HEAD_ROWS):
+    if header_row is not None and not 0 <= header_row <= len(rows):
         raise InputError(f"{holder} has no header in row {header_row}.")
     data = _data_rows(rows, header_row or 0)
     if not data:
-        raise InputError(f"{holder} has no row of numbers in its first {HEAD_ROWS} rows.")
+        raise InputError(f"{holder} has no row of numbers in its first {len(rows)} row(s).")
     start, width = data[0], Counter(len(rows[i]) for i in data).most_common(1)[0][0]
     header = _header_position(rows, data, width, holder) if header_row is None else header_row - 1
     if header == start:
         start += 1
-    names = rows[header] if header >= 0 else None
+    names = _uncommented(rows[header], width) if header >= 0 else None
     notes = []
     if names is None:
         width = max(len(rows[i]) for i in data)
@@ -56,6 +56,13 @@ def _trimmed(row: list[str]) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def _uncommented(names: list[str], width: int) -> list[str]:
+    """Without the `# ` that `numpy.savetxt` puts before a header."""
+    if names[:1] == ["#"] and len(names) > width:
+        return names[1:]
+    return [name.removeprefix("# ") for name in names[:1]] + names[1:]
 
 
 def _data_rows(rows: Rows, first: int) -> list[int]:
@@ -94,7 +101,14 @@ def _header_position(rows: Rows, data: list[int], width: int, holder: str) -> in
     if not wide and data[0] and len(rows[data[0] - 1]) == width - 1 > 0:
         return data[0] - 1
     if not wide:
-        return data[0] if _is_header_of_numbers(rows, data, holder) else -1
+        is_header = _is_header_of_numbers(rows[data[0]], [rows[i] for i in data[1:]])
+        if is_header is None:
+            raise InputError(
+                f"Row {data[0] + 1} of {holder} could be a header or data. Give --header-row "
+                f"{data[0] + 1} if it names the columns, or --header-row 0 if nothing does."
+            )
+        return data[0] if is_header else -1
+    wide = [i for i in wide if not rows[i][0].startswith("#")] or wide[-1:]
     if len(wide) > 1 and wide[-2] == wide[-1] - 1:
         raise InputError(
             f"Rows {wide[-2] + 1} and {wide[-1] + 1} of {holder} could both be its header. "
@@ -105,27 +119,37 @@ def _header_position(rows: Rows, data: list[int], width: int, holder: str) -> in
     return wide[-1]
 
 
-def _is_header_of_numbers(rows: Rows, data: list[int], holder: str) -> bool:
-    """Years, wavelengths and pandas' 0, 1, 2 name columns too."""
-    top, below = rows[data[0]], [rows[i] for i in data[1:]]
+def _is_header_of_numbers(top: list[str], below: Rows) -> bool | None:
+    """Years, wavelengths, gene numbers and pandas' 0, 1, 2 name columns too. None if in doubt."""
     if not below:
         return False
-    if not is_quantity(top[0]):
-        if not top[0] or is_label_name(top[0]):
-            return bool(top[0]) or all(row[0] for row in below)
-        if is_missing(top[0]) or any(_pattern(row[0]) == _pattern(top[0]) for row in below):
+    pairs = list(zip(top, below[0], strict=False))
+    words = sum(_is_numeral(under) and _is_word(cell) for cell, under in pairs)
+    if words:
+        return True if words > 1 or len(top) == 2 else None
+    if not top[0]:
+        return all(row[0] for row in below)
+    if not is_quantity(top[0]) and not is_missing(top[0]):
+        if any(_pattern(row[0]) == _pattern(top[0]) for row in below):
             return False
-    elif _counts_up(top) and not any(map(_counts_up, below)):
-        if len(top) > 3 or not all(cell.isdecimal() for row in below for cell in row):
-            return True
-    else:
+        return True if is_label_name(top[0]) or _counts_up(top[1:]) else None
+    if len(top) < 2 or len(set(top)) < len(top) or not all(map(str.isdecimal, top)):
         return False
-    if _counts_up(top[1:]) and not is_quantity(top[0]):
-        return True
-    raise InputError(
-        f"Row {data[0] + 1} of {holder} could be a header or data. Give --header-row "
-        f"{data[0] + 1} if it names the columns, or --header-row 0 if nothing does."
+    only_counts = [row for row in below if all(map(str.isdecimal, row))]
+    if _counts_up(top) and (top[0] == "0" or not any(map(_counts_up, below))):
+        return True if len(top) > 3 or len(only_counts) < len(below) else None
+    stands_out = len(below) >= _ROWS_TO_COMPARE and all(
+        len(cell) < len(name) for row in only_counts for name, cell in zip(top, row, strict=False)
     )
+    return None if stands_out or not only_counts else False
+
+
+def _is_word(cell: str) -> bool:
+    return not is_missing(cell) and not _is_numeral(cell)
+
+
+def _is_numeral(cell: str) -> bool:
+    return is_number(cell) and (not cell.isalpha() or "inf" in cell.lower())
 
 
 def _starts_with_labels(rows: Rows, data: list[int], first_name: str) -> bool:

@@ -12,6 +12,9 @@ from palm_dist.arrays import Array
 from palm_dist.io.choices import tidy
 from palm_dist.io.spreadsheets import unescape
 
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
 
 def plain_labels(index: Any) -> Array:
     """A pandas index as one array; times with a zone become UTC."""
@@ -27,13 +30,13 @@ def typed_labels(cells: Array) -> Array:
     index = pd.Index(cells, tupleize_cols=False).infer_objects()
     if index.dtype.kind != "O":
         return plain_labels(index)
-    text = np.array([unescape(tidy(cell)) for cell in index.fillna("")], dtype=object)
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", cell) for cell in text):
-        return text.astype(np.int64)
-    if all(re.match(r"\d{4}-\d\d-\d\d", cell) for cell in text):
+    text = [str(cell).strip() for cell in index.fillna("").to_numpy()]
+    if all(map(_WHOLE_NUMBER.fullmatch, text)):
+        return np.array(text, dtype=object).astype(np.int64)
+    if all(map(_ISO_DATE.match, text)):
         with contextlib.suppress(ValueError):
             return plain_labels(pd.to_datetime(text, format="ISO8601", utc=True))
-    return text
+    return np.array([unescape(tidy(cell)) for cell in text], dtype=object)
 
 
 def numbered(labels: Array) -> tuple[Array, list[str]]:

@@ -58,7 +58,7 @@ def without_footer(blocks: Iterator[Block], notes: list[str]) -> Iterator[Block]
     sums, count = np.zeros(held.values.shape[1]), 0
     for block in blocks:
         if np.isnan(block.values[0]).all() and block.labels is not None:  # the footer may go on
-            held = Block(*map(np.concatenate, zip(held, block, strict=True)))
+            held = Block(*(np.r_[ours, more] for ours, more in zip(held, block, strict=True)))
             continue
         sums, count = sums + np.nansum(held.values, axis=0), count + len(held.values)
         yield held
@@ -74,7 +74,7 @@ def without_footer(blocks: Iterator[Block], notes: list[str]) -> Iterator[Block]
 
 def _ends_in_footer(block: Block, earlier_sums: Array, earlier_rows: int) -> bool:
     last = block.values[-1]
-    if block.labels is not None and not pd.isna(block.labels[-1]):
+    if block.labels is not None and not pd.isna(block.labels[-1]) and block.labels[-1] != "":
         return is_summary(str(block.labels[-1])) or bool(np.isnan(last).all())
     sums = earlier_sums + np.nansum(block.values[:-1], axis=0)
     enough = earlier_rows + len(block.values) > _ROWS_ABOVE_A_TOTAL and np.count_nonzero(sums) > 1

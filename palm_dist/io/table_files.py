@@ -24,6 +24,9 @@ from palm_dist.io.table import HEAD_ROWS, Table
 BLOCK_CELLS = 2**20
 # A block costs some time per column, which a very wide table must spread over enough rows.
 _FEWEST_BLOCK_ROWS = 256
+# The top of a very wide file is judged by fewer rows.
+_HEAD_CHARACTERS = 2**18
+_FEWEST_HEAD_ROWS = 40
 _SEPARATORS = "\t;,| "
 _CELLS_LOOKED_AT = 40
 
@@ -47,7 +50,7 @@ def text_table(path: str, choices: Choices) -> Iterator[Table]:
                 skiprows=layout.start,
                 names=range(layout.width + 1),
                 index_col=False,
-                dtype=dict.fromkeys(text_columns, object) or None,
+                converters=dict.fromkeys(text_columns, str),
                 decimal=style.decimal,
                 keep_default_na=False,
                 na_values=[""],
@@ -60,8 +63,9 @@ def text_table(path: str, choices: Choices) -> Iterator[Table]:
 
     try:
         with opened() as file:
-            lines = list(itertools.islice(file, HEAD_ROWS))
-        lines[:1] = [line.removeprefix("\ufeff").removeprefix("# ") for line in lines[:1]]
+            lines = list(itertools.islice(file, _FEWEST_HEAD_ROWS + (choices.header_row or 0)))
+            lines += file.readlines(_HEAD_CHARACTERS)[: max(0, HEAD_ROWS - len(lines))]
+        lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
         separator = _separator(lines)
         rows = _split(lines, separator)
         layout = find_layout(rows, choices.header_row, path)

@@ -43,10 +43,10 @@ def table_source(table: Table, choices: Choices, scratch: Path | None = None) ->
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
     else:
         values = spill(matrices(), scratch / "table.npy")
-    if roles.labels is not None:
-        name, joined = table.head.columns[roles.labels], typed_labels(np.concatenate(labels))
-    else:
-        name, joined = index.name, np.concatenate(labels) if labels else None
+    name = index.name if roles.labels is None else table.head.columns[roles.labels]
+    joined = np.concatenate(labels) if labels else None
+    if joined is not None and roles.labels is not None:
+        joined = typed_labels(joined)
     axes = Axis(values.shape[0], _axis_name(name), joined), _variables(table, roles.variables)
     return Source(values, axes, name=table.name, notes=tuple(notes))
 
@@ -83,6 +83,8 @@ def _numbers(table: Table, frame: pd.DataFrame, variables: list[int]) -> Any:
 
 def _not_a_number(table: Table, column: int, cell: Any, row: Any) -> InputError:
     remedy = "Write plain numbers there, or leave the column out with --drop."
+    if column == 0:
+        remedy += " If it labels the rows, name it with --row-labels."
     if table.is_sheet and is_number(str(cell)):
         remedy = "Say which mark is the decimal one: --decimal '.' or --decimal ','."
     return InputError(

@@ -102,9 +102,8 @@ def _storable(data: xr.DataArray | pd.DataFrame) -> xr.DataArray:
     for name in data.indexes.keys() & set(data.dims):
         axis = Axis(data.sizes[name], labels=data[name].to_numpy())
         data = data.assign_coords(axis_variables(axis, str(name)))
-    data = data.rename(
-        {name: str(name).replace("/", "_") for name in data.dims if "/" in str(name)}
-    )
+    slashed = [name for name in data.dims if "/" in str(name)]
+    data = data.rename({name: str(name).replace("/", "_") for name in slashed})
     taken = data.name is None or data.name in data.dims
     return data.rename("values" if taken else str(data.name).replace("/", "_"))
 

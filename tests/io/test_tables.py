@@ -31,6 +31,7 @@ FORMS = {
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n \n"),
     "title": "Delays, 2001\n\n" + CLEAN,
     "padded title": "Delays,,,\nYear,2001,,\n,,,\n" + CLEAN,
+    "comments": "# made, by, hand\n" + CLEAN,
     "separator line": "sep=;\n" + EUROPEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "spaces": CLEAN.replace(",", " , "),
@@ -97,6 +98,10 @@ def test_compressed_and_remote_files(read, tmp_path):
         ("a,b\n$1,2\n$3,4\n", r"'a' .* '\$1' in row 2", None),
         ("a,b\n1,yes\n2,no\n", "'b' .* 'yes' in row 2", None),
         ("a\n1,5\n3,25\n2,5\n", "Row 2", None),
+        ("a,b\n12kg,2\n3kg,4\n", "'a' .* '12kg' in row 2", None),
+        ("7157,4609\n0.1,0.2\n0.4,0.5\n", "header or data", None),
+        ("7157,4609\n" + "12,0\n" * 9, "header or data", None),
+        ("0,1\n0,1\n1,1\n", "header or data", None),
         ("a,b\n", "no row of numbers", None),
         ("", "is empty", None),
     ],
@@ -184,6 +189,11 @@ def test_an_unlabelled_total_is_not_a_sample(read, scale):
     values = np.arange(16).reshape(8, 2) % 5 * scale
     text = "a,b\n" + "".join(f"{a},{b}\n" for a, b in values)
     assert len(read(text)) == len(read(text + "{},{}\n".format(*values.sum(axis=0)))) == 8
+
+
+@pytest.mark.parametrize("header", ["400 nm,410 nm,420 nm", "1,x,y", "true,false,null"])
+def test_headers_that_resemble_numbers(read, header):
+    assert names(read(f"{header}\n5,2,9\n4,1,3\n")) == header.split(",")
 
 
 def test_headers_of_numbers_and_no_header(read):
