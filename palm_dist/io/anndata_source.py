@@ -1,6 +1,7 @@
 """The cells × genes matrix of AnnData, with its names: from .h5ad, from zarr, or from memory."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +23,7 @@ from palm_dist.io.zarr_region import ZarrRegion, refuse_pickle
 def is_anndata(data: Any) -> bool:
     if isinstance(data, zarr.Group):
         return data.attrs.get("encoding-type") == "anndata"
-    return type(data).__module__.startswith("anndata.") and hasattr(data, "obs_names")
+    return "anndata" in sys.modules and isinstance(data, sys.modules["anndata"].AnnData)
 
 
 def memory_source(data: Any, variable: str | None) -> Source:

@@ -104,7 +104,7 @@ def npz_source(path: str, variable: str | None) -> Source:
 def matrix_market_source(path: str) -> Source:
     """With the gene names and barcodes beside it, if it comes from 10x Genomics' Cell Ranger."""
     with open_file(path, compression=compression_of(path)) as file:
-        source = array_source(scipy.io.mmread(file))
+        source = array_source(scipy.io.mmread(file, spmatrix=False))
     genes, cells = _beside(path, "features", "genes"), _beside(path, "barcodes")
     if genes is None or cells is None or (len(genes), len(cells)) != source.shape:
         return source

@@ -1,6 +1,7 @@
 """From a table with dates, IDs and stray rows to a matrix of numbers with labels."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import scipy.sparse
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.cells import is_number, is_real
+from palm_dist.io.cells import is_number, is_real, is_summary
 from palm_dist.io.choices import Choices
 from palm_dist.io.column_roles import Roles, column_roles
 from palm_dist.io.labels import plain_labels, typed_labels
@@ -48,7 +49,16 @@ def table_source(table: Table, choices: Choices, scratch: Path | None = None) ->
     if joined is not None and roles.labels is not None:
         joined = typed_labels(joined)
     axes = Axis(values.shape[0], _axis_name(name), joined), _variables(table, roles.variables)
-    return Source(values, axes, name=table.name, notes=tuple(notes))
+    source = Source(values, axes, name=table.name, notes=tuple(notes))
+    if (
+        joined is not None
+        and len(joined) > 1
+        and not table.is_sheet
+        and is_summary(str(joined[-1]))
+    ):
+        warnings.warn(f"Left out the last row of {table.name}, {joined[-1]!r}.", stacklevel=2)
+        return source.select(0, len(source) - 1)
+    return source
 
 
 def _blocks(table: Table, roles: Roles, notes: list[str]) -> Iterator[Block]:

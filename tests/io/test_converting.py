@@ -2,7 +2,6 @@ import tracemalloc
 
 import dask
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 import xarray as xr
@@ -35,7 +34,9 @@ def test_a_table_keeps_its_labels(tmp_path, transpose):
         xr.open_zarr(tmp_path / "a.zarr")["values"].to_pandas(),
         datasets.airport_delays(),
     )
-    pd.testing.assert_frame_equal(stored, delays.T if transpose else delays, check_names=False)
+    expected = delays.T if transpose else delays
+    assert_array_equal(stored, expected)
+    assert [list(labels) for labels in stored.axes] == [list(labels) for labels in expected.axes]
     assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
 
 

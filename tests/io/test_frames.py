@@ -47,6 +47,11 @@ def test_an_index_is_kept(read, index):
     assert (rows.name, list(pd.Index(rows.labels))) == (index.name, list(index))
 
 
+def test_a_row_of_totals_is_not_a_sample(read):
+    with pytest.warns(UserWarning, match=r"last row .* 'Total'"):
+        assert_array_equal(read(NUMBERS.set_axis(["x", "y", "Total"])), NUMBERS[:2])
+
+
 def test_nullable_and_mixed_dtypes(read):
     frame = pd.DataFrame(
         {
