@@ -14,23 +14,43 @@ if TYPE_CHECKING:
     from palm_dist.io.opening import open_source as open_source
     from palm_dist.io.opening import windows as windows
     from palm_dist.loading import load as load
+    from palm_dist.selection.search import AlphaSearch as AlphaSearch
     from palm_dist.sqr.estimator import SquareRootGraphicalModel as SquareRootGraphicalModel
+    from palm_dist.sqr.runaway import RunawayWarning as RunawayWarning
     from palm_dist.sylvester.estimator import SylvesterGraphicalModel as SylvesterGraphicalModel
+    from palm_dist.sylvester.factors import ar1_factor as ar1_factor
+    from palm_dist.sylvester.factors import diffusion_factor as diffusion_factor
+    from palm_dist.sylvester.factors import random_sparse_factor as random_sparse_factor
+    from palm_dist.sylvester.factors import star_block_factor as star_block_factor
+    from palm_dist.sylvester.physics import fit_convection_diffusion as fit_convection_diffusion
+    from palm_dist.sylvester.physics import (
+        simulate_convection_diffusion as simulate_convection_diffusion,
+    )
+    from palm_dist.sylvester.physics import simulate_solar_movies as simulate_solar_movies
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that `palm-dist --help` does not wait for dask and numba.
 _HOMES = {
+    "AlphaSearch": "selection.search",
     "InputError": "errors",
     "ResourceError": "errors",
+    "RunawayWarning": "sqr.runaway",
     "SquareRootGraphicalModel": "sqr.estimator",
     "SylvesterGraphicalModel": "sylvester.estimator",
+    "ar1_factor": "sylvester.factors",
     "convert": "io.converting",
+    "diffusion_factor": "sylvester.factors",
+    "fit_convection_diffusion": "sylvester.physics",
     "listening": "engine.events",
     "load": "loading",
     "local_cluster": "engine.clusters",
     "open_source": "io.opening",
     "progress_bar": "engine.terminal",
+    "random_sparse_factor": "sylvester.factors",
+    "simulate_convection_diffusion": "sylvester.physics",
+    "simulate_solar_movies": "sylvester.physics",
+    "star_block_factor": "sylvester.factors",
     "windows": "io.opening",
     "write_edges": "export",
 }

@@ -1,0 +1,36 @@
+"""`palm-dist fit sqr`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from palm_dist.cli.fitting import fits_model
+
+if TYPE_CHECKING:
+    from palm_dist.base import GraphicalModel
+
+
+@click.command("sqr")
+@fits_model
+@click.option(
+    "--family", metavar="F", help="poisson, exponential, gaussian or bernoulli.  [default: poisson]"
+)
+@click.option(
+    "--standardize/--no-standardize",
+    default=True,
+    help="Scale the penalty so that alpha reads as a correlation.  [default: standardize]",
+)
+@click.option(
+    "--stabilize/--no-stabilize",
+    default=None,
+    help="Remove a Poisson model's runaway modes, even by shrinking the edges of your own alpha;"
+    " or never.",
+)
+def fit_sqr(**settings: Any) -> "GraphicalModel":
+    """Fit a graph to a table of counts, positive numbers, real numbers, or 0 and 1.
+
+    DATA is a path or URL, with one row per sample and one column per variable.
+    """
+    from palm_dist.sqr.estimator import SquareRootGraphicalModel
+
+    return SquareRootGraphicalModel(**settings)

@@ -1,0 +1,1 @@
+"""Square Root graphical models (Inouye, Ravikumar and Dhillon, 2016)."""

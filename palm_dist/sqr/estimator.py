@@ -1,0 +1,266 @@
+"""`SquareRootGraphicalModel`."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import xarray as xr
+
+from palm_dist.arrays import Array
+from palm_dist.engine.runner import Runner
+from palm_dist.errors import InputError
+from palm_dist.io.paths import PathLike
+from palm_dist.io.source import Axis
+from palm_dist.penalties import penalty_named
+from palm_dist.sqr.chance import chance_correlation
+from palm_dist.sqr.distribution import Law, SquareRootDistribution
+from palm_dist.sqr.families import FAMILIES, family_named
+from palm_dist.sqr.fitting import Fitter
+from palm_dist.sqr.given import given_joint
+from palm_dist.sqr.joint import Joint
+from palm_dist.sqr.margins import Margins
+from palm_dist.sqr.mean_field import closest_independent
+from palm_dist.sqr.objective import SlopePenalty
+from palm_dist.sqr.search import Round, Solution
+from palm_dist.sqr.storage import Parameters
+from palm_dist.sqr.symmetrise import Remedy, symmetrise
+from palm_dist.sqr.tables import open_table, passes_over
+
+DENSE_UP_TO = 2000  # variables; beyond, `phi_` and `node_phi_` are sparse
+
+
+class SquareRootGraphicalModel(SquareRootDistribution):
+    """A graph over counts, skewed positive data, real numbers or yes-or-no data.
+
+    With z = √x (z = x for the Gaussian), log Pr(x) = θᵀz + zᵀΦz + Σ_s B(x_s) − A(θ, Φ). Each
+    variable s is regressed on the rest, by minimising
+
+        mean[A(η₁, η₂) − η₁ z_s² − η₂ z_s] + Σ_{t≠s} P(w_st |Φ_st|; α)
+
+    with η₁ = Φ_ss and η₂ = θ_s + 2 Σ_{t≠s} Φ_st z_t. The regressions are then joined.
+
+    Parameters
+    ----------
+    family : {"poisson", "exponential", "gaussian", "bernoulli"}
+    alpha : float or "auto"
+        The penalty's strength. "auto" is a little above the largest chance correlation.
+    penalty : {"l1", "scad", "mcp"}
+    standardize : bool
+        If true, w_st = 2 σ_s σ_t with σ the standard deviations of z, and α reads as a
+        correlation. If false, w = 1.
+    stabilize : bool or "auto"
+        Remove any mode of a Poisson joint that lies far from the data: by lowering the diagonal
+        of `phi_`, and failing that by shrinking the rest. "auto" never shrinks the edges of an
+        `alpha` that you chose; `sample` and `score` warn if a mode is left.
+    tol : float
+        The optimality residual at which a regression stops. It has no unit.
+    max_passes : int
+        How many times a regression may go over the rows.
+    checkpoint : path or URL, optional
+        Where progress is saved, and a repeated call resumes from.
+
+    Attributes
+    ----------
+    phi_ : (p, p)
+        Symmetric and normalisable. An ndarray up to 2,000 variables, and a CSR array beyond.
+    theta_ : (p,)
+    node_phi_, node_theta_ : (p, p) and (p,)
+        The separate regressions; row s is node s.
+    alpha_ : float
+    shrinkage_ : float
+        Off the diagonal, `phi_` is this factor times the regressions' average; usually 1.
+
+    See `GraphicalModel` for the attributes that both models have.
+    """
+
+    def __init__(
+        self,
+        family: str = "poisson",
+        alpha: float | str = "auto",
+        *,
+        penalty: str = "l1",
+        standardize: bool = True,
+        stabilize: bool | str = "auto",
+        tol: float = 1e-6,
+        max_passes: int = 200,
+        checkpoint: PathLike | None = None,
+    ) -> None:
+        self.family = family
+        self.alpha = alpha
+        self.penalty = penalty
+        self.standardize = standardize
+        self.stabilize = stabilize
+        self.tol = tol
+        self.max_passes = max_passes
+        self.checkpoint = checkpoint
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Fit to a table (n, p): anything that `open_source` takes."""
+        family = family_named(self.family)
+        self._check_settings()
+        source = open_table(X)
+        checkpoint = self._open_checkpoint(source)
+        with Runner() as runner:
+            passes = passes_over(source, family, runner, checkpoint)
+            fitter = Fitter.open(passes, family, self.tol, int(self.max_passes), checkpoint)
+            alpha = self._alpha_for(fitter.problem.margins)
+            nodes, rounds = fitter.regress(self._penalty(alpha, fitter.problem.margins))
+            regressed = passes.count
+            symmetric = self._join(fitter, source.axes[1], nodes, alpha)
+            passes.verify()
+        self._report(source.axes[1], nodes, symmetric, rounds, regressed, passes.count)
+        return self
+
+    @classmethod
+    def from_parameters(cls, phi: Any, theta: Any, family: str = "poisson") -> Self:
+        """The model with these parameters, which is refused if it cannot be normalised.
+
+        Parameters
+        ----------
+        phi : (p, p) array, sparse matrix or DataFrame
+            Symmetric. A DataFrame's columns name the variables.
+        theta : (p,)
+        """
+        joint, axis = given_joint(family_named(family), phi, theta)
+        model = cls(family)
+        spread = _conditional_spread(joint)
+        law = Law(joint, None, np.empty(0, np.int64))
+        model._adopt(Parameters(axis, law, joint, spread, alpha=0.0, shrinkage=1.0))
+        model.converged_, model.n_passes_, model.history_ = True, 0, _history([], [])
+        return model
+
+    def edges(self) -> pd.DataFrame:
+        """One row per edge, strongest first.
+
+        `weight` is Φ_st. `strength` is 2 Φ_st times the two conditional standard deviations of z:
+        signed, free of units, and for the Gaussian the partial correlation. `both` says whether
+        both regressions chose the edge.
+        """
+        pairs = sp.triu(self._joint().coupling, k=1, format="coo")
+        spread, chosen = self._parameters.spread, self._parameters.regressions.coupling != 0
+        strength = pairs.data * spread[pairs.row] * spread[pairs.col]
+        order = np.lexsort((pairs.col, pairs.row, -np.abs(strength)))
+        rows, columns = pairs.row[order], pairs.col[order]
+        labels = self.axes_[0].labels_or_positions()
+        both = (chosen * chosen.T)[rows, columns] if len(order) else np.empty(0, bool)
+        return pd.DataFrame(
+            {
+                "source": labels[rows],
+                "target": labels[columns],
+                "weight": pairs.data[order] / 2,
+                "strength": strength[order],
+                "both": both,
+            }
+        )
+
+    def factors(self) -> dict[str | int, pd.DataFrame]:
+        """`phi_` as a labelled table, under the name of the columns' axis, or 0."""
+        phi, (axis,) = self._joint().phi, self.axes_
+        labels = axis.labels_or_positions()
+        if isinstance(self.phi_, np.ndarray):
+            return {axis.name or 0: pd.DataFrame(self.phi_, labels, labels)}
+        table = pd.DataFrame.sparse.from_spmatrix(phi, labels, labels)
+        return {axis.name or 0: table.fillna(0.0)}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = self.family in FAMILIES and not FAMILIES[self.family].signed
+        return tags
+
+    def _check_settings(self) -> None:
+        penalty_named(self.penalty)
+        number = isinstance(self.alpha, Real) and 0 <= self.alpha < np.inf
+        if not (number or (isinstance(self.alpha, str) and self.alpha == "auto")):
+            raise InputError(f"alpha must be 'auto' or one number from 0 up; got {self.alpha!r}.")
+        if self.standardize not in (True, False):
+            raise InputError(f"standardize must be True or False; got {self.standardize!r}.")
+        if self.stabilize not in (True, False, "auto"):
+            raise InputError(f"stabilize must be True, False or 'auto'; got {self.stabilize!r}.")
+
+    def _alpha_for(self, margins: Margins) -> float:
+        if self.alpha != "auto":
+            return float(self.alpha)
+        # Without standardising, the pair of widest columns sets the level of the noise.
+        unit = 1.0 if self.standardize else 2 * np.sort(margins.spread * margins.varies)[-2:].prod()
+        return float(unit * chance_correlation(margins))
+
+    def _penalty(self, alpha: float, margins: Margins) -> SlopePenalty:
+        spread = None if self.standardize else margins.spread
+        return SlopePenalty(alpha, penalty_named(self.penalty), spread)
+
+    def _join(self, fitter: Fitter, axis: Axis, nodes: Solution, alpha: float) -> Solution:
+        """Make one distribution of the regressions, adopt it, and return its refitted nodes."""
+        family, margins = fitter.problem.family, fitter.problem.margins
+        remedy: Remedy = "any" if self.stabilize else "none"
+        if self.stabilize == "auto" and self.alpha != "auto":
+            remedy = "diagonal"
+        model, runaway = symmetrise(fitter.problem, nodes, fitter.refit, remedy)
+        independent = Joint.from_standard(family, margins, fitter.independent.own)
+        law = Law(model.joint, independent, runaway, margins.largest_total)
+        regressions = Joint.from_standard(family, margins, nodes.own, nodes.slopes)
+        spread = margins.spread * np.sqrt(model.solution.variance)
+        self._adopt(Parameters(axis, law, regressions, spread, alpha, model.shrinkage))
+        return model.solution
+
+    def _adopt(self, parameters: Parameters) -> None:
+        self._parameters, self._law = parameters, parameters.law
+        self._set_axes((parameters.axis,))
+        joint, regressions = parameters.law.joint, parameters.regressions
+        self.phi_, self.theta_ = _matrix(joint), joint.theta
+        self.node_phi_, self.node_theta_ = _matrix(regressions), regressions.theta
+        self.alpha_, self.shrinkage_ = parameters.alpha, parameters.shrinkage
+
+    def _report(
+        self,
+        axis: Axis,
+        nodes: Solution,
+        symmetric: Solution,
+        rounds: list[Round],
+        regressed: int,
+        n_passes: int,
+    ) -> None:
+        """Set the history, whose last row is the joined model's, and warn of unfinished nodes."""
+        residual = float(max(nodes.residual.max(), symmetric.residual.max()))
+        last = Round(rounds[-1].objective if rounds else 0.0, residual, symmetric.slopes.nnz)
+        first = regressed - len(rounds) + 1
+        counts = np.arange(first, regressed + 1) if first > 1 else [regressed] * len(rounds)
+        self.n_passes_, self.history_ = n_passes, _history([*counts, n_passes], [*rounds, last])
+        unfinished = np.flatnonzero(~(nodes.converged & symmetric.converged))
+        self.converged_ = not len(unfinished)
+        if not self.converged_:
+            names = ", ".join(axis.describe(int(s)) for s in unfinished[:3])
+            self._warn_unconverged(
+                residual,
+                f"The regressions of {len(unfinished)} of {axis.size} columns are unfinished, such "
+                f"as {names}; the others are sound. {self._law.joint.family.difficulty} "
+                "A larger alpha or max_passes may help.",
+            )
+
+    def _to_dataset(self) -> xr.Dataset:
+        return self._parameters.to_dataset()
+
+    def _read_dataset(self, content: xr.Dataset) -> None:
+        self._adopt(Parameters.from_dataset(content))
+
+
+def _matrix(joint: Joint) -> Array | sp.csr_array:
+    return joint.phi if len(joint.theta) > DENSE_UP_TO else joint.phi.toarray()
+
+
+def _conditional_spread(joint: Joint) -> Array:
+    """With no data to average over, each variable's spread when its neighbours are typical."""
+    try:
+        typical = closest_independent(joint, None)
+    except InputError:  # counts too large to represent: `sample` and `score` will say so
+        return np.full(len(joint.theta), 0.5)
+    return np.sqrt(joint.family.moments(typical.diagonal, typical.theta).variance)
+
+
+def _history(passes: list[int], rounds: list[Round]) -> pd.DataFrame:
+    objective, residual, n_slopes = np.array(rounds, float).reshape(-1, 3).T
+    edges = (n_slopes.astype(int) + 1) // 2
+    columns = {"passes": np.array(passes, int), "objective": objective, "residual": residual}
+    return pd.DataFrame(columns | {"edges": edges})

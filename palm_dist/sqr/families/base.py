@@ -1,0 +1,144 @@
+"""What a family supplies: the law exp(η₁ T(x) + η₂ z + B(x) − A(η₁, η₂)), with T(x) = z²."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import numba
+import numpy as np
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+from palm_dist.kernels import callback, kernel
+
+Cumulants = tuple[float, float, float, float, float]
+MomentsFunction = Callable[[float, float, float], Cumulants]
+DrawFunction = Callable[[float, float, float, np.random.Generator], float]
+
+
+class Moments(NamedTuple):
+    """The log-partition, and the mean and central moments of z."""
+
+    log_partition: Array
+    mean: Array
+    variance: Array
+    third: Array
+    fourth: Array
+
+
+class Family(ABC):
+    """One kind of variable.
+
+    Kernels receive `scalar_moments` and `scalar_draw` as compiled arguments, so that they are
+    compiled once for all families.
+
+    Attributes
+    ----------
+    support : str
+        The values that x takes, in words.
+    difficulty : str
+        What usually lies behind a regression that does not converge.
+    discrete : bool
+        Whether x is a whole number. If not, η₁ must be negative.
+    curved : bool
+        Whether η₁ is a parameter. If not, it is zero.
+    signed : bool
+        Whether z can be negative.
+    exact_draws : bool
+        Whether `scalar_draw` forgets the current value.
+    may_run_away : bool
+        Whether a normalisable joint can put its mass in a mode far above the data.
+    """
+
+    name: ClassVar[str]
+    support: ClassVar[str]
+    difficulty: ClassVar[str] = "Other columns may predict them exactly."
+    discrete: ClassVar[bool]
+    curved: ClassVar[bool] = True
+    signed: ClassVar[bool] = False
+    exact_draws: ClassVar[bool] = True
+    may_run_away: ClassVar[bool] = False
+
+    @staticmethod
+    @abstractmethod
+    def scalar_moments(eta1: float, slope: float, centre: float) -> Cumulants:
+        """`Moments` of d = z − centre under exp(η₁ d² + slope · d + B); inf where none exist."""
+
+    @staticmethod
+    @abstractmethod
+    def scalar_draw(eta1: float, eta2: float, z: float, rng: np.random.Generator) -> float:
+        """The next z of a Markov step that leaves the law unchanged; exact draws ignore `z`."""
+
+    @abstractmethod
+    def allows(self, x: Array) -> Array:
+        """Which of the finite values `x` lie in the support."""
+
+    @abstractmethod
+    def guess(self, mean: Array, spread: Array) -> tuple[Array, Array]:
+        """η₁ and the slope at `mean` of a law whose z has about that mean and spread."""
+
+    @abstractmethod
+    def point_mass(self, z: Array) -> tuple[Array, Array]:
+        """Finite η₁ and η₂ that put nearly all the mass at `z`, for constant columns."""
+
+    @abstractmethod
+    def cdf(self, eta1: Array, eta2: Array, x: Array) -> Array:
+        """Pr(X ≤ x); the arguments have one shape."""
+
+    @abstractmethod
+    def quantile(self, eta1: Array, eta2: Array, level: Array) -> Array:
+        """The least x with Pr(X ≤ x) ≥ level, for 0 < level < 1; the arguments have one shape."""
+
+    def root(self, x: Array) -> Array:
+        """z as a function of x."""
+        return np.asarray(np.sqrt(x))
+
+    def unroot(self, z: Array) -> Array:
+        """x as a function of z."""
+        return np.rint(z * z).astype(np.int64) if self.discrete else z * z
+
+    def log_base(self, x: Array) -> Array:
+        """B(x), which is zero at x = 0."""
+        return np.zeros(np.shape(x))
+
+    def mean(self, moments: Moments) -> Array:
+        """E[x], from the moments of z."""
+        return np.asarray(moments.variance + moments.mean**2)
+
+    def joint_log_partition(self, phi: sp.csr_array, theta: Array) -> float | None:
+        """A(θ, Φ) of the joint, if the family has a closed form for it."""
+        return None
+
+    def moments(self, eta1: Array | float, eta2: Array | float) -> Moments:
+        """A(η₁, η₂) and the moments of z, elementwise."""
+        shape = np.broadcast_shapes(np.shape(eta1), np.shape(eta2))
+        pairs = np.empty((2, *shape))
+        pairs[0], pairs[1] = eta1, eta2
+        result = np.empty((5, pairs.size // 2))
+        _map_moments(self.compiled_moments(), pairs.reshape(2, -1), result)
+        return Moments(*result.reshape(5, *shape))
+
+    @classmethod
+    @functools.cache
+    def compiled_moments(cls) -> MomentsFunction:
+        real = numba.float64
+        compiled: MomentsFunction = callback(
+            cls.scalar_moments, numba.types.UniTuple(real, 5)(real, real, real)
+        )
+        return compiled
+
+    @classmethod
+    @functools.cache
+    def compiled_draw(cls) -> DrawFunction:
+        real, generator = numba.float64, numba.typeof(np.random.default_rng(0))
+        compiled: DrawFunction = callback(cls.scalar_draw, real(real, real, real, generator))
+        return compiled
+
+
+@kernel
+def _map_moments(moments: MomentsFunction, pairs: Array, result: Array) -> None:
+    for i in range(pairs.shape[1]):
+        values = moments(pairs[0, i], pairs[1, i], 0.0)
+        for k in range(5):
+            result[k, i] = values[k]

@@ -1,0 +1,190 @@
+"""Counts.
+
+The log-terms f(x) = η₁x + η₂√x − log x! are convex up to about (η₂/4)² when η₂ < 0, and concave
+beyond. So there are at most two modes, one of them at zero, and sums run outwards from each until
+the terms vanish. Counts are held as floats.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import gammaln
+
+from palm_dist.arrays import Array
+from palm_dist.kernels import kernel
+from palm_dist.sqr.families.base import Cumulants, Family
+
+LARGEST_COUNT = 1e15  # whole numbers stay exact in a float somewhat beyond this
+NEGLIGIBLE = 33.0  # a term this many nats below its mode ends a sum
+TABULATED = 2048
+ROOTS = np.sqrt(np.arange(TABULATED))
+LOG_FACTORIALS = gammaln(np.arange(TABULATED) + 1.0)
+
+
+@kernel
+def _log_ratio(eta1: float, eta2: float, x: float, origin: float) -> float:
+    """f(x) − f(origin), without the cancellation of two large factorials."""
+    gap = x - origin
+    if x < TABULATED and origin < TABULATED:
+        i, j = np.uint64(x), np.uint64(origin)
+        return float(
+            eta1 * gap + eta2 * (ROOTS[i] - ROOTS[j]) - (LOG_FACTORIALS[i] - LOG_FACTORIALS[j])
+        )
+    if x < 1000 or origin < 1000:
+        factorials = math.lgamma(x + 1) - math.lgamma(origin + 1)
+    else:  # Stirling's series
+        factorials = (x + 0.5) * math.log1p(gap / origin) + gap * (math.log(origin) - 1)
+        factorials -= gap / (12 * x * origin)
+    return eta1 * gap + eta2 * gap / (math.sqrt(x) + math.sqrt(origin)) - factorials
+
+
+@kernel
+def _upper_mode(eta1: float, eta2: float) -> float:
+    """The mode above zero; 0 if there is none, and inf if it passes `LARGEST_COUNT`."""
+    low = np.floor(eta2 * eta2 / 16) if eta2 < 0 else 0.0
+    if low > LARGEST_COUNT or _log_ratio(eta1, eta2, low + 1, low) <= 0:
+        return 0.0
+    high = 2 * low + 1
+    while _log_ratio(eta1, eta2, high + 1, high) > 0:
+        low, high = high, 2 * high
+        if high > LARGEST_COUNT:
+            return math.inf
+    while high - low > 1:
+        middle = np.floor(0.5 * (low + high))
+        if _log_ratio(eta1, eta2, middle + 1, middle) > 0:
+            low = middle
+        else:
+            high = middle
+    return float(high)
+
+
+@kernel
+def _accumulate(eta1: Array, eta2: Array, log_partition: Array, x: Array, mass: Array) -> None:
+    """Add probabilities from zero up, until `x` or `mass` is reached; store both as reached."""
+    for i in range(len(x)):
+        mode = foot = _upper_mode(eta1[i], eta2[i])
+        while 0 < foot < math.inf and _log_ratio(eta1[i], eta2[i], foot, mode) > -2 * NEGLIGIBLE:
+            foot -= 1
+        log_peak = _log_ratio(eta1[i], eta2[i], mode, 0.0) - log_partition[i]
+        count, total = 0.0, 0.0
+        while count <= x[i]:
+            log_term = log_peak + _log_ratio(eta1[i], eta2[i], count, mode)
+            total += math.exp(log_term)
+            spent = not log_term > -2 * NEGLIGIBLE
+            if total >= mass[i] or (spent and count >= mode):
+                break
+            count = max(count + 1, foot) if spent else count + 1
+        x[i], mass[i] = count, min(total, 1.0)
+
+
+class Poisson(Family):
+    name = "poisson"
+    support = "whole numbers from 0 to 1e13"
+    difficulty = (
+        "Counts that vary far more than Poisson counts, such as raw RNA-seq, suit the exponential "
+        "family better."
+    )
+    discrete = True
+    exact_draws = False
+    may_run_away = True
+
+    @staticmethod
+    def scalar_moments(eta1: float, slope: float, centre: float) -> Cumulants:
+        eta2 = slope - 2 * eta1 * centre
+        mode = _upper_mode(eta1, eta2) if abs(eta1) + abs(eta2) < math.inf else math.inf
+        if mode == math.inf:
+            return math.inf, math.inf, math.inf, math.inf, math.inf
+        height = _log_ratio(eta1, eta2, mode, 0.0)
+        pivot, peak = (mode, height) if height > 0 else (0.0, 0.0)
+        pivot_root = math.sqrt(pivot)
+
+        # A smooth bell of width σ is summed to within exp(−2π²σ²/h²) by every h-th term.
+        stride = 1.0
+        if mode > 16 and _log_ratio(eta1, eta2, np.floor(mode / 16), mode) < -NEGLIGIBLE:
+            width = math.sqrt(mode / (1 + max(eta2, 0.0) / (4 * math.sqrt(mode))))
+            stride = max(np.floor(width / 1.6), 1.0)
+
+        rest = m1 = m2 = m3 = m4 = 0.0  # `rest` leaves out the pivot's own term, 1
+        unvisited = mode if mode > 0 else math.inf
+        for run in range(3):  # up from the mode, down from it, and up from zero
+            if run == 2:
+                x, origin, step, level, end = 0.0, 0.0, 1.0, -peak, unvisited
+                cutoff = max(min(eta1 + eta2, 0.0), height - 2 * NEGLIGIBLE) - NEGLIGIBLE
+            elif mode > 0:
+                x, origin, step = mode - run * stride, mode, stride * (1 - 2 * run)
+                level, end, cutoff = height - peak, math.inf, -NEGLIGIBLE
+            else:
+                continue
+            while 0 <= x < end:
+                log_term = _log_ratio(eta1, eta2, x, origin)
+                term = abs(step) * math.exp(level + log_term)
+                d = math.sqrt(x) - pivot_root
+                rest += term - 1 if x == pivot else term
+                m1 += term * d
+                m2 += term * d * d
+                m3 += term * d * d * d
+                m4 += term * d * d * d * d
+                if run == 1:
+                    unvisited = x
+                if log_term < cutoff:
+                    break
+                x += step
+        share = 1 / (1 + rest)
+        m1, m2, m3, m4 = m1 * share, m2 * share, m3 * share, m4 * share
+        return (
+            peak + math.log1p(rest) + (eta1 * centre - slope) * centre,
+            pivot_root - centre + m1,
+            m2 - m1 * m1,
+            m3 - m1 * (3 * m2 - 2 * m1 * m1),
+            m4 - m1 * (4 * m3 - m1 * (6 * m2 - 3 * m1 * m1)),
+        )
+
+    @staticmethod
+    def scalar_draw(eta1: float, eta2: float, z: float, rng: np.random.Generator) -> float:
+        # A slice step. Its bracket holds both modes and depends on x only through the level.
+        x = np.floor(z * z + 0.5)
+        level = -rng.standard_exponential()
+        low, high = 0.0, 1.0
+        while high < LARGEST_COUNT and (
+            high <= x
+            or _log_ratio(eta1, eta2, high, x) >= level
+            or _log_ratio(eta1, max(eta2, 0.0), high + 1, high) > 0
+        ):
+            high *= 2
+        while True:
+            proposal = low + np.floor(rng.random() * (high - low))
+            if proposal == x or _log_ratio(eta1, eta2, proposal, x) >= level:
+                return math.sqrt(proposal)
+            if proposal < x:
+                low = proposal + 1
+            else:
+                high = proposal
+
+    def allows(self, x: Array) -> Array:
+        return np.asarray((x >= 0) & (x <= LARGEST_COUNT / 100) & (x == np.floor(x)))
+
+    def log_base(self, x: Array) -> Array:
+        return np.asarray(-gammaln(x + 1))
+
+    def guess(self, mean: Array, spread: Array) -> tuple[Array, Array]:
+        rate = mean**2 + spread**2
+        # Counts far more spread than Poisson ones are matched by two modes of about equal height.
+        mode = (rate / mean) ** 2
+        two_modes = spread > 1
+        eta1 = np.where(two_modes, np.log(mode) + 1, np.log(rate))
+        return eta1, 2 * eta1 * mean - np.where(two_modes, 2 * np.sqrt(mode), 0.0)
+
+    def point_mass(self, z: Array) -> tuple[Array, Array]:
+        sharpness = 20 + 100 * z * z
+        return np.log(z * z + 0.5) - sharpness, 2 * sharpness * z
+
+    def cdf(self, eta1: Array, eta2: Array, x: Array) -> Array:
+        return self._cumulative(eta1, eta2, x, np.full(x.shape, np.inf))[1]
+
+    def quantile(self, eta1: Array, eta2: Array, level: Array) -> Array:
+        return self._cumulative(eta1, eta2, np.full(level.shape, np.inf), level)[0]
+
+    def _cumulative(self, eta1: Array, eta2: Array, x: Array, mass: Array) -> tuple[Array, Array]:
+        table = np.array([eta1, eta2, self.moments(eta1, eta2).log_partition, x, mass], float)
+        _accumulate(*table.reshape(5, -1))
+        return table[3], table[4]

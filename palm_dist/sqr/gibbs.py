@@ -1,0 +1,108 @@
+"""Gibbs sweeps, for sampling and for annealing."""
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.kernels import vector_kernel
+from palm_dist.sqr.families.base import DrawFunction
+from palm_dist.sqr.joint import Joint
+from palm_dist.sqr.sparse_rows import Compressed
+
+
+@vector_kernel
+def _sweep(
+    draw: DrawFunction,
+    rng: np.random.Generator,
+    own: Array,
+    neighbours: Compressed,
+    strength: float,
+    z: Array,
+) -> float:
+    """Update each node, with η₁ and θ in `own` and the coupling times `strength`.
+
+    Returns Σ_{s>t} coupling_st z_s z_t at the new state.
+    """
+    pointers, columns, data = neighbours
+    pairs = 0.0
+    for s in range(len(z)):
+        field = earlier = 0.0
+        for e in range(pointers[s], pointers[s + 1]):
+            term = data[e] * z[columns[e]]
+            field += term
+            earlier += term if columns[e] < s else 0.0
+        z[s] = draw(own[0, s], own[1, s] + strength * field, z[s], rng)
+        pairs += earlier * z[s]
+    return pairs
+
+
+@vector_kernel
+def _run(
+    draw: DrawFunction,
+    rng: np.random.Generator,
+    own: Array,
+    neighbours: Compressed,
+    z: Array,
+    thinning: int,
+    states: Array,
+) -> None:
+    for i in range(len(states)):
+        for _ in range(thinning):
+            _sweep(draw, rng, own, neighbours, 1.0, z)
+        for s in range(len(z)):
+            states[i, s] = z[s]
+
+
+@vector_kernel
+def _anneal(
+    draw: DrawFunction,
+    rng: np.random.Generator,
+    start: Array,
+    change: Array,
+    neighbours: Compressed,
+    strengths: Array,
+    states: Array,
+    log_weights: Array,
+) -> None:
+    own = np.empty(start.shape)
+    for k in range(len(strengths) - 1):
+        for s in range(states.shape[1]):
+            own[0, s] = start[0, s] + strengths[k] * change[0, s]
+            own[1, s] = start[1, s] + strengths[k] * change[1, s]
+        for chain in range(len(states)):
+            z = states[chain]
+            gain = _sweep(draw, rng, own, neighbours, strengths[k], z)
+            for s in range(len(z)):
+                gain += (change[0, s] * z[s] + change[1, s]) * z[s]
+            log_weights[chain] += (strengths[k + 1] - strengths[k]) * gain
+
+
+def run_chain(
+    joint: Joint, z: Array, n_states: int, thinning: int, rng: np.random.Generator
+) -> Array:
+    """Advance `z` (p,) in place, and return every `thinning`-th state, (n_states, p)."""
+    states, own = np.empty((n_states, len(z))), np.array([joint.diagonal, joint.theta])
+    _run(joint.family.compiled_draw(), rng, own, joint.neighbours, z, thinning, states)
+    return states
+
+
+def annealed_log_weights(
+    base: Joint, joint: Joint, n_chains: int, n_steps: int, rng: np.random.Generator
+) -> Array:
+    """Carry chains from the edgeless `base` to `joint`; mean(exp) estimates exp(A − A_base)."""
+    start = np.array([base.diagonal, base.theta])
+    change = np.array([joint.diagonal, joint.theta]) - start
+    # Correlations, and with them the weights' variance, build up near the end: slow down there.
+    strengths = 1 - np.linspace(1, 0, n_steps + 1) ** 1.5
+    states, log_weights = independent_draws(base, n_chains, rng), np.zeros(n_chains)
+    draw = joint.family.compiled_draw()
+    _anneal(draw, rng, start, change, joint.neighbours, strengths, states, log_weights)
+    return log_weights
+
+
+def independent_draws(base: Joint, n: int, rng: np.random.Generator) -> Array:
+    """Exact draws of z, (n, p), from a model with no edges."""
+    family, p = base.family, len(base.theta)
+    if family.exact_draws:
+        return run_chain(base, np.zeros(p), n, 1, rng)
+    x = family.quantile(*np.broadcast_arrays(base.diagonal, base.theta, rng.random((n, p))))
+    return family.root(x)

@@ -1,0 +1,27 @@
+"""The model with no edges. It needs no rows: it matches each column's mean and variance of z."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.sqr.regressions import OWN, Regressions
+from palm_dist.sqr.rows import DenseRows, Problem
+from palm_dist.sqr.solver import NodeSolver
+
+
+def fit_independent(problem: Problem) -> Array:
+    """c and a of every column, (p, 2); zeros for constant columns."""
+    margins = problem.margins
+    nodes = np.flatnonzero(margins.varies)
+    mean, spread = margins.mean[nodes], margins.spread[nodes]
+    eta1, slope = problem.family.guess(mean, spread)
+    start = Regressions.isolated(nodes, np.column_stack([slope * spread, eta1 * spread**2]))
+
+    # Two rows at u = ±1 have the same mean and variance as the data.
+    pair = replace(margins, n_rows=2, squares=margins.squares * 2 / margins.n_rows)
+    stand_in = replace(problem, margins=pair, tol=problem.tol / 100, max_rounds=100)
+    rows = DenseRows(stand_in, [margins.mean + np.outer([-1, 1], margins.spread)])
+    own = np.zeros((len(margins.mean), OWN))
+    own[nodes] = NodeSolver(stand_in, rows.evaluate, scope="own").solve(start).block.values
+    return own

@@ -1,0 +1,44 @@
+"""The penalty on the regressions' slopes, in standard units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.penalties import L1, Penalty
+from palm_dist.sqr.regressions import OWN, Regressions
+
+
+@dataclass(frozen=True)
+class SlopePenalty:
+    """Σ_t P(w |β_t|; α), where w = 1, or 1 / (2 σ_s σ_t) if the penalty is on Φ itself.
+
+    Attributes
+    ----------
+    spread : (p,) or None
+        σ if the penalty is on Φ (`standardize=False`), otherwise None.
+    """
+
+    alpha: float
+    shape: Penalty = L1()  # noqa: RUF009 (immutable)
+    spread: Array | None = None
+
+    def value(self, block: Regressions) -> float:
+        sizes = self._unit(block) * np.abs(block.values[:, OWN:])
+        return float(self.shape.value(sizes, self.alpha).sum())
+
+    def weights(self, block: Regressions, slopes: Array) -> Array:
+        """The ℓ1 weights (b, k) that touch the penalty at `slopes`."""
+        unit = self._unit(block)
+        return np.asarray(unit * self.shape.slope(unit * np.abs(slopes), self.alpha))
+
+    def thresholds(self, nodes: Array) -> Array | float:
+        """The gradient at which a column enters a regression; it broadcasts to (b, p)."""
+        if self.spread is None:
+            return self.alpha
+        return np.outer(0.5 * self.alpha / self.spread[nodes], 1 / self.spread)
+
+    def _unit(self, block: Regressions) -> Array | float:
+        if self.spread is None:
+            return 1.0
+        return np.asarray(0.5 / (self.spread[block.nodes, None] * self.spread[block.members]))

@@ -1,0 +1,119 @@
+"""A block of node regressions in standard units, and its loss with derivatives.
+
+With u = (z − mean) / σ, node s has the exponent a u_s² + (c + Σ_t β_t u_t) u_s. So a = σ_s² Φ_ss
+and β_t = 2 σ_s σ_t Φ_st: no parameter, gradient or tolerance has a unit.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+
+INTERCEPT, CURVATURE, OWN = 0, 1, 2  # `values` starts with the node's OWN parameters, c and a
+
+
+@dataclass(frozen=True)
+class Regressions:
+    """Each node's working set and parameters, padded to one width.
+
+    Attributes
+    ----------
+    nodes : (b,) int
+    members : (b, k) int
+        The columns in each working set, padded with the node itself.
+    values : (b, 2 + k)
+        c, a, and the β of the members, padded with zeros.
+    """
+
+    nodes: Array
+    members: Array
+    values: Array
+
+    @classmethod
+    def from_matrix(cls, nodes: Array, own: Array, slopes: sp.csr_array) -> "Regressions":
+        """The rows `nodes` of `slopes` (p, p), with their c and a in `own` (b, 2)."""
+        sizes = np.diff(slopes.indptr)[nodes]
+        slots = np.arange(sizes.max(initial=0))
+        used = slots < sizes[:, None]
+        stored = (slopes.indptr[nodes, None] + slots)[used]
+        members = np.repeat(nodes[:, None], used.shape[1], axis=1)
+        values = np.zeros((len(nodes), OWN + used.shape[1]))
+        members[used], values[:, OWN:][used] = slopes.indices[stored], slopes.data[stored]
+        values[:, :OWN] = own
+        return cls(nodes, members, values)
+
+    @classmethod
+    def isolated(cls, nodes: Array, own: Array) -> "Regressions":
+        return cls(nodes, np.empty((len(nodes), 0), np.int64), np.array(own, order="C"))
+
+    @property
+    def sizes(self) -> Array:
+        return np.asarray((self.members != self.nodes[:, None]).sum(axis=1))
+
+    def entries(self) -> tuple[Array, Array, Array]:
+        """The non-zero β, with their nodes and columns."""
+        rows, slots = np.nonzero(self.values[:, OWN:])
+        return self.values[rows, slots + OWN], self.nodes[rows], self.members[rows, slots]
+
+    def __getitem__(self, which: Array | slice) -> "Regressions":
+        return Regressions(self.nodes[which], self.members[which], self.values[which])
+
+    def widened(self, extra: int) -> "Regressions":
+        members = np.hstack([self.members, np.repeat(self.nodes[:, None], extra, axis=1)])
+        values = np.hstack([self.values, np.zeros((len(self.nodes), extra))])
+        return replace(self, members=members, values=values)
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """The share of some rows in the mean loss of a block of regressions; shares add up.
+
+    Attributes
+    ----------
+    loss : (b,)
+        inf where a node's law does not exist.
+    gradient : (b, 2 + k)
+    hessians : flat
+        One square matrix per node, over c, a and the first `free` members.
+    free : (b,) int
+    correlations : (b, p) or None
+        The gradient in every column's β, if it was computed along with the rest.
+    """
+
+    loss: Array
+    gradient: Array
+    hessians: Array
+    free: Array
+    correlations: Array | None = None
+
+    @classmethod
+    def zeros(cls, block: Regressions, free: Array) -> "Derivatives":
+        hessians = np.zeros(int(((free + OWN) ** 2).sum()))
+        return cls(np.zeros(len(free)), np.zeros(block.values.shape), hessians, free)
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where each node's matrix begins in `hessians`."""
+        areas = (self.free + OWN) ** 2
+        return np.asarray(np.cumsum(areas) - areas)
+
+    def __add__(self, other: "Derivatives") -> "Derivatives":
+        both = self.correlations, other.correlations
+        return Derivatives(
+            self.loss + other.loss,
+            self.gradient + other.gradient,
+            self.hessians + other.hessians,
+            self.free,
+            None if both[0] is None or both[1] is None else both[0] + both[1],
+        )
+
+
+# Gives the gradient in every column's β, (len(which), p), for some nodes of the evaluated block.
+Scan = Callable[[Array], Array]
+# Evaluates a block, with derivatives in c, a and the first `free` members of each node. The flag
+# says whether the scan may be called.
+Evaluate = Callable[[Regressions, Array, bool], tuple[Derivatives, Scan]]

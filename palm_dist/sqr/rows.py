@@ -1,0 +1,120 @@
+"""Rows of data, standardised and laid out for the regressions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+from palm_dist.sqr.dense_rows import dense_derivatives
+from palm_dist.sqr.families import Family
+from palm_dist.sqr.joint import entrywise
+from palm_dist.sqr.margins import Margins
+from palm_dist.sqr.regressions import CURVATURE, Derivatives, Regressions, Scan
+from palm_dist.sqr.sparse_rows import compressed, sparse_correlations, sparse_derivatives
+
+SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse kernels are the faster
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What all the regressions of one fit share."""
+
+    family: Family
+    margins: Margins
+    tol: float
+    max_rounds: int = 100
+
+    @property
+    def accuracy(self) -> float:
+        """The error allowed in tabulated moments: well inside `tol`, and above rounding."""
+        return min(max(self.tol / 30, 1e-13), 1e-7)
+
+
+class Rows(ABC):
+    """Some or all of the rows. Their sums are divided by the number of rows in the whole data."""
+
+    def __init__(self, problem: Problem, n_rows: int, kernel: Callable[..., None], *data: Any):
+        self.problem, self.n_rows, self._kernel, self._data = problem, n_rows, kernel, data
+
+    def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
+        """See `regressions.Evaluate`. Only the lower triangles of the Hessians are filled."""
+        margins, nodes = self.problem.margins, block.nodes
+        laws = np.column_stack(
+            [block.values[:, CURVATURE], margins.mean[nodes], margins.spread[nodes]]
+        )
+        result = Derivatives.zeros(block, free)
+        sums = result.loss, result.gradient, result.hessians
+        # With no scan to follow, the nodes can take turns on one row of residuals.
+        residuals = np.empty((len(nodes) if scans else 1, self.n_rows))
+        self._kernel(
+            self.problem.family.compiled_moments(),
+            self.problem.accuracy,
+            *(laws, nodes, block.members, block.values, free, result.starts),
+            *(*sums, residuals, *self._data),
+        )
+        for total in sums:
+            total /= margins.n_rows
+
+        def scan(which: Array) -> Array:
+            residuals[np.isinf(result.loss)] = 0.0
+            correlations = self._correlate(residuals, which)
+            correlations /= margins.n_rows
+            return correlations
+
+        return result, scan
+
+    @abstractmethod
+    def _correlate(self, residuals: Array, which: Array) -> Array:
+        """Σ_i residuals[which, i] u_it, of shape (len(which), p)."""
+
+
+class DenseRows(Rows):
+    def __init__(self, problem: Problem, parts: list[Array]):
+        self._columns = np.empty((parts[0].shape[1], sum(map(len, parts))))
+        np.concatenate([z.T for z in parts], axis=1, out=self._columns)
+        self._columns -= problem.margins.mean[:, None]
+        self._columns *= problem.margins.gain[:, None]
+        super().__init__(problem, self._columns.shape[1], dense_derivatives, self._columns)
+
+    def _correlate(self, residuals: Array, which: Array) -> Array:
+        chosen = residuals if len(which) == len(residuals) else residuals[which]
+        return np.asarray(chosen @ self._columns.T)
+
+
+class SparseRows(Rows):
+    def __init__(self, problem: Problem, z: sp.csr_array):
+        gain = problem.margins.gain
+        scaled = sp.csr_array((z.data * gain[z.indices], z.indices, z.indptr), shape=z.shape)
+        self._by_row, self._shift = compressed(scaled), problem.margins.mean * gain
+        by_column = compressed(scaled.tocsc())
+        super().__init__(problem, z.shape[0], sparse_derivatives, by_column, self._shift)
+
+    def _correlate(self, residuals: Array, which: Array) -> Array:
+        result = np.zeros((len(which), len(self._shift)))
+        sparse_correlations(residuals, which, self._by_row, self._shift, result)
+        return result
+
+
+def standardised(problem: Problem, tiles: Iterable[Array | sp.csr_array]) -> Rows:
+    """Lay runs of rows of x out for the kernels. Sparse input stays sparse."""
+    parts = []
+    for tile in tiles:
+        sparse = sp.issparse(tile) or problem.margins.density < SPARSE_BELOW
+        parts.append(entrywise(problem.family.root, _as_sparse(tile) if sparse else tile))
+    if sparse:
+        return SparseRows(problem, sp.vstack(parts, format="csr") if parts[1:] else parts[0])
+    return DenseRows(problem, parts)
+
+
+def _as_sparse(tile: Array | sp.csr_array) -> sp.csr_array:
+    if not isinstance(tile, np.ndarray):
+        return tile
+    n, p = tile.shape
+    places = np.flatnonzero(tile != 0)  # several times faster than SciPy's conversion
+    rows, columns = np.divmod(places, p)
+    pointers = np.searchsorted(places, p * np.arange(n + 1))
+    return sp.csr_array((tile[rows, columns], columns, pointers), shape=tile.shape)

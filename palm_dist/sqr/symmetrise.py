@@ -1,0 +1,126 @@
+"""From p regressions to one distribution.
+
+The slopes are averaged with their transposes, and each node's own two parameters are refitted.
+Where that gives no distribution, or one that runs away, it is mended. No edge is ever dropped.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+from palm_dist.sqr.joint import Joint
+from palm_dist.sqr.normalisable import CERTAIN, tension
+from palm_dist.sqr.regressions import CURVATURE, INTERCEPT
+from palm_dist.sqr.rows import Problem
+from palm_dist.sqr.runaway import runaway_nodes
+from palm_dist.sqr.search import Solution
+
+# Refits c and a of some nodes, with a under its ceiling, (p,).
+Refit = Callable[[Solution, Array, Array], Solution]
+# What may be changed to remove a runaway mode.
+Remedy = Literal["none", "diagonal", "any"]
+
+TARGET_TENSION = 0.99
+CAP_STEP, CAP_STEPS, SHRINK_STEP = 0.25, 2, 0.93
+
+
+@dataclass
+class Symmetriser:
+    """The symmetric model as it is being mended.
+
+    Attributes
+    ----------
+    shrinkage
+        The factor on the averaged slopes.
+    ceiling : (p,)
+        The bounds on a under which the nodes are refitted.
+    """
+
+    problem: Problem
+    refit: Refit
+    solution: Solution
+    ceiling: Array
+    shrinkage: float = 1.0
+
+    @property
+    def joint(self) -> Joint:
+        family, margins = self.problem.family, self.problem.margins
+        return Joint.from_standard(family, margins, self.solution.own, self.solution.slopes)
+
+    def refit_linked(self) -> None:
+        linked = np.flatnonzero(np.diff(self.solution.slopes.indptr))
+        self.solution = self.refit(self.solution, linked, self.ceiling)
+
+    def shrink(self, factor: float) -> None:
+        self.shrinkage *= factor
+        self.solution = replace(self.solution, slopes=self.solution.slopes * factor)
+
+    def make_normalisable(self) -> None:
+        if tension(self.joint) < CERTAIN:
+            return
+        # A node with next to no curvature would force all the edges towards zero: give it some.
+        attraction = self.solution.slopes.maximum(0).sum(axis=1)
+        self.ceiling = -np.minimum(0.55 * attraction, 0.1)
+        if len(flat := np.flatnonzero(self.solution.own[:, CURVATURE] > self.ceiling - 1e-12)):
+            self.solution = self.refit(self.solution, flat[attraction[flat] > 0], self.ceiling)
+        limit, boldness = CERTAIN, 1.0
+        while (excess := tension(self.joint)) >= limit:
+            # Weaker edges are refitted with a flatter diagonal, which takes back part of each cut.
+            self.shrink((TARGET_TENSION / excess) ** boldness)
+            self.refit_linked()
+            limit, boldness = (1 + TARGET_TENSION) / 2, 1.6 * boldness
+
+    def remove_runaway(self, may_shrink: bool) -> bool:
+        """Lower the diagonal of the nodes that run away; only if that fails, shrink the edges.
+
+        The first costs little likelihood while the cut is small, and leaves the edges as they are.
+        Returns whether the model is now sound.
+        """
+        margins, cuts = self.problem.margins, np.zeros(len(self.ceiling), int)
+        while (far := runaway_nodes(self.joint, margins, cautious=True)).any():
+            shrinkage, before = self.shrinkage, cuts.copy()
+            while far.any():  # foresee the refit, so as to read the data few times
+                if (cut := far & (cuts < CAP_STEPS)).any():
+                    cuts += cut
+                    self._lower_diagonal(cut)
+                elif may_shrink and self.shrinkage > 1e-3:
+                    self.shrink(SHRINK_STEP)
+                else:
+                    return False
+                far = runaway_nodes(self.joint, margins, cautious=True)
+            if self.shrinkage < shrinkage:
+                self.refit_linked()
+            else:
+                capped = np.flatnonzero(cuts > before)
+                self.solution = self.refit(self.solution, capped, self.ceiling)
+        return True
+
+    def _lower_diagonal(self, nodes: Array) -> None:
+        own, drop = self.solution.own.copy(), CAP_STEP * self.problem.margins.spread[nodes] ** 2
+        own[nodes, CURVATURE] -= drop
+        own[nodes, INTERCEPT] += drop * self.solution.tie[nodes]
+        self.ceiling[nodes] = own[nodes, CURVATURE]
+        self.solution = replace(self.solution, own=own)
+
+
+def symmetrise(
+    problem: Problem, nodes: Solution, refit: Refit, remedy: Remedy
+) -> tuple[Symmetriser, Array]:
+    """Join the regressions into a normalisable model; also return the nodes that run away."""
+    average = sp.csr_array((nodes.slopes + nodes.slopes.T) / 2)
+    average.eliminate_zeros()
+    unbounded, none = np.full(len(nodes.own), np.inf), np.empty(0, np.int64)
+    model = Symmetriser(problem, refit, replace(nodes, slopes=average), unbounded)
+    model.refit_linked()
+    if not problem.family.discrete:
+        model.make_normalisable()
+    if not (problem.family.may_run_away and average.nnz):
+        return model, none
+    mended = replace(model, ceiling=unbounded.copy())
+    if remedy != "none" and mended.remove_runaway(may_shrink=remedy == "any"):
+        return mended, none
+    return model, np.flatnonzero(runaway_nodes(model.joint, problem.margins, cautious=False))

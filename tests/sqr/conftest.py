@@ -1,0 +1,15 @@
+import pytest
+
+from palm_dist.sqr import task_graphs
+from palm_dist.sqr.families import FAMILIES
+
+
+@pytest.fixture(params=list(FAMILIES))
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def use_row_passes(monkeypatch):
+    """Call it, and from then on no table fits a worker."""
+    return lambda: monkeypatch.setattr(task_graphs, "MEMORY_SHARE", 0.0)

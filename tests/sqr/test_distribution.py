@@ -1,0 +1,218 @@
+"""Sampling and likelihood, against enumeration and quadrature."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from scipy import stats
+from sklearn.exceptions import ConvergenceWarning
+
+from palm_dist import InputError, RunawayWarning, SquareRootGraphicalModel, datasets
+from palm_dist.engine.runner import Runner
+from palm_dist.sqr import annealing, distribution, sampling
+from palm_dist.sqr.mean_field import closest_independent
+from tests.oracles import sqr as oracle
+
+given = SquareRootGraphicalModel.from_parameters
+COUPLINGS = {
+    "attractive": [[0, 0.5], [0.5, 0]],
+    "repulsive": [[0, -0.7], [-0.7, 0]],
+    "mixed": [[0, 0.4, -0.3], [0.4, 0, 0.2], [-0.3, 0.2, 0]],
+}
+
+
+def small_model(family, kind="mixed"):
+    coupling = np.array(COUPLINGS[kind])
+    diagonal = {"poisson": 0.3, "bernoulli": 0.0}.get(family, -1.1)
+    phi, theta = coupling + diagonal * np.eye(len(coupling)), np.array([0.4, -0.5, 0.1])
+    return given(phi, theta[: len(phi)], family)
+
+
+def ring(p, k, strength=0.9):
+    gaps = np.abs(np.subtract.outer(np.arange(p), np.arange(p)))
+    return np.where(gaps == 0, -1.0, (np.minimum(gaps, p - gaps) <= k) * strength / (2 * k))
+
+
+@pytest.mark.parametrize("kind", COUPLINGS)
+def test_samples_and_log_partition_match_enumeration(family, kind):
+    model = small_model(family, kind)
+    states, masses, exact = oracle.joint_table(family, model.phi_, model.theta_)
+    estimate = model.log_partition()
+    assert estimate.stderr < 0.003
+    assert estimate.value == pytest.approx(exact, abs=4 * estimate.stderr + 1e-9)
+
+    z = oracle.root(family, model.sample(20_000, random_state=0))
+    for statistic in (lambda v: v, lambda v: v * v, lambda v: v * np.roll(v, 1, axis=1)):
+        error = statistic(z).mean(axis=0) - masses @ statistic(states)
+        assert (np.abs(error) < 5 * statistic(z).std(axis=0) / np.sqrt(len(z))).all()
+
+
+def test_isolated_nodes_are_exact(family):
+    phi, theta = np.diag(small_model(family).phi_.diagonal()), np.array([0.4, -0.5, 0.1])
+    estimate = given(phi, theta, family).log_partition()
+    exact = sum(oracle.joint_table(family, phi[:1, :1], theta[[s]])[2] for s in range(3))
+    assert (estimate.value, estimate.stderr) == (pytest.approx(exact, rel=1e-12), 0)
+
+
+def test_the_gaussian_score_is_the_normal_density():
+    phi, theta = ring(30, 2), np.linspace(-1, 1, 30)
+    covariance = np.linalg.inv(-2 * phi)
+    normal = stats.multivariate_normal(covariance @ theta, covariance, seed=0)
+    X = normal.rvs(20)
+    np.testing.assert_allclose(given(phi, theta, "gaussian").score_samples(X), normal.logpdf(X))
+
+
+def test_annealing_finds_the_gaussian_value_with_an_honest_error(monkeypatch):
+    monkeypatch.setattr(annealing, "FIRST_UPDATES", 1)
+    model = given(ring(30, 2), np.linspace(-1, 1, 30), "gaussian")
+    joint, exact = model._joint(), model.log_partition().value
+    with Runner() as runner:
+        base = closest_independent(joint, None)
+        runs = [annealing.anneal(runner, joint, base, 0.05, 1e9, seed) for seed in range(30)]
+    scores = [(run.value - exact) / run.stderr for run in runs]
+    assert all(run.converged and run.stderr <= 0.05 for run in runs)
+    assert abs(np.mean(scores)) < 0.6
+    assert 0.65 < np.std(scores) < 1.4
+
+
+def test_annealing_adds_effort_or_says_that_it_could_not():
+    model = given(ring(30, 2), np.zeros(30), "exponential")
+    rough, fine = model.log_partition(), model.log_partition(tol=0.005)
+    assert fine.stderr <= 0.005 < rough.stderr
+    with pytest.warns(ConvergenceWarning, match="could not be pinned down.*max_updates"):
+        assert not model.log_partition(tol=1e-4, max_updates=1e5).converged
+
+
+def test_the_log_partition_is_computed_once(monkeypatch):
+    X = oracle.correlated_table("poisson", 300, 4)
+    model = SquareRootGraphicalModel().fit(X)
+    value = model.log_partition(random_state=5).value
+    monkeypatch.setattr(distribution, "anneal", None)
+    z, base = np.sqrt(X), stats.poisson.logpmf(X, 1).sum(axis=1) + 4
+    expected = z @ model.theta_ + ((z @ model.phi_) * z).sum(axis=1) + base - value
+    np.testing.assert_allclose(model.score_samples(sp.csr_array(X)), expected)
+    independent = SquareRootGraphicalModel(alpha=1).fit(X)
+    gain = model.score(X) - independent.score(X)
+    assert model.relative_likelihood(X) == pytest.approx(np.exp(gain))
+    assert independent.relative_likelihood(X) == pytest.approx(1)
+
+
+def test_a_given_model_beats_the_independent_one_on_its_own_samples(family):
+    model = small_model(family, "repulsive")
+    assert model.relative_likelihood(model.sample(3000, 0)) > 1.005
+
+
+def test_separate_modes_are_all_counted_and_the_sampler_says_that_it_cannot_mix(monkeypatch):
+    monkeypatch.setattr(sampling, "PILOT_UPDATES", 1e6)
+    phi = 1.5 * (1 - np.eye(10))
+    model = given(phi, -phi.sum(axis=1), "bernoulli")
+    exact = oracle.joint_table("bernoulli", model.phi_, model.theta_)[2]
+    assert model.log_partition().value == pytest.approx(exact, abs=0.05)
+    with pytest.warns(ConvergenceWarning, match="did not mix"):
+        model.sample(10, 0)
+
+
+def test_slow_chains_get_a_longer_burn_in():
+    quick, slow = (given(ring(10, 1, s), np.zeros(10), "gaussian") for s in (0.3, 0.99))
+    assert slow.mixing().burn_in > 10 * quick.mixing().burn_in
+    totals = slow.sample(2000, 0).sum(axis=1)
+    assert totals.var() == pytest.approx(np.linalg.inv(-2 * slow.phi_).sum(), rel=0.15)
+    assert np.corrcoef(totals[1:], totals[:-1])[0, 1] < 0.25
+
+
+def test_any_poisson_parameters_are_taken_and_a_far_mode_is_found():
+    phi, theta = np.array([[2.0, 3.0], [3.0, 2.0]]), np.array([-14.0, -14.0])
+    model = given(phi, theta)
+    states, masses, exact = oracle.joint_table("poisson", phi, theta, reach=14)
+    assert model.log_partition().value == pytest.approx(exact, abs=0.05)
+    assert model.sample(2000, 0).mean() == pytest.approx(masses @ states[:, 0] ** 2, rel=0.03)
+    with pytest.raises(InputError, match="runaway"):
+        given(100 * phi, theta).sample()
+
+
+@pytest.mark.parametrize(
+    ("phi", "family", "reason"),
+    [
+        ([[-1, 1.1], [1.1, -1]], "exponential", r"z ≥ 0.*direction z = \[1\., 1\.\]"),
+        ([[-1, 1], [1, -1]], "exponential", "direction"),
+        ([[-1, -1.1], [-1.1, -1]], "gaussian", r"negative definite.*z = \[ 1\., -1\.\]"),
+        ([[-1, 0], [0, 0]], "exponential", "diagonal.*variable 1"),
+        (ring(200, 2, 1.05), "exponential", "direction"),
+        ([[1, 0], [0, 0]], "bernoulli", "diagonal"),
+        ([[0, 1], [0, 0]], "poisson", r"symmetric.*phi\[0, 1\]"),
+        ([[0, 0], [0, np.nan]], "poisson", "finite"),
+        ([[0, 0, 0], [0, 0, 0]], "poisson", "shape"),
+    ],
+)
+def test_bad_parameters_are_refused_with_the_reason(phi, family, reason):
+    with pytest.raises(InputError, match=reason):
+        given(phi, np.zeros(len(phi)), family)
+
+
+@pytest.mark.parametrize(
+    "phi",
+    [
+        [[-1, -5], [-5, -1]],
+        [[-1, 0.9, -3], [0.9, -1, 0.9], [-3, 0.9, -1]],  # only a search of its subsets shows it
+    ],
+)
+def test_an_indefinite_phi_can_be_a_sound_exponential_model(phi):
+    model = given(phi, -np.ones(len(phi)), "exponential")
+    exact = oracle.joint_table("exponential", model.phi_, model.theta_, reach=12)[2]
+    assert model.log_partition().value == pytest.approx(exact, abs=0.02)
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 4])
+def test_the_chain_experiment(k):
+    phi = ring(30, k)
+    X = given(phi, np.zeros(30), "exponential").sample(1600, random_state=k)
+    model = SquareRootGraphicalModel("exponential", np.sqrt(np.log(30) / 1600)).fit(X)
+    top = model.edges().head(30 * k)
+    assert np.count_nonzero(phi[top.source, top.target]) >= 0.97 * 30 * k
+
+
+@pytest.mark.parametrize("alpha", ["auto", 0.15, 0.08, 0.03])
+def test_the_airport_experiment(alpha):
+    delays, airports = datasets.airport_delays(), datasets.airports()
+    model = SquareRootGraphicalModel("exponential", alpha).fit(delays[np.arange(181) % 4 > 0])
+    assert model.relative_likelihood(delays[::4]) > 20
+    top = model.fit(delays).edges().head(50)
+    assert oracle.kilometres(airports.loc[top.source], airports.loc[top.target]).mean() < 700
+
+
+def real_counts(shared_data, name):
+    path = shared_data / name
+    return sp.csr_array(sp.load_npz(path)) if name.endswith("npz") else pd.read_csv(path).to_numpy()
+
+
+@pytest.mark.parametrize("name", ["crime_lapd.csv", "classic3.npz"])
+def test_default_poisson_models_stay_on_the_data_scale_with_their_edges_intact(shared_data, name):
+    X = real_counts(shared_data, name)
+    model = SquareRootGraphicalModel().fit(X)
+    totals = model.sample(300, random_state=0).sum(axis=1)
+    assert totals.max() < 2 * X.sum(axis=1).max()
+    assert totals.mean() == pytest.approx(X.sum(axis=1).mean(), rel=0.15)
+    assert model.shrinkage_ == 1
+    assert model.relative_likelihood(X) > 5
+
+
+def test_a_runaway_mode_is_named_with_a_remedy_that_works():
+    rng = np.random.default_rng(0)
+    # Words of one topic: few of them occur together, but each comes in bursts.
+    topic = rng.random((1500, 1)) < 0.2
+    X = rng.poisson(0.2 * topic * rng.gamma(0.15, 1 / 0.15, (1500, 40)))
+    model = SquareRootGraphicalModel(alpha=0.02, stabilize=False).fit(X)
+    with pytest.warns(RunawayWarning, match="stabilize=True"):
+        assert model.sample(20, 0).sum(axis=1).mean() > X.sum(axis=1).max()
+    with pytest.warns(RunawayWarning, match="stabilize=True"):
+        model.score(X)
+    sound = SquareRootGraphicalModel(alpha=0.02, stabilize=True).fit(X)
+    np.testing.assert_array_equal(sound.phi_ != 0, model.phi_ != 0)
+    assert sound.sample(200, 0).sum(axis=1).max() < X.sum(axis=1).max()
+    assert sound.relative_likelihood(X) > 1
+
+
+@pytest.mark.parametrize("setting", [{"n_samples": 0}, {"burn_in": -1}, {"thinning": 1.5}])
+def test_a_bad_count_is_named(setting):
+    with pytest.raises(InputError, match=next(iter(setting))):
+        small_model("poisson").sample(**setting)

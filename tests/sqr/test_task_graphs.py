@@ -1,0 +1,136 @@
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import xarray as xr
+import zarr
+
+from palm_dist import InputError, ResourceError, SquareRootGraphicalModel, listening
+from palm_dist.sqr import tables, task_graphs
+from tests.oracles import sqr as oracle
+
+COUNTS = oracle.correlated_table("poisson", 3000, 60)
+
+
+class Killed(Exception):
+    pass
+
+
+def fit(X, **settings):
+    return SquareRootGraphicalModel(**settings).fit(X)
+
+
+def stored(values, path, chunks):
+    zarr.create_array(path, data=values, chunks=chunks)
+    return path
+
+
+@pytest.mark.parametrize("penalty", ["l1", "mcp"])
+def test_both_shapes_give_one_answer(family, penalty, use_row_passes, monkeypatch):
+    X = da.from_array(oracle.correlated_table(family, 1500, 9), chunks=(400, 4))
+    blocks = fit(X, family=family, penalty=penalty, tol=1e-9)
+    use_row_passes()
+    monkeypatch.setattr(tables, "TILE_ENTRIES", 9 * 300)
+    passes = fit(X, family=family, penalty=penalty, tol=1e-9)
+    assert blocks.n_passes_ == 2 < passes.n_passes_ == passes.history_.passes.iloc[-1]
+    for name in ("phi_", "theta_", "node_phi_", "node_theta_"):
+        np.testing.assert_allclose(getattr(passes, name), getattr(blocks, name), atol=1e-7)
+
+
+def test_sparse_counts_take_few_passes_and_absent_chunks_are_zeros(tmp_path, use_row_passes):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(0.1 * rng.gamma(1, 1, (40_000, 5))[:, np.arange(20) % 5]).astype(np.int32)
+    X[:5000] = 0
+    blocks = fit(sp.csr_array(X))
+    use_row_passes()
+    passes = fit(stored(X, tmp_path / "x.zarr", (5000, 20)))
+    assert passes.n_passes_ <= 15
+    np.testing.assert_allclose(passes.phi_, blocks.phi_, atol=1e-4)
+
+
+def test_every_kind_of_input_gives_one_answer(tmp_path):
+    X = COUNTS[:400, :8]
+    expected = fit(X, tol=1e-9).phi_
+    frame = pd.DataFrame(X.astype(int), columns=list("abcdefgh"))
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    rows, columns = np.nonzero(X)
+    halves = np.repeat(X[rows, columns] / 2, 2)  # duplicate entries, which a sparse matrix adds up
+    pointers = 2 * np.searchsorted(rows, np.arange(401))
+    for data in (
+        frame,
+        tmp_path / "x.csv",
+        X.astype(np.uint8),
+        np.asfortranarray(X, np.float32),
+        sp.coo_matrix(X),
+        sp.csr_array((halves, np.repeat(columns, 2), pointers)),
+        xr.DataArray(da.from_array(X, chunks=(70, 3))),
+        stored(X, tmp_path / "x.zarr", (90, 5)),
+    ):
+        np.testing.assert_allclose(fit(data, tol=1e-9).phi_, expected, atol=1e-7)
+    assert set(fit(frame).edges().source) <= set("abcdefgh")
+
+
+def test_a_wide_sparse_table_gives_sparse_parameters():
+    X = sp.random_array((400, 2500), density=0.03, rng=0, data_sampler=lambda size: np.ones(size))
+    model = fit(sp.hstack([X, X.tocsc()[:, :1]]))
+    assert sp.issparse(model.phi_)
+    assert sp.issparse(model.node_phi_)
+    assert tuple(model.edges().iloc[0, :2]) == (0, 2500)
+
+
+def test_the_scheduler_changes_no_result(use_row_passes):
+    def everything():
+        model = fit(COUNTS)
+        return model.phi_, model.sample(20, 3), model.log_partition(3), model.pseudo_score(COUNTS)
+
+    expected = everything()
+    with dask.config.set(scheduler="synchronous"):
+        np.testing.assert_equal(everything(), expected)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    workers = {"processes": False, "n_workers": 2, "worker_dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(threads_per_worker=1, **loopback, **workers):
+        np.testing.assert_equal(everything(), expected)
+        use_row_passes()
+        np.testing.assert_allclose(fit(COUNTS).phi_, expected[0], atol=1e-5)
+
+
+def fit_until(unit, done, **settings):
+    def kill(event):
+        if event.unit == unit and event.done == done:
+            raise Killed
+
+    with pytest.raises(Killed), listening(kill):
+        fit(COUNTS, **settings)
+
+
+def test_a_resumed_fit_repeats_no_pass(tmp_path, use_row_passes):
+    use_row_passes()
+    whole = fit(COUNTS)
+    fit_until("pass", 5, checkpoint=tmp_path / "saved")
+    with pytest.raises(InputError, match="other data"):
+        fit(COUNTS[::-1], checkpoint=tmp_path / "saved")
+    resumed = fit(COUNTS, checkpoint=tmp_path / "saved")
+    assert resumed.n_passes_ == whole.n_passes_ - 5
+    np.testing.assert_array_equal(resumed.phi_, whole.phi_)
+    with pytest.raises(InputError, match="other data"):  # even where nothing is left to compute
+        fit(COUNTS[::-1], checkpoint=tmp_path / "saved")
+
+
+def test_a_resumed_fit_solves_only_the_unfinished_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(task_graphs, "_block_size", lambda n, p: 10)
+    whole, events = fit(COUNTS), []
+    fit_until("node block", 4, checkpoint=tmp_path / "saved")
+    with pytest.raises(InputError, match="other data"):
+        fit(COUNTS[::-1], checkpoint=tmp_path / "saved")
+    with listening(events.append):
+        resumed = fit(COUNTS, checkpoint=tmp_path / "saved")
+    assert [event.done for event in events] == [5, 6]
+    np.testing.assert_array_equal(resumed.phi_, whole.phi_)
+
+
+def test_a_job_that_cannot_fit_is_refused_before_any_read():
+    with pytest.raises(ResourceError, match=r"columns needs about .* but this machine has"):
+        fit(da.zeros((10, 10**11), chunks=(1, 10**11)))
