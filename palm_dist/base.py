@@ -14,11 +14,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist import export
+from palm_dist.arrays import Array
+from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.model_store import write_model
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
+from palm_dist.selection.path import Path, Split
 
 
 class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
@@ -42,13 +45,35 @@ class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
     converged_: bool
     n_passes_: int
     history_: pd.DataFrame
+    _has_modes = False
+    _stability: Array | None = None  # in the order of `_edge_table`
 
     @abstractmethod
     def fit(self, X: Any, y: None = None) -> Self: ...
 
-    @abstractmethod
     def edges(self) -> pd.DataFrame:
-        """Columns `[mode,] source, target, weight, strength, ...`, strongest edge first."""
+        """One row per edge, strongest first.
+
+        Columns
+        -------
+        mode
+            For tensors only: the dimension's name, or its position.
+        source, target
+            The nodes' labels, or their positions.
+        weight
+            The entry of Ψ_k or of Φ, in the data's unit.
+        strength
+            Free of units, and positive where the two nodes move together.
+        both
+            For SQR models only: whether both nodes' regressions chose the edge.
+        stability
+            After StARS only: the share of the subsamples that chose the edge.
+        """
+        check_is_fitted(self)
+        table = self._edge_table()
+        if self._stability is not None:
+            table["stability"] = self._stability
+        return self._label_edges(table)
 
     @abstractmethod
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any: ...
@@ -80,6 +105,8 @@ class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
             f"history_{name}": ("step", column.to_numpy()) for name, column in self.history_.items()
         }
         content = self._to_dataset().assign(history)
+        if self._stability is not None:
+            content["stability"] = ("stable_edge", self._stability)
         content.attrs |= {
             "model": type(self).__name__,
             "parameters": {key: _plain(value) for key, value in self.get_params().items()},
@@ -97,7 +124,21 @@ class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
             {name: content[f"history_{name}"].values for name in content.attrs["history_columns"]}
         )
         model._read_dataset(content)
+        if "stability" in content:
+            model._stability = content["stability"].to_numpy()
         return model
+
+    def _open_source(self, X: Any) -> Source:
+        """Check the settings, and that the model can be fitted to data like `X`."""
+        raise NotImplementedError
+
+    def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> Path:
+        """What `AlphaSearch` works with."""
+        raise NotImplementedError
+
+    def _edge_table(self) -> pd.DataFrame:
+        """The columns of `edges`, with positions for `mode`, `source` and `target`."""
+        raise NotImplementedError
 
     @abstractmethod
     def _to_dataset(self) -> xr.Dataset:
@@ -107,8 +148,21 @@ class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
     def _read_dataset(self, content: xr.Dataset) -> None:
         """The inverse of `_to_dataset`."""
 
+    def _label_edges(self, table: pd.DataFrame) -> pd.DataFrame:
+        parts = []
+        for k, axis in enumerate(self.axes_):
+            labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False)
+            if any(other.labels is not None for other in self.axes_) and len(self.axes_) > 1:
+                labels = labels.astype(object)  # or pandas would turn 3 into 3.0 beside 52.5
+            part = table[table["mode"] == k].sort_values(["source", "target"])
+            ends = {end: labels[part[end].to_numpy(int)] for end in ("source", "target")}
+            parts.append(part.assign(mode=axis.name or k, **ends))
+        edges = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+        edges = edges.iloc[np.argsort(-edges["strength"].abs().to_numpy(), kind="stable")]
+        return edges.drop(columns=[] if self._has_modes else "mode").reset_index(drop=True)
+
     def _set_axes(self, axes: tuple[Axis, ...]) -> None:
-        self.axes_ = axes
+        self.axes_, self._stability = axes, None
         self.n_features_in_ = axes[0].size
         labels = axes[0].labels
         if len(axes) == 1 and labels is not None and all(isinstance(x, str) for x in labels):

@@ -112,6 +112,11 @@ class Source:
         return math.prod(self.array.shape) * self.dtype.itemsize
 
     @property
+    def novelty(self) -> float:
+        """The share of a sample that the one before it does not hold too."""
+        return 1.0 if self.window is None else min(1.0, self.window.stride / self.window.length)
+
+    @property
     def samples_per_chunk(self) -> int:
         """How many samples one chunk of the storage spans."""
         chunks = getattr(self.array, "chunksize", None)

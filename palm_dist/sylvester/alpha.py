@@ -13,7 +13,7 @@ from palm_dist.errors import InputError
 CHANCE_EDGES = 0.01
 
 
-def noise_alphas(variances: list[Array], degrees: int) -> Array:
+def noise_alphas(variances: list[Array], degrees: float) -> Array:
     """For each mode, an α a little above the largest noise in the gradient at the true factors.
 
     Entry (a, b) of that gradient, over m_k, has a variance near (s_a + s_b) / (4 n m_k), where s

@@ -1,5 +1,6 @@
 """Standardised samples as the solvers see them: each question is a pass of dask tasks."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,10 +15,13 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.source import Source
+from palm_dist.selection.path import Rows
 from palm_dist.sylvester import statistics
+from palm_dist.sylvester.alpha import noise_alphas
 from palm_dist.sylvester.layout import Layout
 from palm_dist.sylvester.quadratic import Surrogate
 from palm_dist.sylvester.solver import Result
+from palm_dist.sylvester.statistics import Moments
 from palm_dist.sylvester.tensors import symmetric
 
 # Below this length of mode, BLAS threads cost more than they give.
@@ -34,41 +38,63 @@ class Standardisation(NamedTuple):
     grams: list[Array]
 
 
+class Request(NamedTuple):
+    """`statistic(samples, mean, scale, *inputs)` over `rows`, standardised as set `number` is."""
+
+    number: int
+    rows: Rows | None
+    statistic: Callable[..., list[Array]]
+    scale: float
+    degrees: int
+    inputs: tuple[Any, ...]
+
+
 class TensorData:
-    """Implements `solver.Data`. Making one costs a pass, unless the checkpoint holds its result."""
+    """Implements `solver.Data`. Making one costs a pass, unless the checkpoint holds its result.
+
+    Set 0 is all the samples. A search adds `subsets`, whose questions share the same passes.
+    """
 
     def __init__(
-        self, source: Source, runner: Runner, center: bool, checkpoint: Checkpoint
+        self,
+        source: Source,
+        runner: Runner,
+        center: bool,
+        checkpoint: Checkpoint,
+        subsets: Sequence[Rows | None] = (),
     ) -> None:
         self.layout = Layout(source.shape[1:])
-        _require_memory(source, self.layout, runner)
+        _require_memory(source, self.layout, runner, len(subsets))
         self.passes = Passes(source, runner, checkpoint=checkpoint)
-        self._runner, self._checkpoint = runner, checkpoint
-        known: Standardisation | None = checkpoint.load("standardisation", [Standardisation])
-        if known is None:
-            known = self._standardise(center)
-            checkpoint.save("standardisation", known)
-        self.mean, self.scale, self.degrees, self.grams = known
-        self._shared_mean = runner.share(self.mean)
-        self._surrogate: Shared | None = None
+        self._runner, self._checkpoint, self._rows = runner, checkpoint, [None, *subsets]
+        self.sets: list[Standardisation] = checkpoint.load("standardisation", [Standardisation])
+        if self.sets is None:
+            self.sets = self._standardise(center)
+            checkpoint.save("standardisation", self.sets)
+        self.mean, self.scale, self.degrees, self.grams = self.sets[0]
+        self._means = runner.share([known.mean for known in self.sets])
 
-    @property
-    def variances(self) -> list[Array]:
-        """The mean square of each slice of Y, by mode."""
-        return [s.diagonal() / m for s, m in zip(self.grams, self.layout.fibres, strict=True)]
+    @functools.cached_property
+    def noise_alphas(self) -> Array:
+        return noise_alphas(self._variances(0), self.degrees * self.passes.source.novelty)
+
+    @functools.cached_property
+    def surrogates(self) -> list[Shared]:
+        """Q̃ of each set."""
+        surrogates = self._checkpoint.load("surrogate", [Surrogate])
+        if surrogates is None:
+            grams = [known.grams for known in self.sets]
+            bases = self.run("eigenvectors", _eigenvectors, grams)
+            couplings: list[list[Array]] = [[] for _ in bases]
+            if len(self.layout.sizes) > 1:
+                requests = [self._request(i, statistics.spectrum, v) for i, v in enumerate(bases)]
+                couplings = self.answer("spectrum", requests)
+            surrogates = list(map(Surrogate, grams, bases, couplings))
+            self._checkpoint.save("surrogate", surrogates)
+        return [self._runner.share(surrogate) for surrogate in surrogates]
 
     def surrogate(self) -> Shared:
-        if self._surrogate is None:
-            surrogate = self._checkpoint.load("surrogate", [Surrogate])
-            if surrogate is None:
-                bases = self.run("eigenvectors", _eigenvectors, self.grams)
-                couplings = (
-                    self._pass("spectrum", statistics.spectrum, (bases,)) if bases[1:] else []
-                )
-                surrogate = Surrogate(self.grams, bases, couplings)
-                self._checkpoint.save("surrogate", surrogate)
-            self._surrogate = self._runner.share(surrogate)
-        return self._surrogate
+        return self.surrogates[0]
 
     def product(
         self,
@@ -79,52 +105,68 @@ class TensorData:
         then: Callable[..., Any] | None = None,
         *arguments: Any,
     ) -> Any:
+        request = self.product_request(0, factors, modes, error)
+        return self.passes.reduce(
+            label, _answer, self._means, request, finish=then, finish_arguments=arguments
+        )
+
+    def product_request(
+        self, number: int, factors: Sequence[Array | None], modes: Sequence[int], error: float
+    ) -> Request:
         # Late steps are so small that single precision, at twice the speed, loses nothing.
         size = sum(np.abs(factor).sum(axis=1).max() for factor in factors if factor is not None)
-        is_rough = SINGLE_PRECISION * size * max(v.max() for v in self.variances) <= error
-        return self._pass(
-            label,
-            statistics.product,
-            (list(factors), list(modes), bool(is_rough)),
-            finish=then,
-            finish_arguments=arguments,
-        )
+        is_rough = SINGLE_PRECISION * size * max(map(np.max, self._variances(number))) <= error
+        return self._request(number, statistics.product, list(factors), list(modes), is_rough)
+
+    def answer(self, label: str, requests: list[Request]) -> list[list[Array]]:
+        """One pass for all of `requests`."""
+        answers: list[list[Array]] = self.passes.reduce(label, _answers, self._means, requests)
+        return answers
 
     def run(self, label: str, function: Callable[..., Result], *arguments: Any) -> Result:
         is_wide = max(self.layout.sizes) >= WIDE_MODE
         return self._runner.call(label, function, *arguments, wide=is_wide)
 
-    def _pass(self, label: str, statistic: Callable[..., Any], inputs: Any, **options: Any) -> Any:
-        settings = (statistic, self.scale, self.degrees, inputs)
-        return self.passes.reduce(label, _slab_average, self._shared_mean, settings, **options)
+    def _variances(self, number: int) -> list[Array]:
+        """The mean square of each slice of Y, by mode."""
+        grams = self.sets[number].grams
+        return [gram.diagonal() / m for gram, m in zip(grams, self.layout.fibres, strict=True)]
 
-    def _standardise(self, center: bool) -> Standardisation:
+    def _request(self, number: int, statistic: Callable[..., Any], *inputs: Any) -> Request:
+        known = self.sets[number]
+        return Request(number, self._rows[number], statistic, known.scale, known.degrees, inputs)
+
+    def _standardise(self, center: bool) -> list[Standardisation]:
         source = self.passes.source
         centring = "none" if not center else "entries" if len(source) > 1 else "grand"
-        found = self.passes.reduce(
-            "moments", _slab_moments, centring, combine=statistics.merge_moments
-        )
-        total = float(np.trace(found.grams[0]))
-        if not math.isfinite(total):
+        found = self.passes.reduce("moments", _moments, centring, self._rows, combine=_merge)
+        if not math.isfinite(np.trace(found[0].grams[0])):
             require_finite(source, self._runner)
             raise InputError(f"The squares of the values of {source.name} overflow. Rescale them.")
-        for k, (gram, axis) in enumerate(zip(found.grams, source.axes[1:], strict=True)):
-            if (flat := np.flatnonzero(gram.diagonal() <= 1e-28 * total)).size:
-                raise InputError(
-                    f"{source.name} has no variance in {flat.size} slice(s) of mode {k}"
-                    f"{f' ({axis.name})' if axis.name else ''}; the first is index "
-                    f"{axis.describe(int(flat[0]))}. Drop them: no model can be fitted to them."
-                )
-        degrees = len(source) - (centring == "entries")
-        variance = total / (degrees * self.layout.entries)
-        grams = [symmetric(gram) / (variance * degrees) for gram in found.grams]
-        return Standardisation(found.mean, math.sqrt(variance), degrees, grams)
+        sets = []
+        for moments, rows in zip(found, self._rows, strict=True):
+            _require_variance(moments.grams, source, rows)
+            degrees = moments.samples - (centring == "entries")
+            variance = np.trace(moments.grams[0]) / (degrees * self.layout.entries)
+            grams = [symmetric(gram) / (variance * degrees) for gram in moments.grams]
+            sets.append(Standardisation(moments.mean, math.sqrt(variance), degrees, grams))
+        return sets
 
 
-def _require_memory(source: Source, layout: Layout, runner: Runner) -> None:
+def _require_variance(grams: list[Array], source: Source, rows: Rows | None) -> None:
+    for k, (gram, axis) in enumerate(zip(grams, source.axes[1:], strict=True)):
+        if (flat := np.flatnonzero(gram.diagonal() <= 1e-28 * np.trace(gram))).size:
+            raise InputError(
+                f"{'' if rows is None else 'A fold or subsample of '}{source.name} has no variance "
+                f"in {flat.size} slice(s) of mode {k}{f' ({axis.name})' if axis.name else ''}; the "
+                f"first is index {axis.describe(int(flat[0]))}. Drop them: they fit no model."
+            )
+
+
+def _require_memory(source: Source, layout: Layout, runner: Runner, subsets: int) -> None:
     factors = 8 * sum(size**2 for size in layout.sizes)
     runner.require_memory(
-        (48 + source.dtype.itemsize) * layout.entries + 4 * factors,
+        (48 + 24 * subsets + source.dtype.itemsize) * layout.entries + 4 * factors,
         f"One sample of shape {layout.sizes}",
         "Use smaller samples (check which axis holds them), or workers with more memory.",
     )
@@ -135,19 +177,39 @@ def _require_memory(source: Source, layout: Layout, runner: Runner) -> None:
     )
 
 
-def _slab_moments(slab: Slab, centring: str) -> statistics.Moments:
-    if centring == "entries":
-        return statistics.moments(slab.values)
-    with np.errstate(invalid="ignore"):
-        first = np.float64(slab.values.flat[0])  # so that a constant tensor deviates by exactly 0
-        level = first + (slab.values - first).mean() if centring == "grand" else 0.0
-    return statistics.moments(slab.values, np.full(slab.values.shape[1:], level))
+def _select(slab: Slab, rows: Rows | None) -> Array:
+    values: Array = slab.values
+    if rows is None:
+        return values
+    chosen = rows.within(slab.start, len(values))
+    return values if len(chosen) == len(values) else values[chosen]
 
 
-def _slab_average(slab: Slab, mean: Array, settings: tuple[Any, ...]) -> list[Array]:
-    statistic, scale, degrees, inputs = settings
-    return [total / degrees for total in statistic(slab.values, mean, scale, *inputs)]
+def _moments(slab: Slab, centring: str, subsets: list[Rows | None]) -> list[Moments | None]:
+    about = None
+    if centring != "entries":
+        with np.errstate(invalid="ignore"):
+            first = np.float64(slab.values.flat[0])  # so that a constant deviates by exactly 0
+            level = first + (slab.values - first).mean() if centring == "grand" else 0.0
+        about = np.full(slab.values.shape[1:], level)
+    parts = (_select(slab, rows) for rows in subsets)
+    return [statistics.moments(part, about) if len(part) else None for part in parts]
 
 
-def _eigenvectors(grams: list[Array]) -> list[Array]:
-    return [np.linalg.eigh(gram).eigenvectors for gram in grams]
+def _merge(left: list[Moments | None], right: list[Moments | None]) -> list[Moments | None]:
+    pairs = zip(left, right, strict=True)
+    return [statistics.merge_moments(a, b) if a and b else a or b for a, b in pairs]
+
+
+def _answer(slab: Slab, means: list[Array], request: Request) -> list[Array]:
+    samples, mean = _select(slab, request.rows), means[request.number]
+    totals = request.statistic(samples, mean, request.scale, *request.inputs)
+    return [total / request.degrees for total in totals]
+
+
+def _answers(slab: Slab, means: list[Array], requests: list[Request]) -> list[list[Array]]:
+    return [_answer(slab, means, request) for request in requests]
+
+
+def _eigenvectors(sets: list[list[Array]]) -> list[list[Array]]:
+    return [[np.linalg.eigh(gram).eigenvectors for gram in grams] for grams in sets]

@@ -58,13 +58,3 @@ def equal_smallest_eigenvalues(factors: Sequence[Array]) -> list[Array]:
     smallest = np.array([np.linalg.eigvalsh(factor)[0] for factor in factors])
     shifts = smallest.mean() - smallest
     return [factor + c * np.eye(len(factor)) for factor, c in zip(factors, shifts, strict=True)]
-
-
-def strengths(factors: Sequence[Array]) -> list[Array]:
-    """−Ψ_k[i,j] / √(D_i D_j), where D_i is the mean diagonal of ⊕Ψ over slice i of the mode.
-
-    It depends on neither the data's unit nor the gauge, and is positive where slices move together.
-    """
-    level = sum(factor.diagonal().mean() for factor in factors)
-    roots = [np.sqrt(f.diagonal() - f.diagonal().mean() + level) for f in factors]
-    return [-factor / root / root[:, None] for factor, root in zip(factors, roots, strict=True)]

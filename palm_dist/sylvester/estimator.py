@@ -9,26 +9,32 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.sparse.linalg import LinearOperator
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
 from palm_dist.base import GraphicalModel
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError
+from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.model_store import axis_variables, stored_axis
 from palm_dist.io.opening import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
-from palm_dist.penalties import penalty_named
+from palm_dist.penalties import PENALTIES
+from palm_dist.selection.path import Path, Split
 from palm_dist.sylvester import queries
-from palm_dist.sylvester.alpha import given_alphas, noise_alphas
+from palm_dist.sylvester.alpha import given_alphas
 from palm_dist.sylvester.barriers import BARRIERS
 from palm_dist.sylvester.data import TensorData
-from palm_dist.sylvester.distribution import SylvesterNormal, equal_smallest_eigenvalues, strengths
+from palm_dist.sylvester.distribution import SylvesterNormal, equal_smallest_eigenvalues
+from palm_dist.sylvester.edges import edge_table
 from palm_dist.sylvester.factors import checked_factors
 from palm_dist.sylvester.fitting import SOLVERS, minimise
 from palm_dist.sylvester.forecast import Forecaster
 from palm_dist.sylvester.objective import Objective
+from palm_dist.sylvester.path import SylvesterPath
+from palm_dist.sylvester.surrogate_solver import Round
 
 
 class SylvesterGraphicalModel(GraphicalModel):
@@ -73,6 +79,7 @@ class SylvesterGraphicalModel(GraphicalModel):
     alpha_: Array
     mean_: Array
     scale_: float
+    _has_modes = True
 
     def __init__(
         self,
@@ -97,32 +104,10 @@ class SylvesterGraphicalModel(GraphicalModel):
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Fit to `X` of shape (N, d_1, …, d_K): anything that `open_source` takes."""
-        source = dense_source(X)
-        alphas = given_alphas(self.alpha, source.ndim - 1)
-        penalty = penalty_named(self.penalty)
-        for name, choices in (("loss", BARRIERS), ("solver", SOLVERS)):
-            if (given := getattr(self, name)) not in choices:
-                raise InputError(f"{name} must be one of {', '.join(choices)}; got {given!r}.")
+        source = self._open_source(X)
         checkpoint = self._open_checkpoint(source)
-        solver = SOLVERS[self.solver]
         with Runner() as runner:
-            data = TensorData(source, runner, self.center, checkpoint)
-            alphas = noise_alphas(data.variances, data.degrees) if alphas is None else alphas
-            objective = Objective(data.layout, self.loss, alphas.tolist(), penalty)
-            run = minimise(solver, data, objective, self.tol, self.max_passes, checkpoint)
-            point, _, residual = run.state.standing
-            factors = data.layout.split(point / data.scale)
-            self.psi_ = data.run("gauge", equal_smallest_eigenvalues, factors)
-        self.alpha_, self.mean_, self.scale_ = alphas, data.mean, data.scale
-        self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(run.history)
-        self._set_axes(source.axes[1:])
-        self.converged_ = run.is_finished and residual <= self.tol
-        if not self.converged_:
-            stalled = "It has stalled: raise alpha or tol."
-            cut_short = "Raise max_passes" + (
-                ", or use solver='surrogate'." if self.solver == "palm" else "."
-            )
-            self._warn_unconverged(residual, stalled if run.is_finished else cut_short)
+            self._fit_data(TensorData(source, runner, self.center, checkpoint), checkpoint)
         return self
 
     @classmethod
@@ -142,31 +127,6 @@ class SylvesterGraphicalModel(GraphicalModel):
         )
         model._set_axes(tuple(Axis(size) for size in sizes))
         return model
-
-    def edges(self) -> pd.DataFrame:
-        """One row per edge, strongest first.
-
-        `mode` is the dimension's name, or its position. `weight` is Ψ_k[i, j]. `strength` is
-        −Ψ_k[i, j] over the diagonal of ⊕Ψ: free of units, and positive where slices move together.
-        """
-        check_is_fitted(self)
-        tables = []
-        for k, (axis, strength) in enumerate(zip(self.axes_, strengths(self.psi_), strict=True)):
-            pairs = np.nonzero(np.triu(self.psi_[k], 1))
-            labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False)
-            if any(other.labels is not None for other in self.axes_):
-                labels = labels.astype(object)  # or pandas would turn 3 into 3.0 beside 52.5
-            columns = {
-                "mode": axis.name or k,
-                "source": labels[pairs[0]],
-                "target": labels[pairs[1]],
-            }
-            columns |= {"weight": self.psi_[k][pairs], "strength": strength[pairs]}
-            tables.append(pd.DataFrame(columns))
-        edges = pd.concat([table for table in tables if len(table)] or tables[:1])
-        return edges.sort_values(
-            "strength", key=abs, ascending=False, kind="stable", ignore_index=True
-        )
 
     def factors(self) -> dict[str | int, pd.DataFrame]:
         """`psi_` as labelled tables, by mode."""
@@ -247,6 +207,54 @@ class SylvesterGraphicalModel(GraphicalModel):
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
+
+    def _open_source(self, X: Any) -> Source:
+        source = dense_source(X)
+        given_alphas(self.alpha, source.ndim - 1)
+        choices = {"penalty": PENALTIES, "loss": BARRIERS, "solver": SOLVERS}
+        for name, known in choices.items():
+            if (given := getattr(self, name)) not in list(known):
+                raise InputError(f"{name} must be one of {', '.join(known)}; got {given!r}.")
+        return source
+
+    def _objective(self, data: TensorData) -> Objective:
+        alphas = given_alphas(self.alpha, len(data.grams))
+        alphas = data.noise_alphas if alphas is None else alphas
+        return Objective(data.layout, self.loss, alphas.tolist(), PENALTIES[self.penalty])
+
+    def _fit_data(
+        self, data: TensorData, checkpoint: Checkpoint, warm: Round | None = None
+    ) -> None:
+        objective, solver = self._objective(data), SOLVERS[self.solver]
+        run = minimise(solver, data, objective, self.tol, self.max_passes, checkpoint, warm)
+        point, _, residual = run.state.standing
+        self.psi_ = data.run(
+            "gauge", equal_smallest_eigenvalues, data.layout.split(point / data.scale)
+        )
+        self.alpha_, self.mean_, self.scale_ = np.array(objective.alphas), data.mean, data.scale
+        self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(run.history)
+        self._set_axes(data.passes.source.axes[1:])
+        self.converged_ = run.is_finished and residual <= self.tol
+        if run.is_finished and not self.converged_:
+            self._warn_unconverged(residual, "It has stalled: raise alpha or tol.")
+        elif not self.converged_:
+            other = ", or use solver='surrogate'" if self.solver == "palm" else ""
+            self._warn_unconverged(residual, f"Raise max_passes{other}.")
+
+    def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> Path:
+        checkpoint = self._open_checkpoint(source)
+        subsets = [split.train for split in splits[1:]]
+        data = TensorData(source, runner, self.center, checkpoint, subsets)
+
+        def finish(alphas: list[float], warm: Round) -> Self:
+            model: Self = clone(self).set_params(alpha=alphas)
+            model._fit_data(data, checkpoint, warm)
+            return model
+
+        return SylvesterPath(data, self._objective(data), self.tol, splits, finish)
+
+    def _edge_table(self) -> pd.DataFrame:
+        return edge_table(self.psi_)
 
     def _operator(self, product: Callable[[Array], Array]) -> LinearOperator:
         shape, size = self.mean_.shape, self.mean_.size

@@ -35,10 +35,11 @@ def minimise(
     tol: float,
     max_passes: int,
     checkpoint: Checkpoint,
+    warm: Round | None,
 ) -> Run:
-    """Run until `solver` is done or `max_passes` are made, from the checkpoint if it has a run."""
+    """Run until `solver` is done or `max_passes` are made, from the checkpoint or from `warm`."""
     stages = [(objective, tol)]
-    if not objective.penalty.convex:
+    if not objective.penalty.convex and warm is None:
         stages.insert(0, (replace(objective, penalty=L1()), max(tol, START_TOL)))
 
     def record(run: Run) -> None:
@@ -53,7 +54,7 @@ def minimise(
     run: Run | None = checkpoint.load("run", [Run, Round, Sweep, Secant, Standing])
     if run is None:
         emit(Event("Sylvester fit", "pass", data.passes.count))
-        run = Run(solver.begin(data, *stages[0], None), 0, {})
+        run = Run(solver.begin(data, *stages[0], warm), 0, {})
         record(run)
     else:
         data.passes.count = int(run.history["passes"][-1])

@@ -9,13 +9,13 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.sylvester.tensors import mode_gram, mode_product, pair_marginals, symmetric
 
-BLOCK_BYTES = 2**18
+BLOCK_BYTES = 2**20
 # BLAS is slow on products with fewer columns than this.
 NARROW = 12
 
 
 class Moments(NamedTuple):
-    """`count` samples: their mean, and each mode's Gram matrix of their deviations from it."""
+    """So many samples: their mean, and each mode's Gram matrix of their deviations from it."""
 
     samples: int
     mean: Array
@@ -36,13 +36,14 @@ class Blocks:
         sizes = samples.shape[1:]
         # A long mode's matrix is costly to read and to add up, so it must serve many fibres.
         entries = max(BLOCK_BYTES // self._dtype.itemsize, max(sizes) * min(2 * max(sizes), 1024))
-        self._rows = min(len(samples), max(1, entries // math.prod(sizes)))
+        self._rows = max(1, min(len(samples), entries // math.prod(sizes)))
         shape = (self._rows, *sizes)
         order = list(range(len(shape)))
         if shape[-1] < NARROW:
             order.sort(key=shape.__getitem__)
         self._order, self._mean = order, mean[np.newaxis].transpose(order)
         self.axes = [order.index(axis) for axis in range(len(order))]
+        self.sample_shape = tuple(shape[axis] for axis in order if axis)
 
     def __iter__(self) -> Iterator[tuple[Array, Array, Array]]:
         """Each block, with two spare arrays of its shape. All three are reused."""
@@ -54,6 +55,11 @@ class Blocks:
             np.subtract(raw, mean, out=block, casting="same_kind")
             yield block, first, second
 
+    def add_samples(self, block: Array) -> Array:
+        """The sum of a block's samples, of shape `sample_shape`."""
+        axis = self.axes[0]
+        return block.squeeze(axis) if block.shape[axis] == 1 else np.asarray(block.sum(axis))
+
     def as_sample(self, tensor: Array) -> Array:
         """A block that was summed over its samples, in the samples' own order of axes."""
         return np.expand_dims(tensor, self.axes[0]).transpose(self.axes).squeeze(0)
@@ -63,7 +69,8 @@ def moments(samples: Array, about: Array | None = None) -> Moments:
     """The moments in one read: about the samples' mean, or about a given tensor."""
     # Deviations from the first sample are small even where the data have a large offset.
     shift = samples[0].astype(np.float64) if about is None else about
-    blocks, total = Blocks(samples, shift), np.zeros(())
+    blocks = Blocks(samples, shift)
+    total = np.zeros(blocks.sample_shape)
     grams = [np.zeros((size, size)) for size in samples.shape[1:]]
     with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for NaN in the result
         for block, twin, _ in blocks:
@@ -71,7 +78,7 @@ def moments(samples: Array, about: Array | None = None) -> Moments:
             for gram, axis in zip(grams, blocks.axes[1:], strict=True):
                 gram += mode_gram(block, twin, axis)
             if about is None:
-                total = _accumulate(total, block, blocks.axes[0])
+                total += blocks.add_samples(block)
         if about is not None:
             return Moments(len(samples), about, grams)
         offset = np.ascontiguousarray(blocks.as_sample(total)) / len(samples)
@@ -94,11 +101,11 @@ def spectrum(samples: Array, mean: Array, scale: float, bases: Sequence[Array]) 
     rotations = [
         (basis.T / (scale if k == 0 else 1)).astype(dtype) for k, basis in enumerate(bases)
     ]
-    power = np.zeros(())
+    power = np.zeros(blocks.sample_shape)
     for block, spare, _ in blocks:
         for rotation, axis in zip(rotations, blocks.axes[1:], strict=True):
             block, spare = mode_product(block, rotation, axis, out=spare), block
-        power = _accumulate(power, np.square(block, out=block), blocks.axes[0])
+        power += blocks.add_samples(np.square(block, out=block))
     return pair_marginals(blocks.as_sample(power))
 
 
@@ -132,12 +139,6 @@ def product(
 
 def _cheapest_dtype(scale: float) -> Any:
     return np.float32 if 1e-20 < scale < 1e20 else np.float64
-
-
-def _accumulate(total: Array, block: Array, axis: int) -> Array:
-    """Add the block's samples to `total`, which starts as a zero of no dimensions."""
-    summed = block.squeeze(axis) if block.shape[axis] == 1 else block.sum(axis)
-    return np.add(total, summed, out=total if total.ndim else None, dtype=np.float64)
 
 
 def _add_grams(grams: list[Array], tensor: Array, weight: float) -> list[Array]:

@@ -12,6 +12,8 @@ descent, and 3 makes the method converge however poor the surrogate is.
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from palm_dist.arrays import Array
 from palm_dist.sylvester.descent import descend, line_search
 from palm_dist.sylvester.objective import Iterate, Objective
@@ -63,6 +65,25 @@ def first_round(
     return _propose(anchor, surrogate, [], False, tol, 1e-3)
 
 
+def chained_rounds(
+    goals: list[tuple[Objective, float]], surrogate: Surrogate, pilot: Round
+) -> list[Round]:
+    """First rounds, anchored at `pilot`, for objectives and tolerances that change little in turn.
+
+    Each descent starts where the one before it ended.
+    """
+    quadratic = CorrectedSurrogate(surrogate, pilot.secants)
+    point, product, is_stiff, rounds = pilot.standing.point, pilot.product, pilot.is_stiff, []
+    unknown = pilot.standing._replace(value=np.nan, residual=np.inf)
+    for objective, tol in reversed(goals):  # the last is the nearest to the pilot
+        best, is_stiff = descend(
+            objective.at(point, product), surrogate, quadratic, tol / 4, is_stiff
+        )
+        point, product = best.point, best.product
+        rounds.append(Round(unknown, pilot.product, point, pilot.secants, is_stiff, np.inf))
+    return rounds[::-1]
+
+
 def next_round(
     objective: Objective, surrogate: Surrogate, tol: float, state: Round, step_product: Array
 ) -> Round:
@@ -73,7 +94,7 @@ def next_round(
     room = min(MOST_SECANTS, max(FEWEST_SECANTS, SECANT_BYTES // (3 * step.nbytes)))
     secants = [*state.secants, Secant(step, step_product, surrogate(step))][-room:]
     # There is no use in solving the surrogate much more closely than it matches F.
-    closeness = min(0.3 * anchor.residual / previous.residual, 0.1)
+    closeness = min(0.3 * anchor.residual / max(previous.residual, tol), 0.1)
     following = _propose(anchor, surrogate, secants, state.is_stiff, tol, closeness)
     has_fallen = anchor.rise_from(previous) < -1e-8 * objective.layout.entries
     is_idle = anchor.residual >= state.lowest_residual and not has_fallen

@@ -1,0 +1,1 @@
+"""Choosing α for either model."""

@@ -1,0 +1,115 @@
+"""The values of α that a search tries, and their scores."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from palm_dist.arrays import Array
+from palm_dist.base import GraphicalModel
+from palm_dist.engine.runner import Runner
+from palm_dist.errors import InputError
+from palm_dist.io.source import Source
+from palm_dist.selection.criteria import PAIR, Criterion, EdgeCount
+from palm_dist.selection.path import PATH_TOL, PathFit, Split
+
+# Each extension adds this many values, and ends this many times lower.
+EXTENSION, REACH, MOST_EXTENSIONS = 5, 4.0, 4
+MOST_REFINEMENTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """One α: its fit to all the rows, its fits to the other splits, and its score."""
+
+    alpha: float
+    whole: PathFit
+    others: list[PathFit]
+    score: float
+
+    @property
+    def edges(self) -> int:
+        return 0 if self.whole.edges is None else len(self.whole.edges)
+
+    def has_graph_of(self, other: "Point") -> bool:
+        ours, theirs = self.whole.edges, other.whole.edges
+        if ours is None or theirs is None or len(ours) != len(theirs):
+            return False
+        return len(ours[PAIR].merge(theirs[PAIR])) == len(ours)
+
+
+class Grid:
+    """`points` are in order of falling α."""
+
+    def __init__(
+        self, estimator: GraphicalModel, source: Source, runner: Runner, criterion: Criterion
+    ) -> None:
+        self._source, self._criterion = source, criterion
+        self._pairs = sum(math.comb(size, 2) for size in source.shape[1:])
+        self.path = estimator._open_path(source, runner, [Split(), *criterion.splits(source)])
+        self.points: list[Point] = []
+
+    def explore(self, count: int) -> None:
+        """Start with `count` values, and add more where the best lies."""
+        top = (1 + PATH_TOL) * self.path.empty_alpha or self.path.noise_alpha or 1.0
+        self.add(np.geomspace(top, min(top, self.path.noise_alpha or top) / 2, count))
+        for _ in range(MOST_EXTENSIONS):
+            if not self.is_cut_short():
+                break
+            last = self.points[-1].alpha
+            self.add(np.geomspace(last, last / REACH, EXTENSION + 1)[1:])
+        if isinstance(self._criterion, EdgeCount):
+            self._refine(self._criterion.wanted)
+
+    def add(self, alphas: Array) -> None:
+        by_split = self.path.trace(alphas.tolist(), self._criterion.refits)
+        for alpha, (whole, *others) in zip(alphas, zip(*by_split, strict=True), strict=True):
+            has_failed = any(fit.edges is None for fit in (whole, *others))
+            score = np.nan if has_failed else self._criterion.score(self._source, whole, others)
+            self.points.append(Point(float(alpha), whole, others, score))
+        self.points.sort(key=lambda point: -point.alpha)
+
+    def best(self) -> Point:
+        scores = np.array([point.score for point in self.points])
+        if np.isnan(scores).all():
+            reasons = {reason for reason in self.table()["error"] if reason}
+            raise InputError(f"No α could be scored. {' '.join(sorted(reasons))}")
+        best = self.points[self._criterion.choose(scores)]
+        if self._criterion.refits and best.edges:
+            # One graph has one refit. Its smallest α shrinks the weights least.
+            best = [point for point in self.points if point.has_graph_of(best)][-1]
+        return best
+
+    def is_cut_short(self) -> bool:
+        """Whether a smaller α than any so far might be better."""
+        last = self.points[-1]
+        if isinstance(self._criterion, EdgeCount):
+            return last.edges < min(self._criterion.wanted, self._pairs) and not last.whole.error
+        return self.best() is last and last.edges < self._pairs
+
+    def table(self) -> pd.DataFrame:
+        rows = []
+        for point in self.points:
+            fits = [point.whole, *point.others]
+            unscored = "The refit did not converge." if np.isnan(point.score) else ""
+            rows.append(
+                {
+                    "alpha": point.alpha,
+                    "edges": point.edges,
+                    "score": point.score,
+                    "converged": all(fit.converged for fit in fits),
+                    "residual": float(np.max([fit.residual for fit in fits])),
+                    "error": next((fit.error for fit in fits if fit.error), unscored),
+                }
+            )
+        return pd.DataFrame(rows)
+
+    def _refine(self, wanted: int) -> None:
+        for _ in range(MOST_REFINEMENTS):
+            fitted = [point for point in self.points if point.whole.edges is not None]
+            above = next((i for i, point in enumerate(fitted) if point.edges > wanted), 0)
+            if above == 0 or self.best().score <= wanted / 100:
+                return
+            between = np.geomspace(fitted[above - 1].alpha, fitted[above].alpha, EXTENSION + 2)
+            self.add(between[1:-1])

@@ -1,0 +1,92 @@
+"""What a model offers to `AlphaSearch`: fits along a falling sequence of α, on subsets of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from palm_dist.arrays import Array
+
+# Fits on the path stop at a residual of this share of their α, or at the estimator's `tol` if that
+# is larger. Only the chosen fit is taken all the way.
+PATH_TOL = 0.01
+
+
+class Rows(NamedTuple):
+    """The samples in the ranges `starts[i]:stops[i]`, which are in order and do not overlap."""
+
+    starts: Array
+    stops: Array
+
+    @property
+    def size(self) -> int:
+        return int((self.stops - self.starts).sum())
+
+    def within(self, start: int, count: int) -> Array:
+        """Which of the `count` samples from `start` on are among these, counted from `start`."""
+        positions = np.arange(start, start + count)
+        begun = np.searchsorted(self.starts, positions, side="right")
+        return np.flatnonzero(begun > np.searchsorted(self.stops, positions, side="right"))
+
+
+class Split(NamedTuple):
+    """Rows to fit to (None for all), and rows to score the fit on (None for no score)."""
+
+    train: Rows | None = None
+    test: Rows | None = None
+
+
+@dataclass(frozen=True)
+class PathFit:
+    """The fit to one split at one α.
+
+    Attributes
+    ----------
+    edges
+        Integer `mode`, `source` and `target` (positions, source < target), then `weight` and
+        `strength`. None if the fit failed.
+    test_loss
+        The mean over the split's test rows of the model's loss, without the penalty.
+    refit_loss
+        The mean loss over the training rows after an unpenalised refit on `edges`, scaled as a
+        negative log-likelihood in which each edge counts once. Constants may be left out.
+    error
+        Why the fit failed, if it did.
+    """
+
+    edges: pd.DataFrame | None
+    converged: bool = False
+    residual: float = np.nan
+    test_loss: float = np.nan
+    refit_loss: float = np.nan
+    error: str = ""
+
+
+class Path(Protocol):
+    """Made by `estimator._open_path(source, runner, splits)`. The first split is all the rows.
+
+    Each split is standardised by its own training rows.
+    """
+
+    @property
+    def empty_alpha(self) -> float:
+        """The smallest α at which all the rows give no edge."""
+
+    @property
+    def noise_alpha(self) -> float:
+        """What `alpha="auto"` would be."""
+
+    @property
+    def n_passes(self) -> int:
+        """Reads of the data so far."""
+
+    def trace(self, alphas: Sequence[float], refit: bool) -> list[list[PathFit]]:
+        """For each split, the fit at each of the falling `alphas`. `refit` is for the first split.
+
+        It may be called again with other values. A failure at one α must not lose the others.
+        """
+
+    def finish(self, alpha: float) -> Any:
+        """A clone of the estimator, with its `alpha` set, fitted to all the rows to its `tol`."""

@@ -1,0 +1,190 @@
+"""`AlphaSearch`."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from palm_dist.arrays import Array
+from palm_dist.base import GraphicalModel
+from palm_dist.engine.runner import Runner
+from palm_dist.errors import InputError
+from palm_dist.selection.criteria import (
+    PAIR,
+    Criterion,
+    CrossValidation,
+    EdgeCount,
+    ExtendedBIC,
+    StARS,
+    edge_shares,
+)
+from palm_dist.selection.grid import Grid
+
+
+class AlphaSearch(BaseEstimator):  # type: ignore[misc]
+    """Choose α for either model, from one warm-started path of fits.
+
+    The path falls from the smallest α that gives an empty graph to half the noise level, and goes
+    on if the best α is its last. For tensors, each mode's α keeps a fixed ratio to it: the ratios
+    of the estimator's own `alpha`.
+
+    Parameters
+    ----------
+    estimator
+        A `SylvesterGraphicalModel` or a `SquareRootGraphicalModel`. It is not changed.
+    criterion : "ebic", "cv" or "stars"
+        Extended BIC on refitted supports; cross-validation in blocks; or stability selection.
+    n_edges : int, optional
+        Instead of a criterion: look for a graph with about this many edges.
+    alphas : int or sequence of float
+        How many values the path starts with; or the values themselves, and then no others.
+    gamma : float
+        The extended BIC's weight on the number of nodes. 0 is the ordinary BIC.
+    cv : int
+        The number of folds.
+    n_subsamples, instability, random_state
+        For StARS: how many subsamples, the largest share of pairs on which two may disagree, and
+        their seed.
+
+    Attributes
+    ----------
+    best_estimator_
+        The fit to all the data at `best_alpha_`.
+    best_alpha_ : float
+    best_index_ : int
+        Its row in `results_`.
+    results_ : DataFrame
+        By falling `alpha`: `edges`, `score` (lower is better), `converged`, `residual`, and the
+        `error` of any fit that failed.
+    explanation_ : str
+        What was chosen, and why.
+    n_passes_ : int
+    """
+
+    best_estimator_: GraphicalModel
+
+    def __init__(
+        self,
+        estimator: GraphicalModel,
+        criterion: str = "ebic",
+        *,
+        n_edges: int | None = None,
+        alphas: int | Sequence[float] = 20,
+        gamma: float = 0.5,
+        cv: int = 5,
+        n_subsamples: int = 20,
+        instability: float = 0.05,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.criterion = criterion
+        self.n_edges = n_edges
+        self.alphas = alphas
+        self.gamma = gamma
+        self.cv = cv
+        self.n_subsamples = n_subsamples
+        self.instability = instability
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Search on `X`: anything that the estimator takes."""
+        criterion, given = self._criterion(), self._given_alphas()
+        source = self.estimator._open_source(X)
+        with Runner() as runner:
+            grid = Grid(self.estimator, source, runner, criterion)
+            if given is None:
+                grid.explore(int(self.alphas))  # type: ignore[arg-type]
+            else:
+                grid.add(given)
+            best = grid.best()
+            self.best_estimator_ = model = grid.path.finish(best.alpha)
+            self.n_passes_ = grid.path.n_passes
+        if isinstance(criterion, StARS):
+            pairs = pd.MultiIndex.from_frame(model._edge_table()[PAIR])
+            model._stability = edge_shares(best.others).reindex(pairs, fill_value=0.0).to_numpy()
+        self.results_, self.best_alpha_ = grid.table(), best.alpha
+        self.best_index_ = grid.points.index(best)
+        self._tables = [point.whole.edges for point in grid.points]
+        self.explanation_ = self._explain(grid)
+        if not best.edges or (self.n_edges is None and grid.is_cut_short()):
+            warnings.warn(self.explanation_, stacklevel=2)
+        return self
+
+    def edges(self, index: int | None = None) -> pd.DataFrame:
+        """The edges of the best fit, or of the fit in row `index` of `results_`."""
+        check_is_fitted(self)
+        if index is None or index == self.best_index_:
+            return self.best_estimator_.edges()
+        if (table := self._tables[index]) is None:
+            raise InputError(f"The fit in row {index} failed: {self.results_['error'].iloc[index]}")
+        return self.best_estimator_._label_edges(table)
+
+    def score(self, X: Any, y: None = None) -> float:
+        """The best estimator's mean log-likelihood."""
+        check_is_fitted(self)
+        return self.best_estimator_.score(X)
+
+    def _explain(self, grid: Grid) -> str:
+        best, path = grid.best(), grid.path
+        names = {"ebic": "The extended BIC", "cv": "Cross-validation", "stars": "StARS"}
+        chooser = (
+            names[self.criterion] if self.n_edges is None else f"Asking for {self.n_edges} edges"
+        )
+        text = f"{chooser} chose α = {best.alpha:.3g} of {len(grid.points)} values: {best.edges} edges."
+        if not best.edges:
+            text += (
+                f" The graph is empty: the first edge enters at α = {path.empty_alpha:.3g}, and "
+                f"noise alone can reach {path.noise_alpha:.3g}. Either the variables are "
+                "independent or the samples are too few; n_edges (--edges) shows the likeliest edges."
+            )
+        elif grid.is_cut_short():
+            text += " That is the smallest α tried, so a denser graph may suit the data better."
+        return text
+
+    def _criterion(self) -> Criterion:
+        if not isinstance(self.estimator, GraphicalModel):
+            raise InputError(f"estimator must be a palm_dist model; got {self.estimator!r}.")
+        if self.estimator.checkpoint is not None:
+            raise InputError("A search for α cannot be resumed, so it takes no checkpoint.")
+        limits = {
+            "n_edges": (Integral, 0, math.inf),
+            "cv": (Integral, 2, math.inf),
+            "n_subsamples": (Integral, 2, math.inf),
+            "gamma": (Real, 0, 1),
+            "instability": (Real, 0, 0.5),
+        }
+        for name, (kind, low, high) in limits.items():
+            value: Any = getattr(self, name)
+            is_valid = isinstance(value, kind) and low <= value <= high  # type: ignore[operator]
+            if not is_valid and (name, value) != ("n_edges", None):
+                what = f"a whole number from {low}" if kind is Integral else f"from {low} to {high}"
+                raise InputError(f"{name} must be {what}; got {value!r}.")
+        criteria: dict[str, Criterion] = {
+            "ebic": ExtendedBIC(self.gamma),
+            "cv": CrossValidation(self.cv),
+            "stars": StARS(self.n_subsamples, self.instability, self.random_state),
+        }
+        if self.criterion not in criteria:
+            raise InputError(
+                f"criterion must be one of {', '.join(criteria)}; got {self.criterion!r}."
+            )
+        if self.n_edges is not None and self.criterion != "ebic":
+            raise InputError(f"Give n_edges or criterion={self.criterion!r}, not both.")
+        return criteria[self.criterion] if self.n_edges is None else EdgeCount(self.n_edges)
+
+    def _given_alphas(self) -> Array | None:
+        if isinstance(self.alphas, Integral) and int(self.alphas) >= 2:
+            return None
+        values = np.asarray(self.alphas)
+        is_list = values.dtype.kind in "iuf" and values.ndim == 1 and values.size
+        if not (is_list and np.all((values > 0) & (values < np.inf))):
+            raise InputError(
+                f"alphas must be a count from 2, or a list of positive numbers; got {self.alphas!r}."
+            )
+        return np.unique(values.astype(float))[::-1]
