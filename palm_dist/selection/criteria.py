@@ -1,5 +1,6 @@
 """Ways to judge the fits on a path. Each says which rows it needs fits to, and scores them."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -71,7 +72,7 @@ class CrossValidation(LowestScore):
         n, gap = len(source), source.window.overlap if source.window else 0
         ends = np.linspace(0, n, self.folds + 1).round().astype(int)
         splits = []
-        for start, stop in zip(ends, ends[1:], strict=False):
+        for start, stop in itertools.pairwise(ends):
             train = _rows([(0, start - gap), (stop + gap, n)])
             if start == stop or train.size < 2:
                 raise InputError(

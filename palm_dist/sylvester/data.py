@@ -1,6 +1,7 @@
 """Standardised samples as the solvers see them: each question is a pass of dask tasks."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from palm_dist.selection.path import Rows
 from palm_dist.sylvester import statistics
 from palm_dist.sylvester.alpha import noise_alphas
 from palm_dist.sylvester.layout import Layout
-from palm_dist.sylvester.quadratic import Surrogate
+from palm_dist.sylvester.quadratic import ExplicitQuadratic, Surrogate
 from palm_dist.sylvester.solver import Result
 from palm_dist.sylvester.statistics import Moments
 from palm_dist.sylvester.tensors import symmetric
@@ -27,6 +28,7 @@ from palm_dist.sylvester.tensors import symmetric
 # Below this length of mode, BLAS threads cost more than they give.
 WIDE_MODE = 200
 SINGLE_PRECISION = 1e-7
+PRODUCTS_IN_A_SEARCH, EXPLICIT_BYTES = 25, 160 * 2**20
 
 
 class Standardisation(NamedTuple):
@@ -118,6 +120,14 @@ class TensorData:
         is_rough = SINGLE_PRECISION * size * max(map(np.max, self._variances(number))) <= error
         return self._request(number, statistics.product, list(factors), list(modes), is_rough)
 
+    def products(self, steps: list[tuple[int, Array, float]]) -> list[Array]:
+        """For each (set, point, error), the set's Q(point). It takes one pass at most."""
+        if self._explicit is not None:
+            return self.run("gradients", _explicit_products, self._explicit, steps)
+        modes = range(len(self.layout.sizes))
+        requests = [self.product_request(n, self.layout.split(x), modes, e) for n, x, e in steps]
+        return [self.layout.join(answer) for answer in self.answer("gradients", requests)]
+
     def answer(self, label: str, requests: list[Request]) -> list[list[Array]]:
         """One pass for all of `requests`."""
         answers: list[list[Array]] = self.passes.reduce(label, _answers, self._means, requests)
@@ -126,6 +136,19 @@ class TensorData:
     def run(self, label: str, function: Callable[..., Result], *arguments: Any) -> Result:
         is_wide = max(self.layout.sizes) >= WIDE_MODE
         return self._runner.call(label, function, *arguments, wide=is_wide)
+
+    @functools.cached_property
+    def _explicit(self) -> Shared | None:
+        """Q as matrices, if one pass for them costs less than the products of a search would."""
+        sizes = self.layout.sizes
+        sides = [rows * columns for rows, columns in itertools.combinations(sizes, 2)]
+        size = 8 * len(self.sets) * sum(side**2 for side in sides)
+        room = min(EXPLICIT_BYTES, self._runner.task_memory // 16)
+        if size > room or sum(sides) > 4 * sum(sizes) * PRODUCTS_IN_A_SEARCH:
+            return None
+        requests = [self._request(n, statistics.cross_moments) for n in range(len(self.sets))]
+        grams, moments = [known.grams for known in self.sets], self.answer("cross", requests)
+        return self._runner.share(list(map(ExplicitQuadratic, grams, moments)))
 
     def _variances(self, number: int) -> list[Array]:
         """The mean square of each slice of Y, by mode."""
@@ -204,11 +227,21 @@ def _merge(left: list[Moments | None], right: list[Moments | None]) -> list[Mome
 def _answer(slab: Slab, means: list[Array], request: Request) -> list[Array]:
     samples, mean = _select(slab, request.rows), means[request.number]
     totals = request.statistic(samples, mean, request.scale, *request.inputs)
-    return [total / request.degrees for total in totals]
+    return [np.divide(total, request.degrees, out=total) for total in totals]
 
 
 def _answers(slab: Slab, means: list[Array], requests: list[Request]) -> list[list[Array]]:
     return [_answer(slab, means, request) for request in requests]
+
+
+def _explicit_products(
+    quadratics: list[ExplicitQuadratic], steps: list[tuple[int, Array, float]]
+) -> list[Array]:
+    products: dict[int, Array] = {}
+    for number, quadratic in enumerate(quadratics):
+        if own := {i: point for i, (n, point, _) in enumerate(steps) if n == number}:
+            products.update(zip(own, quadratic(np.array(list(own.values()))), strict=True))
+    return [products[i] for i in range(len(steps))]
 
 
 def _eigenvectors(sets: list[list[Array]]) -> list[list[Array]]:

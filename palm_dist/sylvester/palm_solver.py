@@ -64,8 +64,10 @@ class PalmSolver:
             return replace(following, standing=standing, first_length=state.first_length)
         others = [None if k == mode else step for k, step in enumerate(state.steps)]
         arguments = (objective, data.grams[mode], state)
-        following = data.product(f"mode{mode}", others, [mode], tol / 10, update_mode, *arguments)
-        return following
+        updated: Sweep = data.product(
+            f"mode{mode}", others, [mode], tol / 10, update_mode, *arguments
+        )
+        return updated
 
     def is_done(self, state: Sweep, tol: float) -> bool:
         return state.is_exact and state.standing.residual <= tol

@@ -2,7 +2,8 @@
 
 Each fit is a track of the surrogate solver, and one pass gives every track its exact product.
 A pilot fit at the noise level comes first. All tracks start from its anchor and its secants, so
-most of them need only a pass or two.
+most of them need only a pass or two. Where the modes are short, one pass writes Q out in full and
+the tracks need no more.
 """
 
 from collections.abc import Callable, Sequence
@@ -67,7 +68,7 @@ class SylvesterPath:
         self._refits: dict[bytes, float] = {}
 
         pilots = [self._track(number, self.noise_alpha) for number in range(len(splits))]
-        empty = self._refit_track(data.layout.identity())
+        empty = self._refit_track(data.layout.identity(), np.inf)
         self._converge([empty, *pilots])
         self._pilots = [_state(pilot) for pilot in pilots]
         self.empty_alpha = data.run(
@@ -113,23 +114,24 @@ class SylvesterPath:
                 [replace(t, objective=replace(t.objective, penalty=penalty)) for t in tracks],
                 restart=True,
             )
-        whole = [
-            (cell[1], t.state)
-            for cell, t in zip(cells, tracks, strict=True)
-            if t.number == 0 and t.state
-        ]
-        for alpha, state in whole:
-            used = np.flatnonzero(state.standing.point)
-            self._points[alpha] = (used, state.standing.point[used])
+        whole = {
+            alpha: t for (n, alpha), t in zip(cells, tracks, strict=True) if n == 0 and t.state
+        }
+        for alpha, track in whole.items():
+            point = _state(track).standing.point
+            self._points[alpha] = (np.flatnonzero(point), point[point != 0])
         if refit:
-            self._refit([state for _, state in whole])
+            self._refit(list(whole.values()))
         return list(map(self._summarise, tracks, self._test_losses(tracks)))
 
-    def _refit(self, states: list[Round]) -> None:
+    def _refit(self, fits: list[Track]) -> None:
         """Find the unpenalised loss on each support that is new."""
-        new = {_support_key(state): state for state in states}
-        new = {key: state for key, state in new.items() if key not in self._refits}
-        tracks = [replace(self._refit_track(s.standing.point), state=s) for s in new.values()]
+        new = {_support_key(_state(fit)): fit for fit in fits}
+        new = {key: fit for key, fit in new.items() if key not in self._refits}
+        tracks = [
+            replace(self._refit_track(_state(fit).standing.point, fit.tol), state=fit.state)
+            for fit in new.values()
+        ]
         for key, track in zip(new, self._converge(tracks, restart=True), strict=True):
             standing = track.state.standing if track.state else None
             self._refits[key] = (
@@ -166,11 +168,11 @@ class SylvesterPath:
             max(self._tol, PATH_TOL * alpha * self._ratios[self._ratios > 0].min()),
         )
 
-    def _refit_track(self, point: Array) -> Track:
+    def _refit_track(self, point: Array, tol: float) -> Track:
         free = [0.0] * len(self._ratios)
         objective = replace(self._objective, alphas=free, penalty=L1(), support=point != 0)
         # The loss is then within a small fraction of one unit of log-likelihood per edge.
-        return Track(0, objective, max(self._tol, 10 * PATH_TOL * self._data.noise_alphas.min()))
+        return Track(0, objective, max(self._tol, min(tol, self._data.noise_alphas.min() / 10)))
 
     def _converge(self, tracks: list[Track], restart: bool = False) -> list[Track]:
         """Advance `tracks` in place. With `restart`, their states are from other objectives."""
@@ -182,17 +184,14 @@ class SylvesterPath:
             advanced = self._each(_advance, [tracks[i].number for i in due], jobs)
             for i, (state, error) in zip(due, advanced, strict=True):
                 tracks[i].state, tracks[i].error = state, error
-            requests = {}
-            for i, track in enumerate(tracks):
-                if track.state and track.state.proposal is not None and rounds < MOST_ROUNDS:
-                    step = data.layout.split(track.state.proposal - track.state.standing.point)
-                    requests[i] = data.product_request(
-                        track.number, step, range(len(step)), track.tol / 10
-                    )
-            if not requests:
+            steps = {
+                i: (t.number, t.state.proposal - t.state.standing.point, t.tol / 10)
+                for i, t in enumerate(tracks)
+                if t.state and t.state.proposal is not None
+            }
+            if not steps or rounds == MOST_ROUNDS:
                 break
-            due = list(requests)
-            products = [*map(data.layout.join, data.answer("gradients", list(requests.values())))]
+            due, products = list(steps), [*data.products(list(steps.values()))]
             emit(Event("α search", "pass", self.n_passes))
         return tracks
 

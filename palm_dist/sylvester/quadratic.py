@@ -1,5 +1,6 @@
 """Stand-ins for Q that need no data."""
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,6 +41,30 @@ class Surrogate:
         ]
         modes = zip(self.grams, factors, self.bases, couple(self.couplings, diagonals), strict=True)
         return layout.join(symmetric(s @ b + (v * cross) @ v.T) for s, b, v, cross in modes)
+
+
+class ExplicitQuadratic:
+    """Q itself, from the Gram matrices and `statistics.cross_moments`. For short modes only."""
+
+    def __init__(self, grams: list[Array], cross_moments: list[Array]) -> None:
+        self._grams, self._layout = grams, Layout(tuple(map(len, grams)))
+        self._blocks = {}
+        pairs = itertools.combinations(enumerate(self._layout.sizes), 2)
+        for ((k, rows), (j, columns)), moments in zip(pairs, cross_moments, strict=True):
+            by_mode = moments.reshape(rows, columns, rows, columns).swapaxes(1, 2)
+            self._blocks[k, j] = by_mode.reshape(rows**2, columns**2)
+
+    def __call__(self, points: Array) -> Array:
+        """Q of each row of `points`."""
+        parts, products = self._layout.slices, np.zeros_like(points)
+        for (k, j), block in self._blocks.items():
+            products[:, parts[k]] += points[:, parts[j]] @ block.T
+            products[:, parts[j]] += points[:, parts[k]] @ block
+        for point, product in zip(points, products, strict=True):
+            modes = zip(self._grams, *map(self._layout.split, (point, product)), strict=True)
+            for gram, factor, total in modes:
+                total[...] = symmetric(total + gram @ factor)
+        return products
 
 
 class Secant(NamedTuple):

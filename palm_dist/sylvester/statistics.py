@@ -1,5 +1,6 @@
 """What the tasks of a pass compute from their own samples, in blocks that fit the cache."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from palm_dist.arrays import Array
 from palm_dist.sylvester.tensors import mode_gram, mode_product, pair_marginals, symmetric
 
 BLOCK_BYTES = 2**20
+# Cross moments are large, so each sum into them must serve many samples.
+CROSS_BLOCK_BYTES = 2**25
 # BLAS is slow on products with fewer columns than this.
 NARROW = 12
 
@@ -135,6 +138,20 @@ def product(
         for total, k in zip(sums, modes, strict=True):
             total += mode_gram(residual, block, blocks.axes[k + 1])
     return [symmetric(total) / scale for total in sums]
+
+
+def cross_moments(samples: Array, mean: Array, scale: float) -> list[Array]:
+    """For each k < l, the Gram matrix of Y unfolded along both modes: (d_k d_l) × (d_k d_l)."""
+    pairs = list(itertools.combinations(range(mean.ndim), 2))
+    sums = [np.zeros((mean.shape[k] * mean.shape[j],) * 2) for k, j in pairs]
+    rows = max(1, CROSS_BLOCK_BYTES // mean.nbytes)
+    for start in range(0, len(samples), rows):
+        block = samples[start : start + rows] - mean
+        block /= scale
+        for total, (k, j) in zip(sums, pairs, strict=True):
+            unfolded = np.moveaxis(block, (k + 1, j + 1), (-2, -1)).reshape(-1, len(total))
+            total += unfolded.T @ unfolded
+    return sums
 
 
 def _cheapest_dtype(scale: float) -> Any:
