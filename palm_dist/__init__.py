@@ -4,8 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from palm_dist.engine.clusters import join_cluster as join_cluster
     from palm_dist.engine.clusters import local_cluster as local_cluster
     from palm_dist.engine.events import listening as listening
+    from palm_dist.engine.slurm import slurm_cluster as slurm_cluster
     from palm_dist.engine.terminal import progress_bar as progress_bar
     from palm_dist.errors import InputError as InputError
     from palm_dist.errors import ResourceError as ResourceError
@@ -42,6 +44,7 @@ _HOMES = {
     "convert": "io.converting",
     "diffusion_factor": "sylvester.factors",
     "fit_convection_diffusion": "sylvester.physics",
+    "join_cluster": "engine.clusters",
     "listening": "engine.events",
     "load": "loading",
     "local_cluster": "engine.clusters",
@@ -51,6 +54,7 @@ _HOMES = {
     "simulate_convection_diffusion": "sylvester.physics",
     "simulate_solar_movies": "sylvester.physics",
     "star_block_factor": "sylvester.factors",
+    "slurm_cluster": "engine.slurm",
     "windows": "io.opening",
     "write_edges": "export",
 }

@@ -6,12 +6,16 @@ Commands import the numerical stack only when they run, so that `--help` answers
 import click
 
 from palm_dist import __version__
+from palm_dist.cli.cluster import credentials
 from palm_dist.cli.convert import convert
 from palm_dist.cli.demo import demo
 from palm_dist.cli.edges import edges
 from palm_dist.cli.fit_sqr import fit_sqr
 from palm_dist.cli.fit_sylvester import fit_sylvester
+from palm_dist.cli.forecast import forecast
 from palm_dist.cli.messages import PlainErrors
+from palm_dist.cli.sample import sample
+from palm_dist.cli.score import score
 
 
 @click.group(cls=PlainErrors, context_settings={"help_option_names": ["-h", "--help"]})
@@ -25,5 +29,5 @@ def fit() -> None:
     """Fit a model to data, and save it."""
 
 
-for command in (convert, demo, edges):
+for command in (convert, credentials, demo, edges, forecast, sample, score):
     main.add_command(command)

@@ -28,7 +28,8 @@ def slab_digest(slab: Slab) -> int:
 
 
 def _hash(values: Array, places: Array) -> int:
-    return int(_hash_sum(values.astype(np.float64).view(np.uint64), places.view(np.uint64)))
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding 0 turns −0 into 0
+    return int(_hash_sum(bits, places.view(np.uint64)))
 
 
 @kernel

@@ -1,32 +1,31 @@
-"""A pass: every task reads its own slab of samples, and a tree adds what they return."""
+"""A pass: every task reads its own slabs of samples, and a tree adds what they return."""
 
-import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import scipy.sparse
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.engine.digest import MODULUS, slab_digest
 from palm_dist.engine.runner import Graph, Runner, Shared
-from palm_dist.engine.slabs import LARGEST_SLAB, Slab, slab_bounds, slab_graph
+from palm_dist.engine.slabs import LARGEST_SLAB, Slab, SlabRun, slab_bounds, slab_graph
+from palm_dist.engine.sums import Combine, add, pairwise_sum
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.source import Source
 from palm_dist.io.zarr_region import ZarrRegion
 
-FAN_IN = 4
+FAN_IN = 4  # a power of two, as `pairwise_sum` needs
 # Workers keep stored data this small between passes; anything larger is read again.
 KEPT_PER_WORKER = 128 * 2**20
-
-
-def add(left: Any, right: Any) -> Any:
-    """Add two results: arrays and numbers, or lists, tuples and named tuples of them."""
-    if not isinstance(left, list | tuple):
-        return left + right
-    sums = [add(a, b) for a, b in zip(left, right, strict=True)]
-    return left._make(sums) if hasattr(left, "_make") else type(left)(sums)
+# On a cluster a task adds up a run of slabs, so that traffic does not grow with the data. There
+# remain enough tasks to even out the load, and none so long that losing it would hurt.
+TASKS_PER_THREAD = 8
+LONGEST_RUN = 64
 
 
 class Passes:
@@ -58,20 +57,30 @@ class Passes:
             source = replace(source, array=replace(source.array, absent_is_zero=True))
         self.source, self.runner, self.count = source, runner, 0
         self._unverified = checkpoint if checkpoint and checkpoint.path is not None else None
+        runner.require_memory(
+            2 * _chunk_bytes(source),
+            f"Decoding one chunk of {source.name}",
+            "Store the data in smaller chunks, as palm-dist convert does.",
+        )
         largest = min(LARGEST_SLAB, int(runner.task_memory / (5 * expansion)))
         self.bounds = slab_bounds(source, largest)
-        name = runner.name("read")
-        self._keys = [(name, i) for i in range(len(self.bounds))]
-        self._graph = slab_graph(source, self.bounds, name)
+        self._stores = () if source.in_memory else runner.require_stores(source.array)
         room = runner.workers * min(KEPT_PER_WORKER, runner.worker_memory // 8)
         self._keep = (source.in_memory or source.nbytes <= room) and not runner.uses_process_pool
+        # A slab that is read by the task that uses it can never be sent to another worker.
+        self._reads_in_task = not (
+            self._keep or source.in_memory or isinstance(source.array, da.Array)
+        )
+        self._name = runner.name("read")
+        self._keys = [(self._name, i) for i in range(len(self.bounds))]
+        self._graph: Graph = {}
 
     def reduce(
         self,
         label: str,
         function: Callable[..., Any],
         *arguments: Any,
-        combine: Callable[[Any, Any], Any] = add,
+        combine: Combine = add,
         finish: Callable[..., Any] | None = None,
         finish_arguments: tuple[Any, ...] = (),
     ) -> Any:
@@ -79,77 +88,124 @@ class Passes:
 
         `finish(total, *finish_arguments)`, if given, is the graph's last task.
         """
-        graph, keys = self._tasks(label, function, arguments)
-        key = self._tree(graph, keys, f"{label}-sum", combine)
-        if finish is not None:
-            total, key = TaskRef(key), self.runner.name(f"{label}-step")
-            graph[key] = Task(key, finish, total, *self.runner.references(graph, finish_arguments))
-        return self._run(graph, [key])[0]
+        if self._unverified is None:
+            graph, key = self._sum(label, function, arguments, combine)
+            if finish is not None:
+                inputs = [TaskRef(key), *self.runner.references(graph, finish_arguments)]
+                key = self.runner.name(f"{label}-step")
+                graph[key] = Task(key, finish, *inputs)
+            return self._run(graph, [key])[0]
+        digested = partial(_with_digest, function)
+        graph, key = self._sum(label, digested, arguments, partial(_combine_digested, combine))
+        total, digest = self._run(graph, [key])[0]
+        self._require_same_data(digest)
+        if finish is None:
+            return total
+        return self.runner.call(f"{label}-step", finish, total, *finish_arguments)
 
     def map(self, label: str, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """The slabs' results, in order."""
-        return self._run(*self._tasks(label, function, arguments))
+        if self._unverified is None:
+            return self._run(*self._tasks(label, function, arguments))
+        pairs = self._run(*self._tasks(label, partial(_with_digest, function), arguments))
+        self._require_same_data(sum(digest for _, digest in pairs))
+        return [result for result, _ in pairs]
 
     def gather(self, label: str, function: Callable[..., Any], *arguments: Any) -> Shared:
         """Join the slabs into one array, and leave `function(array, *arguments)` on the workers."""
+        self.verify()
         graph, key = self._slabs(), self.runner.name(label)
         joined = Task(None, _join, *map(TaskRef, self._keys))
         graph[key] = Task(key, function, joined, *self.runner.references(graph, arguments))
-        self.verify()
         self.count += 1
         return Shared(key, self.runner.hold(graph, [key]))
 
     def verify(self) -> None:
         """Hold the data against the checkpoint, unless a pass has done so already."""
         if self._unverified is not None:
-            self._run(self._slabs(), [])
+            graph, key = self._sum("digest", slab_digest, (), add)
+            self._require_same_data(self._run(graph, [key])[0])
+
+    def _require_same_data(self, digest: int) -> None:
+        assert self._unverified is not None
+        self._unverified.require_same_data(digest % MODULUS)
+        self._unverified = None
 
     def _slabs(self) -> Graph:
-        if self._keep:
-            self._graph, self._keep = self.runner.hold(self._graph, self._keys), False
+        if not self._graph:
+            graph = slab_graph(self.source, self.bounds, self._name, self._stores)
+            self._graph = self.runner.hold(graph, self._keys) if self._keep else graph
         return dict(self._graph)
 
     def _tasks(
-        self, label: str, function: Callable[..., Any], arguments: tuple[Any, ...]
+        self,
+        label: str,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        combine: Combine | None = None,
     ) -> tuple[Graph, list[Any]]:
-        graph = self._slabs()
-        return graph, self._add_tasks(graph, label, function, arguments)
-
-    def _add_tasks(
-        self, graph: Graph, label: str, function: Callable[..., Any], arguments: tuple[Any, ...]
-    ) -> list[Any]:
+        """One task per slab or, if their results are to be combined, per run of slabs."""
+        graph = {} if self._reads_in_task else self._slabs()
         name, references = self.runner.name(label), self.runner.references(graph, arguments)
-        keys = [(name, i) for i in range(len(self._keys))]
-        for key, slab in zip(keys, self._keys, strict=True):
-            graph[key] = Task(key, function, TaskRef(slab), *references)
-        return keys
+        if self._reads_in_task:
+            source, step = self.source.unlabelled(), self._run_length() if combine else 1
+            runs = [
+                SlabRun(source, first, self.bounds[first : first + step], self._stores)
+                for first in range(0, len(self.bounds), step)
+            ]
+            calls: list[tuple[Any, ...]] = [
+                (_sum_run, run, combine or add, function) for run in runs
+            ]
+        else:
+            calls = [(function, TaskRef(key)) for key in self._keys]
+        keys = [(name, i) for i in range(len(calls))]
+        for key, call in zip(keys, calls, strict=True):
+            graph[key] = Task(key, *call, *references)
+        return graph, keys
 
-    def _tree(
-        self, graph: Graph, keys: list[Any], label: str, combine: Callable[[Any, Any], Any]
-    ) -> Any:
+    def _run_length(self) -> int:
+        if self.runner.client is None or len(self.bounds) < 2 * TASKS_PER_THREAD:
+            return 1
+        tasks = TASKS_PER_THREAD * max(1, self.runner.current_threads())
+        return min(LONGEST_RUN, 1 << int(math.log2(max(1, len(self.bounds) // tasks))))
+
+    def _sum(
+        self, label: str, function: Callable[..., Any], arguments: tuple[Any, ...], combine: Combine
+    ) -> tuple[Graph, Any]:
+        graph, keys = self._tasks(label, function, arguments, combine)
         while len(keys) > 1:
-            name = self.runner.name(label)
+            name = self.runner.name(f"{label}-sum")
             groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
             keys = [(name, i) for i in range(len(groups))]
             for key, group in zip(keys, groups, strict=True):
-                graph[key] = Task(key, _fold, combine, *map(TaskRef, group))
-        return keys[0]
+                graph[key] = Task(key, _sum_results, combine, *map(TaskRef, group))
+        return graph, keys[0]
 
     def _run(self, graph: Graph, keys: list[Any]) -> list[Any]:
         self.count += 1
-        width = min(len(self._keys), self.runner.threads)
-        if self._unverified is None:
-            return self.runner.compute(graph, keys, width)
-        digests = self._add_tasks(graph, "digest", slab_digest, ())
-        digest_key = self._tree(graph, digests, "digest-sum", add)
-        *results, digest = self.runner.compute(graph, [*keys, digest_key], width)
-        self._unverified.require_same_data(digest % MODULUS)
-        self._unverified = None
-        return results
+        return self.runner.compute(graph, keys, min(len(self.bounds), self.runner.threads))
 
 
-def _fold(combine: Callable[[Any, Any], Any], *results: Any) -> Any:
-    return functools.reduce(combine, results)
+def _chunk_bytes(source: Source) -> int:
+    chunk = getattr(source.array, "chunksize", (0,))
+    return math.prod(map(int, chunk)) * source.dtype.itemsize
+
+
+def _sum_run(run: SlabRun, combine: Combine, function: Callable[..., Any], *arguments: Any) -> Any:
+    # Unlike a loop, `map` lets go of each slab before it reads the next.
+    return pairwise_sum(combine, map(lambda slab: function(slab, *arguments), run))  # noqa: C417
+
+
+def _sum_results(combine: Combine, *results: Any) -> Any:
+    return pairwise_sum(combine, results)
+
+
+def _with_digest(function: Callable[..., Any], slab: Slab, *arguments: Any) -> tuple[Any, int]:
+    return function(slab, *arguments), slab_digest(slab)
+
+
+def _combine_digested(combine: Combine, left: Any, right: Any) -> tuple[Any, int]:
+    return combine(left[0], right[0]), left[1] + right[1]
 
 
 def _join(*slabs: Slab) -> Any:

@@ -1,7 +1,6 @@
 """Run task graphs on whichever scheduler dask has chosen."""
 
 import contextlib
-import functools
 import itertools
 import uuid
 from collections.abc import Callable, Sequence
@@ -18,12 +17,18 @@ from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed.system import MEMORY_LIMIT
-from threadpoolctl import ThreadpoolController
 
+from palm_dist import __version__
+from palm_dist.engine.blas import blas_threads, use_one_blas_thread
+from palm_dist.engine.checks import Terms, require_able_workers, run_checked
+from palm_dist.engine.events import Event, emit
+from palm_dist.engine.landmarks import Landmark, landmarks
 from palm_dist.errors import ResourceError
 
 Graph = dict[Any, Any]
 Result = TypeVar("Result")
+# The width of a graph whose tasks each get one BLAS thread, however many cores there are.
+_NARROW = 2**20
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,9 @@ class Runner:
         self.client = owner if isinstance(owner, distributed.Client) else None
         self.uses_process_pool = self._get is dask.multiprocessing.get
         self._options: dict[str, Any] = {}
-        self._token = uuid.uuid4().hex
+        self._token = uuid.uuid4().hex[:24]
+        self._terms, self._is_checked = Terms(__version__), False
+        self._stores: list[Landmark] = []
         self._graphs = itertools.count()
         self._cleanup = contextlib.ExitStack()
         if self.client is None:
@@ -75,7 +82,7 @@ class Runner:
                 pool = ProcessPoolExecutor(
                     self.threads,
                     mp_context=dask.multiprocessing.get_context(),
-                    initializer=_use_one_blas_thread,
+                    initializer=use_one_blas_thread,
                 )
                 self._options["pool"] = self._cleanup.enter_context(pool)
         return self
@@ -85,7 +92,7 @@ class Runner:
 
     def name(self, label: str) -> str:
         """A task name that no other graph has. dask's dashboard groups tasks by `label`."""
-        return f"{label}-{self._token[:24]}{next(self._graphs):08x}"
+        return f"{label}-{self._token}{next(self._graphs):08x}"
 
     def require_memory(self, needed: float, purpose: str, remedy: str) -> None:
         """Refuse a task that no worker could run."""
@@ -95,6 +102,20 @@ class Runner:
                 f"{purpose} needs about {dask.utils.format_bytes(int(needed))} of memory, but "
                 f"{holder} has {dask.utils.format_bytes(self.worker_memory)}. {remedy}"
             )
+        self._terms = self._terms._replace(memory=max(self._terms.memory, int(needed)))
+
+    def require_stores(self, array: Any) -> tuple[Landmark, ...]:
+        """Have the workers asked, before the next task, whether they see what `array` reads."""
+        if self.client is None:
+            return ()
+        stores = landmarks(array)
+        self._stores += stores
+        self._is_checked &= not stores
+        return stores
+
+    def current_threads(self) -> int:
+        """Like `threads`, but with the workers that have come and gone since."""
+        return self.threads if self.client is None else sum(self.client.nthreads().values())
 
     def share(self, value: Any) -> Shared:
         """Send `value` to the workers once. The scheduler keeps it, so it outlives any worker."""
@@ -106,7 +127,7 @@ class Runner:
         if self.client is None:
             values = self.compute(graph, keys)
             return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
-        futures = self._submit(self.client, graph, keys)
+        futures = self._submit(self.client, graph, keys, len(keys))
         self._cleanup.callback(_release, futures)
         return dict(zip(keys, futures, strict=True))
 
@@ -124,12 +145,12 @@ class Runner:
     def call(
         self, label: str, function: Callable[..., Result], *arguments: Any, wide: bool = False
     ) -> Result:
-        """Run one task; under a `Client`, on a worker. `wide` lets BLAS use every local core."""
+        """Run one task; under a `Client`, on a worker. `wide` gives BLAS all of its threads."""
         graph: Graph = {}
         key = self.name(label)
         inputs = [self.references(graph, [a])[0] if isinstance(a, Shared) else a for a in arguments]
         graph[key] = Task(key, function, *inputs)
-        result: Result = self.compute(graph, [key], width=1 if wide else CPU_COUNT)[0]
+        result: Result = self.compute(graph, [key], width=1 if wide else _NARROW)[0]
         return result
 
     def map(
@@ -161,34 +182,66 @@ class Runner:
         """The values of `keys`. `width` is how many of the graph's tasks can run side by side."""
         if not keys:
             return []
+        if self.client is not None:
+            futures = self._submit(self.client, graph, keys, width or len(keys))
+            try:
+                return self._collect(self.client, futures, on_result)
+            finally:
+                _release(futures)
         positions = {key: position for position, key in enumerate(keys)}
-        side_by_side = min(width or len(keys), CPU_COUNT if width else self.threads)
-        with _blas().limit(limits=max(1, min(_blas_threads(), CPU_COUNT // side_by_side))):
-            if self.client is not None:
-                futures = self._submit(self.client, graph, keys)
-                try:
-                    if on_result is not None:
-                        for future in distributed.as_completed(futures, loop=self.client.loop):
-                            on_result(positions[future.key], future.result())
-                    return list(self.client.gather(futures))
-                finally:
-                    _release(futures)
 
-            def after_task(key: Any, result: Any, *_: object) -> None:
-                if on_result is not None and key in positions:
-                    on_result(positions[key], result)
+        def after_task(key: Any, result: Any, *_: object) -> None:
+            if on_result is not None and key in positions:
+                on_result(positions[key], result)
 
-            callbacks = [(None, None, None, after_task, None)] if on_result else None
+        callbacks = [(None, None, None, after_task, None)] if on_result else None
+        with blas_threads(max(1, CPU_COUNT // (width or min(len(keys), self.threads)))):
             return list(self._get(graph, keys, callbacks=callbacks, **self._options))
 
-    def _submit(self, client: distributed.Client, graph: Graph, keys: list[Any]) -> list[Any]:
+    def _submit(
+        self, client: distributed.Client, graph: Graph, keys: list[Any], width: int
+    ) -> list[Any]:
+        if not self._is_checked:
+            require_able_workers(client, self._terms, self._stores)
+            self._is_checked = True
+        # The tasks of a user's dask array stay as they are: other graphs may share their keys.
+        checked = {
+            key: Task(key, run_checked, self._terms, width, node.func, *node.args)
+            for key, node in graph.items()
+            if isinstance(node, Task) and self._token in str(key)
+        }
         # Parameters, and data that only the driver has, must travel in the graph: scattered data
         # would die with their worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            return list(client.get(graph, keys, sync=False))
+            return list(client.get(graph | checked, keys, sync=False))
+
+    def _collect(
+        self,
+        client: distributed.Client,
+        futures: list[Any],
+        on_result: Callable[[int, Any], None] | None,
+    ) -> list[Any]:
+        try:
+            if on_result is None:
+                return list(client.gather(futures))
+            positions = {future.key: position for position, future in enumerate(futures)}
+            results: list[Any] = [None] * len(futures)
+            for batch in distributed.as_completed(futures, loop=client.loop).batches():
+                for future, result in zip(batch, client.gather(batch), strict=True):
+                    results[positions[future.key]] = result
+                    on_result(positions[future.key], result)
+                _release(batch)  # or the loss of their worker would have them computed again
+            return results
+        except distributed.KilledWorker as error:
+            raise ResourceError(
+                f"{error.allowed_failures + 1} workers died while they ran "
+                f"{dask.utils.key_split(error.task)!r}, the last at {error.last_worker.address}. "
+                f"Their logs say why: most often they lack memory, or palm_dist {__version__}."
+            ) from error
 
     def _measure_cluster(self, client: distributed.Client) -> None:
         while not (workers := list(client.scheduler_info(n_workers=-1)["workers"].values())):
+            emit(Event("Waiting for workers", "workers:", 0))
             client.submit(int, pure=False).result()  # an adaptive cluster grows only for a task
         limits = [int(worker["memory_limit"] or MEMORY_LIMIT) for worker in workers]
         threads = [int(worker["nthreads"]) for worker in workers]
@@ -199,19 +252,3 @@ class Runner:
 def _release(futures: list[Any]) -> None:
     for future in futures:
         future.release()
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _blas_threads() -> int:
-    """The user's own limit, which is never raised."""
-    return max((library.num_threads for library in _blas().lib_controllers), default=1)
-
-
-def _use_one_blas_thread() -> None:
-    _blas().limit(limits=1)

@@ -2,15 +2,21 @@
 
 import itertools
 import math
+import time
 import uuid
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import dask.array as da
 from dask.task_spec import Task, TaskRef
 
+from palm_dist.engine.checks import require_visible
+from palm_dist.engine.landmarks import Landmark
 from palm_dist.engine.runner import Graph
+from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.source import Source
+from palm_dist.io.zarr_region import RETRY_DELAYS
 
 LARGEST_SLAB = 48 * 2**20
 SMALLEST_SLAB = 2**20
@@ -24,6 +30,21 @@ class Slab(NamedTuple):
     position: int
     start: int
     values: Any
+
+
+@dataclass(frozen=True)
+class SlabRun:
+    """Slabs number `first` and on, which are read one at a time as they are iterated over."""
+
+    source: Source
+    first: int
+    bounds: list[tuple[int, int]]
+    stores: tuple[Landmark, ...]
+
+    def __iter__(self) -> Iterator[Slab]:
+        for position, (start, stop) in enumerate(self.bounds, self.first):
+            part = self.source.select(start, stop)
+            yield _read_slab(part, part.array, position, start, self.stores)
 
 
 def slab_bounds(source: Source, largest: int = LARGEST_SLAB) -> list[tuple[int, int]]:
@@ -44,7 +65,9 @@ def slab_bounds(source: Source, largest: int = LARGEST_SLAB) -> list[tuple[int, 
     return list(itertools.pairwise([*starts, n]))
 
 
-def slab_graph(source: Source, bounds: list[tuple[int, int]], name: str) -> Graph:
+def slab_graph(
+    source: Source, bounds: list[tuple[int, int]], name: str, stores: tuple[Landmark, ...] = ()
+) -> Graph:
     """A graph whose key `(name, i)` is slab i. Stored data appear in it as descriptions only."""
     source = source.unlabelled()
     parts = [source.select(start, stop) for start, stop in bounds]
@@ -56,7 +79,8 @@ def slab_graph(source: Source, bounds: list[tuple[int, int]], name: str) -> Grap
         graph.update(blocks[0].dask)
         arrays = [TaskRef(block.key) for block in blocks]
     for i, (part, array, (start, _)) in enumerate(zip(parts, arrays, bounds, strict=True)):
-        graph[name, i] = Task((name, i), _read_slab, replace(part, array=None), array, i, start)
+        layout = replace(part, array=None)
+        graph[name, i] = Task((name, i), _read_slab, layout, array, i, start, stores)
     return graph
 
 
@@ -74,5 +98,19 @@ def lazy_array(source: Source) -> da.Array:
     return da.Array(graph, f"samples-{token}", chunks, dtype=source.dtype)
 
 
-def _read_slab(layout: Source, array: Any, position: int, start: int) -> Slab:
-    return Slab(position, start, replace(layout, array=array).read())
+def _read_slab(
+    layout: Source, array: Any, position: int, start: int, stores: tuple[Landmark, ...]
+) -> Slab:
+    delays = list(RETRY_DELAYS)
+    while True:
+        try:
+            require_visible(stores)
+            return Slab(position, start, replace(layout, array=array).read())
+        except (OSError, ResourceError) as error:
+            if delays:
+                time.sleep(delays.pop(0))
+            elif isinstance(error, ResourceError):
+                raise
+            else:
+                samples = f"samples {start} to {start + len(layout) - 1}"
+                raise InputError(f"Cannot read {samples} of {layout.name}: {error}") from error

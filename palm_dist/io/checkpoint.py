@@ -3,19 +3,22 @@
 import dataclasses
 import io
 import json
+import os
 import uuid
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import fsspec
 import numpy as np
 
+from palm_dist import __version__
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.paths import PathLike, absolute, is_url
 
-FORMAT_VERSION = 1
 _DRAFT = ".draft-"
+_IDENTITY = ("settings.npz", "digest.npz")
 
 
 class Checkpoint:
@@ -27,7 +30,8 @@ class Checkpoint:
     Parameters
     ----------
     settings
-        Everything but the data that decides the result. A checkpoint with others is refused.
+        Everything but the data that decides the result. A checkpoint with others is refused,
+        unless it holds no progress, as when the fit that made it refused its data.
     """
 
     def __init__(self, path: PathLike | None, settings: Mapping[str, Any]) -> None:
@@ -35,7 +39,8 @@ class Checkpoint:
         if path is None:
             return
         self._filesystem, self._root = fsspec.url_to_fs(absolute(path))
-        ours = {"checkpoint format": FORMAT_VERSION, **settings}
+        self._is_remote = is_url(path)
+        ours = {"palm_dist version": __version__, **settings}
         ours = json.loads(json.dumps(ours, default=lambda value: np.asarray(value).tolist()))
         theirs = self.load("settings")
         if theirs is None:
@@ -43,7 +48,8 @@ class Checkpoint:
             self.save("settings", ours)
         elif changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
             details = (f"{key} was {theirs.get(key)!r}, not {ours.get(key)!r}" for key in changed)
-            raise self._refusal(f"other settings or data: {'; '.join(details)}")
+            self._require_no_progress(f"other settings or data: {'; '.join(details)}")
+            self.save("settings", ours)
         for name in self._listing():
             if name.startswith(_DRAFT):
                 self._filesystem.rm_file(f"{self._root}/{name}")
@@ -51,10 +57,9 @@ class Checkpoint:
     def require_same_data(self, digest: int) -> None:
         """Record the digest of the data, or compare it with the recorded one."""
         recorded = self.load("digest")
-        if recorded is None:
+        if recorded != digest:
+            self._require_no_progress("other data")
             self.save("digest", digest)
-        elif recorded != digest:
-            raise self._refusal("other data")
 
     def save(self, name: str, snapshot: Any) -> None:
         if self.path is None:
@@ -64,12 +69,15 @@ class Checkpoint:
         buffer = io.BytesIO()
         np.savez(buffer, outline=np.frombuffer(outline.encode(), np.uint8), **arrays)
         target = f"{self._root}/{name}.npz"
-        if is_url(self.path):  # an object appears whole or not at all
+        if self._is_remote:  # an object appears whole or not at all
             self._filesystem.pipe_file(target, buffer.getvalue())
         else:
             draft = f"{self._root}/{_DRAFT}{uuid.uuid4().hex}"
-            self._filesystem.pipe_file(draft, buffer.getvalue())
-            self._filesystem.mv(draft, target)
+            with self._filesystem.open(draft, "wb") as file:
+                file.write(buffer.getbuffer())
+                file.flush()
+                os.fsync(file.fileno())  # or a machine that crashes could keep only the new name
+            Path(draft).replace(target)
 
     def load(self, name: str, types: Iterable[type] = ()) -> Any:
         """The snapshot, or None. `types` are the named tuples and dataclasses that it may hold."""
@@ -94,7 +102,7 @@ class Checkpoint:
             not name.startswith(_DRAFT) for name in self._listing()
         ):
             raise InputError(f"{self.path} exists and is not a checkpoint. Choose another path.")
-        if not is_url(self._filesystem.unstrip_protocol(self._root)):
+        if not self._is_remote:
             self._filesystem.makedirs(self._root, exist_ok=True)
 
     def _listing(self) -> list[str]:
@@ -103,14 +111,17 @@ class Checkpoint:
             return []
         return [name.rpartition("/")[2] for name in self._filesystem.ls(self._root, detail=False)]
 
-    def _refusal(self, cause: str) -> InputError:
-        return InputError(
-            f"The checkpoint {self.path} comes from {cause}. Delete it, or choose another path."
-        )
+    def _require_no_progress(self, cause: str) -> None:
+        if any(not name.startswith((_DRAFT, *_IDENTITY)) for name in self._listing()):
+            raise InputError(
+                f"The checkpoint {self.path} comes from {cause}. Delete it, or choose another path."
+            )
 
 
 def _outline(value: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.ndarray):
+        if value.dtype.hasobject:
+            raise TypeError("A snapshot cannot hold an array of objects, which would be pickled.")
         arrays[name := str(len(arrays))] = value
         return {"array": name}
     if isinstance(value, np.generic):
@@ -121,6 +132,8 @@ def _outline(value: Any, arrays: dict[str, Array]) -> Any:
     if hasattr(value, "_asdict"):
         return {"type": type(value).__name__, "fields": _outline(value._asdict(), arrays)}
     if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError("The keys of a dict in a snapshot must be text.")
         return {"dict": {key: _outline(item, arrays) for key, item in value.items()}}
     if isinstance(value, tuple):
         return {"tuple": _outline(list(value), arrays)}

@@ -1,0 +1,124 @@
+"""`palm-dist-worker`: `dask worker`, set up for palm_dist."""
+
+import multiprocessing
+import os
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+import click
+
+from palm_dist.errors import InputError, ResourceError
+from palm_dist_workers import environment
+
+TASK_MODULES = ["palm_dist.sylvester.fitting", "palm_dist.sqr.fitting", "distributed.http.health"]
+# Elsewhere a process cannot safely fork once it has loaded the numerical libraries.
+CAN_FORK = sys.platform == "linux"
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--tls", metavar="FOLDER", help="Talk only to holders of these credentials.")
+@click.option(
+    "--warm-up/--no-warm-up",
+    default=True,
+    help="Compile the kernels before joining the scheduler.  [default: warm-up]",
+)
+@click.option("--nworkers", type=click.IntRange(1), default=1, help="Processes.  [default: 1]")
+@click.option("--nthreads", type=click.IntRange(1), help="In each.  [default: an even share]")
+@click.option("--memory-limit", metavar="SIZE", help="For each.  [default: an even share]")
+@click.option("--attached", type=Path, hidden=True)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="ADDRESS [DASK OPTIONS]")
+def main(
+    tls: str | None,
+    warm_up: bool,
+    nworkers: int,
+    nthreads: int | None,
+    memory_limit: str | None,
+    attached: Path | None,
+    arguments: tuple[str, ...],
+) -> None:
+    """Start workers for the dask scheduler at ADDRESS. Other options are those of `dask worker`.
+
+    Workers start with one BLAS thread and compiled kernels, and write to one scratch folder only.
+    """
+    scratch = attached
+    try:
+        scratch = scratch or environment.scratch_folder()
+        environment.limit_threads()
+        environment.use_scratch(scratch)
+        if CAN_FORK:
+            _start_fork_server(warm_up)
+        options = _shares(nworkers, nthreads, memory_limit) + (_tls_options(tls) if tls else [])
+        options += ["--preload=palm_dist_workers.preload"] if warm_up else []
+        _run_workers([*options, *arguments], attached)
+    except (InputError, ResourceError) as error:
+        raise click.ClickException(str(error)) from error
+    finally:
+        if scratch and not attached:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _start_fork_server(warm_up: bool) -> None:
+    """Load and compile once for all the workers, and for those that replace them."""
+    from multiprocessing import forkserver
+
+    os.environ.setdefault("PYTHONHASHSEED", "6640")  # dask needs one seed on all workers
+    forkserver.set_forkserver_preload(TASK_MODULES + ["palm_dist_workers.warmed"] * warm_up)
+    forkserver.ensure_running()
+
+
+def _shares(nworkers: int, nthreads: int | None, memory_limit: str | None) -> list[str]:
+    from dask.system import CPU_COUNT
+    from distributed.system import MEMORY_LIMIT
+
+    return [
+        f"--nworkers={nworkers}",
+        f"--nthreads={nthreads or max(1, CPU_COUNT // nworkers)}",
+        f"--memory-limit={memory_limit or MEMORY_LIMIT // nworkers}",
+    ]
+
+
+def _tls_options(folder: str) -> list[str]:
+    from palm_dist.engine.tls import credential_files
+
+    authority, certificate, key = credential_files(folder)
+    return [f"--tls-ca-file={authority}", f"--tls-cert={certificate}", f"--tls-key={key}"]
+
+
+def _run_workers(arguments: list[str], attached: Path | None) -> None:
+    import dask
+    from distributed.cli import dask_worker
+
+    if CAN_FORK:
+        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    if attached:
+        arguments = [*arguments, _attach(attached)]
+        dask.config.set({"distributed.worker.http.routes": []})
+    if CAN_FORK:
+        _wait_for_fork_server()
+    # A worker's web server has no password, and by default would listen on every interface.
+    dask_worker.main(["--dashboard-address=127.0.0.1:0", *arguments], prog_name="palm-dist-worker")
+
+
+def _wait_for_fork_server() -> None:
+    """Compiling can outlast the time that dask allows a worker to start in."""
+    process = multiprocessing.get_context("forkserver").Process(target=int)
+    process.start()
+    process.join()
+
+
+def _attach(scratch: Path) -> str:
+    """Take the scheduler's address from the driver, on standard input, and end when it does."""
+
+    def end_with_driver() -> None:
+        while os.read(0, 1):
+            pass
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)  # each worker ends when this process does
+
+    address = sys.stdin.readline().strip()
+    if not address:
+        end_with_driver()
+    threading.Thread(target=end_with_driver, daemon=True).start()
+    return address
