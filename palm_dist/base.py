@@ -128,17 +128,17 @@ class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
             model._stability = content["stability"].to_numpy()
         return model
 
+    @abstractmethod
     def _open_source(self, X: Any) -> Source:
         """Check the settings, and that the model can be fitted to data like `X`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> Path:
         """What `AlphaSearch` works with."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _edge_table(self) -> pd.DataFrame:
         """The columns of `edges`, with positions for `mode`, `source` and `target`."""
-        raise NotImplementedError
 
     @abstractmethod
     def _to_dataset(self) -> xr.Dataset:

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class ResourceError(RuntimeError):
     """The machine or the cluster cannot do the job: too little memory, or an unusable worker."""
+
+
+class SearchWarning(UserWarning):
+    """A search for α ended at an empty graph, or at the end of its path."""

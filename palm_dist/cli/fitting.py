@@ -2,6 +2,7 @@
 
 import functools
 import time
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,13 @@ import click
 from palm_dist.cli.cluster import on_cluster
 from palm_dist.cli.data import Command, reads_data
 from palm_dist.cli.messages import note
+from palm_dist.errors import SearchWarning
 
 if TYPE_CHECKING:
     from palm_dist.base import GraphicalModel
     from palm_dist.io.source import Source
+
+CRITERIA = ("ebic", "cv", "stars")
 
 
 def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
@@ -23,19 +27,33 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
     `checkpoint` that the user gave.
     """
 
-    @click.option("--alpha", type=_alpha, metavar="A", help="Penalty strength.  [default: auto]")
+    @click.option(
+        "--alpha",
+        type=_alpha,
+        metavar="A",
+        help="The penalty's strength; or search for it, with ebic, cv or stars.  [default: auto]",
+    )
+    @click.option("--edges", type=click.IntRange(0), help="Search for about this many edges.")
     @click.option("--penalty", type=click.Choice(["l1", "scad", "mcp"]), help="[default: l1]")
     @click.option("--tol", type=float, help="Optimality residual to reach.  [default: 1e-6]")
     @click.option("--max-passes", type=int, help="Stop after this many reads of the data.")
     @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
     @functools.wraps(build)
-    def fit(source: "Source", output: str, overwrite: bool, **options: Any) -> None:
+    def fit(
+        source: "Source", output: str, overwrite: bool, edges: int | None, **options: Any
+    ) -> None:
         from palm_dist.engine.terminal import progress_bar
 
+        if edges is not None and options["alpha"] is not None:
+            raise click.UsageError("Give --alpha or --edges, not both.")
+        criterion = options.pop("alpha") if options["alpha"] in CRITERIA else None
         model = build(**{key: value for key, value in options.items() if value is not None})
         start = time.perf_counter()
-        with progress_bar():
-            model.fit(source)
+        if criterion or edges is not None:
+            model = _search(model, source, criterion or "ebic", edges)
+        else:
+            with progress_bar():
+                model.fit(source)
         seconds = time.perf_counter() - start
         model.save(output, overwrite=overwrite)
         note(
@@ -45,6 +63,22 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
         )
 
     return _writes_model(reads_data(on_cluster(fit)))
+
+
+def _search(
+    model: "GraphicalModel", source: "Source", criterion: str, edges: int | None
+) -> "GraphicalModel":
+    from palm_dist.engine.terminal import progress_bar
+    from palm_dist.selection.search import AlphaSearch
+
+    search = AlphaSearch(model, criterion, n_edges=edges)
+    with progress_bar(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", SearchWarning)  # the explanation below says the same
+        search.fit(source)
+    hidden = ["residual"] if search.results_["error"].any() else ["residual", "error"]
+    note(search.results_.drop(columns=hidden).to_string(index=False, float_format="{:.6g}".format))
+    note(search.explanation_)
+    return search.best_estimator_
 
 
 def _writes_model(command: Command) -> Command:
@@ -61,10 +95,12 @@ def _writes_model(command: Command) -> Command:
 
 
 def _alpha(text: str) -> str | float | list[float]:
-    if text.lower() == "auto":
-        return "auto"
+    if text.lower() in ("auto", *CRITERIA):
+        return text.lower()
     try:
         values = [float(part) for part in text.split(",")]
     except ValueError:
-        raise ValueError(f"{text!r} is not 'auto', a number, or one number per mode.") from None
+        raise ValueError(
+            f"{text!r} is not auto, ebic, cv, stars, a number, or one per mode."
+        ) from None
     return values if len(values) > 1 else values[0]

@@ -8,10 +8,10 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import xarray as xr
 import zarr
 
 from palm_dist.errors import InputError
+from palm_dist.io.labels import labelled
 from palm_dist.io.opening import open_source
 from palm_dist.io.paths import PathLike, absolute, is_url
 from palm_dist.io.region import Region
@@ -60,7 +60,8 @@ def convert(
         require_array_target(path, overwrite, source.ndim)
         if absent_is_zero:
             source = _with_absent_chunks_as_zeros(source)
-        write_array(_labelled(source, Path(folder)), path, overwrite)
+        blocks = _blocks(source, Path(folder))
+        write_array(labelled(blocks, source.axes, source.variable or "values"), path, overwrite)
     return (*source.notes, f"Wrote {len(source)} samples of shape {source.shape[1:]} to {path}.")
 
 
@@ -75,24 +76,6 @@ def _with_absent_chunks_as_zeros(source: Source) -> Source:
     return replace(source, array=replace(region, absent_is_zero=True)).noting(
         f"Filled {absent} absent chunk(s), of {region.array.nchunks}, with zeros."
     )
-
-
-def _labelled(source: Source, scratch: Path) -> xr.DataArray:
-    defaults = (
-        ["sample", "variable"]
-        if source.ndim == 2
-        else ["sample", *(f"mode_{k}" for k in range(source.ndim - 1))]
-    )
-    names: list[str] = []
-    for axis, default in zip(source.axes, defaults, strict=True):
-        name = axis.name or default
-        names.append(f"{name}_{len(names)}" if name in names else name)
-    labels = {
-        n: axis.labels
-        for n, axis in zip(names, source.axes, strict=True)
-        if axis.labels is not None
-    }
-    return xr.DataArray(_blocks(source, scratch), labels, names, name=source.variable or "values")
 
 
 def _blocks(source: Source, scratch: Path) -> Any:

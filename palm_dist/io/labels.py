@@ -1,15 +1,18 @@
-"""Labels as NumPy arrays, and made distinct."""
+"""Labels as NumPy arrays, made distinct, and put on arrays."""
 
 import contextlib
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.io.choices import tidy
+from palm_dist.io.source import Axis
 from palm_dist.io.spreadsheets import unescape
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -50,3 +53,16 @@ def numbered(labels: Array) -> tuple[Array, list[str]]:
                 seen[label] += 1
             distinct[position] = f"{label} ({seen[label]})"
     return np.array(distinct, dtype=object), [label for label in seen if seen[label] > 1]
+
+
+def labelled(values: Any, axes: Sequence[Axis], name: str | None = None) -> xr.DataArray:
+    """`values`, which may be a dask array, with the names and labels of `axes`."""
+    others = ["variable"] if len(axes) == 2 else [f"mode_{k}" for k in range(len(axes) - 1)]
+    dims: list[str] = []
+    for axis, default in zip(axes, ["sample", *others], strict=True):
+        dim = axis.name or default
+        dims.append(f"{dim}_{len(dims)}" if dim in dims else dim)
+    labels = {dim: a.labels for dim, a in zip(dims, axes, strict=True) if a.labels is not None}
+    array = xr.DataArray(values, labels, dims)
+    array.name = name  # xarray would take it from dask's key
+    return array

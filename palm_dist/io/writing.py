@@ -64,10 +64,19 @@ def write_array(data: xr.DataArray | pd.DataFrame, path: PathLike, overwrite: bo
             _write_npy(_storable(data), draft)
         elif found == "NetCDF":
             _write_netcdf(_storable(data), draft)
+        elif found == "text":
+            _write_text(data, draft)
         else:
-            tables = [data] if isinstance(data, pd.DataFrame) else map(_as_table, _batches(data))
-            write = _write_text if found == "text" else _write_parquet
-            write(tables, draft)
+            _write_parquet(_tables(data), draft)
+
+
+def csv_pieces(data: xr.DataArray | pd.DataFrame, separator: str = ",") -> Iterator[bytes]:
+    """The text of a table, a batch of rows at a time."""
+    for position, table in enumerate(_tables(data)):
+        if not _only_counts(table.index):
+            names = [name or "" for name in table.index.names]
+            table = table.reset_index(names=names, allow_duplicates=True)
+        yield csv_text(table, separator, header=position == 0).encode()
 
 
 def chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -160,14 +169,15 @@ def _write_npy(data: xr.DataArray, draft: Path) -> None:
             batch.to_numpy().tofile(file)
 
 
-def _write_text(tables: Iterable[pd.DataFrame], draft: Path) -> None:
+def _tables(data: xr.DataArray | pd.DataFrame) -> Iterable[pd.DataFrame]:
+    return [data] if isinstance(data, pd.DataFrame) else map(_as_table, _batches(data))
+
+
+def _write_text(data: xr.DataArray | pd.DataFrame, draft: Path) -> None:
     separator = "\t" if suffix_of(draft) in (".tsv", ".tab") else ","
     with open_file(draft, "wb", compression=compression_of(draft)) as file:
-        for position, table in enumerate(tables):
-            if not _only_counts(table.index):
-                names = [name or "" for name in table.index.names]
-                table = table.reset_index(names=names, allow_duplicates=True)
-            file.write(csv_text(table, separator, header=position == 0).encode())
+        for piece in csv_pieces(data, separator):
+            file.write(piece)
 
 
 def _write_parquet(tables: Iterable[pd.DataFrame], draft: Path) -> None:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from palm_dist.arrays import Array
 from palm_dist.base import GraphicalModel
 from palm_dist.engine.runner import Runner
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, SearchWarning
 from palm_dist.selection.criteria import (
     PAIR,
     Criterion,
@@ -113,7 +113,7 @@ class AlphaSearch(BaseEstimator):  # type: ignore[misc]
         self._tables = [point.whole.edges for point in grid.points]
         self.explanation_ = self._explain(grid)
         if not best.edges or (self.n_edges is None and grid.is_cut_short()):
-            warnings.warn(self.explanation_, stacklevel=2)
+            warnings.warn(self.explanation_, SearchWarning, stacklevel=2)
         return self
 
     def edges(self, index: int | None = None) -> pd.DataFrame:
@@ -133,15 +133,14 @@ class AlphaSearch(BaseEstimator):  # type: ignore[misc]
     def _explain(self, grid: Grid) -> str:
         best, path = grid.best(), grid.path
         names = {"ebic": "The extended BIC", "cv": "Cross-validation", "stars": "StARS"}
-        chooser = (
-            names[self.criterion] if self.n_edges is None else f"Asking for {self.n_edges} edges"
-        )
-        text = f"{chooser} chose α = {best.alpha:.3g} of {len(grid.points)} values: {best.edges} edges."
+        who = names[self.criterion] if self.n_edges is None else f"Asking for {self.n_edges} edges"
+        text = f"{who} chose α = {best.alpha:.3g} of {len(grid.points)} values: {best.edges} edges."
         if not best.edges:
             text += (
                 f" The graph is empty: the first edge enters at α = {path.empty_alpha:.3g}, and "
                 f"noise alone can reach {path.noise_alpha:.3g}. Either the variables are "
-                "independent or the samples are too few; n_edges (--edges) shows the likeliest edges."
+                "independent or the samples are too few. To see the likeliest edges all the same, "
+                "give n_edges (--edges)."
             )
         elif grid.is_cut_short():
             text += " That is the smallest α tried, so a denser graph may suit the data better."
@@ -185,6 +184,6 @@ class AlphaSearch(BaseEstimator):  # type: ignore[misc]
         is_list = values.dtype.kind in "iuf" and values.ndim == 1 and values.size
         if not (is_list and np.all((values > 0) & (values < np.inf))):
             raise InputError(
-                f"alphas must be a count from 2, or a list of positive numbers; got {self.alphas!r}."
+                f"alphas must be a count from 2, or positive numbers; got {self.alphas!r}."
             )
         return np.unique(values.astype(float))[::-1]

@@ -45,6 +45,8 @@ def descend(
     identity_product = surrogate.layout.join(surrogate.grams)
     metric: Metric = DiagonalMetric(surrogate)
     while residuals[-1] > tol and len(residuals) <= MOST_STEPS:
+        if surrogate.has_run_away(current.point):
+            break
         is_slow = min(residuals) * GAIN > min(residuals[:-PATIENCE], default=np.inf)
         if not is_stiff and (is_slow or length < SHORTEST):
             is_stiff, length = True, 1.0

@@ -17,6 +17,7 @@ from palm_dist.base import GraphicalModel
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError
 from palm_dist.io.checkpoint import Checkpoint
+from palm_dist.io.labels import labelled
 from palm_dist.io.model_store import axis_variables, stored_axis
 from palm_dist.io.opening import open_source
 from palm_dist.io.paths import PathLike
@@ -35,6 +36,11 @@ from palm_dist.sylvester.forecast import Forecaster
 from palm_dist.sylvester.objective import Objective
 from palm_dist.sylvester.path import SylvesterPath
 from palm_dist.sylvester.surrogate_solver import Round
+
+STALLED = (
+    "More passes would not help: tol is below rounding, or the data hold an exact linear "
+    "dependence, which only a larger alpha or penalty='l1' keeps in check."
+)
 
 
 class SylvesterGraphicalModel(GraphicalModel):
@@ -190,7 +196,7 @@ class SylvesterGraphicalModel(GraphicalModel):
             axes = list(source.axes)
             axes[k + 1] = Axis(steps or 1, "step", np.arange(1, (steps or 1) + 1))
             names = ("forecast", "standard_deviation")
-            results = [queries.labelled(r, axes, n) for r, n in zip(results, names, strict=False)]
+            results = [labelled(r, axes, n) for r, n in zip(results, names, strict=False)]
         if steps is None:
             results = [result[(slice(None),) * (k + 1) + (0,)] for result in results]
         return tuple(results) if return_std else results[0]
@@ -211,9 +217,9 @@ class SylvesterGraphicalModel(GraphicalModel):
     def _open_source(self, X: Any) -> Source:
         source = dense_source(X)
         given_alphas(self.alpha, source.ndim - 1)
-        choices = {"penalty": PENALTIES, "loss": BARRIERS, "solver": SOLVERS}
+        choices = {"penalty": [*PENALTIES], "loss": [*BARRIERS], "solver": [*SOLVERS]}
         for name, known in choices.items():
-            if (given := getattr(self, name)) not in list(known):
+            if (given := getattr(self, name)) not in known:
                 raise InputError(f"{name} must be one of {', '.join(known)}; got {given!r}.")
         return source
 
@@ -236,7 +242,7 @@ class SylvesterGraphicalModel(GraphicalModel):
         self._set_axes(data.passes.source.axes[1:])
         self.converged_ = run.is_finished and residual <= self.tol
         if run.is_finished and not self.converged_:
-            self._warn_unconverged(residual, "It has stalled: raise alpha or tol.")
+            self._warn_unconverged(residual, STALLED)
         elif not self.converged_:
             other = ", or use solver='surrogate'" if self.solver == "palm" else ""
             self._warn_unconverged(residual, f"Raise max_passes{other}.")
@@ -246,8 +252,8 @@ class SylvesterGraphicalModel(GraphicalModel):
         subsets = [split.train for split in splits[1:]]
         data = TensorData(source, runner, self.center, checkpoint, subsets)
 
-        def finish(alphas: list[float], warm: Round) -> Self:
-            model: Self = clone(self).set_params(alpha=alphas)
+        def finish(alphas: list[float], warm: Round) -> Any:
+            model = clone(self).set_params(alpha=alphas)
             model._fit_data(data, checkpoint, warm)
             return model
 

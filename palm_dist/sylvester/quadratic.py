@@ -10,6 +10,8 @@ from palm_dist.arrays import Array
 from palm_dist.sylvester.layout import Layout
 from palm_dist.sylvester.tensors import couple, symmetric
 
+RUNAWAY = 1e5
+
 
 @dataclass(frozen=True)
 class Surrogate:
@@ -32,6 +34,11 @@ class Surrogate:
     @property
     def layout(self) -> Layout:
         return Layout(tuple(len(gram) for gram in self.grams))
+
+    def has_run_away(self, point: Array) -> bool:
+        """Whether the factors are so large that the data must hold an exact dependence."""
+        modes = zip(self.layout.split(point), self.grams, self.layout.fibres, strict=True)
+        return any(np.max(b.diagonal() ** 2 * s.diagonal()) > RUNAWAY**2 * m for b, s, m in modes)
 
     def __call__(self, point: Array) -> Array:
         layout = self.layout

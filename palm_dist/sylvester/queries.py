@@ -5,7 +5,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import xarray as xr
 from dask.task_spec import DataNode, Task, TaskRef
 
 from palm_dist.arrays import Array
@@ -14,7 +13,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab, slab_bounds, slab_graph
 from palm_dist.errors import InputError
-from palm_dist.io.source import Axis, Source
+from palm_dist.io.source import Source
 from palm_dist.sylvester.distribution import SylvesterNormal
 from palm_dist.sylvester.forecast import Forecaster
 
@@ -55,12 +54,6 @@ def computed(array: da.Array) -> Array:
     keys = [(array.name, i) + (0,) * (array.ndim - 1) for i in range(array.numblocks[0])]
     with Runner() as runner:
         return np.concatenate(runner.compute(dict(array.dask), keys))
-
-
-def labelled(values: Any, axes: list[Axis], name: str | None = None) -> xr.DataArray:
-    dims = [axis.name or f"dim_{k}" for k, axis in enumerate(axes)]
-    labels = {dim: a.labels for dim, a in zip(dims, axes, strict=True) if a.labels is not None}
-    return xr.DataArray(values, dims=dims, coords=labels).rename(name)
 
 
 def _blocks(

@@ -1,0 +1,30 @@
+"""`palm-dist sample`."""
+
+import click
+
+from palm_dist.cli.cluster import on_cluster
+from palm_dist.cli.output import check_output, deliver, output_options
+
+
+@click.command()
+@click.argument("model")
+@click.option("-n", "--samples", type=click.IntRange(1), default=1, help="How many.  [default: 1]")
+@click.option("--seed", type=click.IntRange(0), help="Gives the same samples on any cluster.")
+@output_options
+@on_cluster
+def sample(model: str, samples: int, seed: int | None, output: str | None, overwrite: bool) -> None:
+    """Draw samples from MODEL. Tensors are streamed to FILE, which may be larger than memory."""
+    from palm_dist.engine.terminal import progress_bar
+    from palm_dist.io.labels import labelled
+    from palm_dist.io.source import Axis
+    from palm_dist.loading import load
+    from palm_dist.sylvester.estimator import SylvesterGraphicalModel
+
+    fitted = load(model)
+    check_output(output, overwrite, 1 + len(fitted.axes_))
+    with progress_bar():
+        if isinstance(fitted, SylvesterGraphicalModel):
+            values = fitted.sample(samples, seed, lazy=True)
+        else:
+            values = fitted.sample(samples, seed)
+    deliver(labelled(values, [Axis(samples), *fitted.axes_], "samples"), output, overwrite)

@@ -1,0 +1,188 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from palm_dist import (
+    AlphaSearch,
+    InputError,
+    SylvesterGraphicalModel,
+    ar1_factor,
+    load,
+    open_source,
+    random_sparse_factor,
+    windows,
+)
+from palm_dist.errors import SearchWarning
+from palm_dist.selection.criteria import CrossValidation, StARS
+from palm_dist.sylvester import data, path
+from tests.oracles import sylvester as oracle
+
+FACTORS = {
+    "chains": [ar1_factor(d) for d in (12, 16, 10)],
+    "random": [random_sparse_factor(d, random_state=d) for d in (12, 16, 10)],
+}
+
+
+def draw(factors, n):
+    return SylvesterGraphicalModel.from_parameters(factors).sample(n, 0)
+
+
+@pytest.fixture(scope="module")
+def small():
+    return draw([ar1_factor(4), random_sparse_factor(5, random_state=0)], 30)
+
+
+@pytest.fixture(params=["explicit", "passes"])
+def either_product(request, monkeypatch):
+    if request.param == "passes":
+        monkeypatch.setattr(data, "EXPLICIT_BYTES", -1)
+
+
+def graphs(edges, sizes):
+    matrices = [np.zeros((size, size)) for size in sizes]
+    for edge in edges.itertuples():
+        matrices[edge.mode][edge.source, edge.target] = 1
+    return matrices
+
+
+@pytest.mark.parametrize("kind", FACTORS)
+def test_ebic_is_near_the_best_of_its_path(kind, either_product):
+    X = draw(FACTORS[kind], 15)
+    search = AlphaSearch(SylvesterGraphicalModel()).fit(X)
+    results = search.results_
+    scores = [
+        oracle.matthews(graphs(search.edges(i), X.shape[1:]), FACTORS[kind]) for i in results.index
+    ]
+    assert scores[search.best_index_] >= max(scores) - 0.05
+    assert results["converged"].all()
+    assert results["edges"][0] == 0 < results["edges"][1]
+    assert search.n_passes_ <= 30
+
+
+def test_the_path_starts_at_the_smallest_alpha_with_no_edge(small):
+    search = AlphaSearch(SylvesterGraphicalModel([1.0, 0.5])).fit(small)
+    np.testing.assert_allclose(
+        search.best_estimator_.alpha_, search.best_alpha_ * np.array([1, 0.5])
+    )
+    top = search.results_["alpha"][0] * np.array([1, 0.5])
+    assert len(SylvesterGraphicalModel(top).fit(small).edges()) == 0
+    assert len(SylvesterGraphicalModel(0.97 * top).fit(small).edges()) > 0
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"solver": "palm"}, {"loss": "pseudolikelihood"}, {"penalty": "mcp"}]
+)
+def test_the_best_estimator_is_a_full_fit(small, settings):
+    estimator = SylvesterGraphicalModel(**settings)
+    best = AlphaSearch(estimator, n_edges=6).fit(small).best_estimator_
+    assert oracle.residual(best, small) <= 1.05e-6
+    assert best.get_params() == estimator.get_params() | {"alpha": list(best.alpha_)}
+    assert not hasattr(estimator, "psi_")
+
+
+def test_ebic_scores_are_those_of_dense_refits(small, either_product):
+    search = AlphaSearch(SylvesterGraphicalModel(1.0), alphas=[0.6, 0.3, 0.1, 0.01]).fit(small)
+    covariance = oracle.standardise(small)[0]
+    for index, score in search.results_["score"].items():
+        support = graphs(search.edges(index), (4, 5))
+        loss = oracle.optimum(covariance, (4, 5), [0, 0], "likelihood", support)[1]
+        cost = sum(s.sum() * (np.log(30 * 20 / len(s)) + 2 * np.log(len(s))) for s in support)
+        assert score == pytest.approx(2 * 30 * loss + cost, abs=0.2)
+
+
+def test_cross_validation_scores_are_those_of_separate_fits(small, either_product):
+    alphas = [0.4, 0.04, 1e-4]
+    search = AlphaSearch(SylvesterGraphicalModel(1.0), "cv", cv=3, alphas=alphas).fit(small)
+    for alpha, score in zip(alphas, search.results_["score"], strict=True):
+        folds = np.arange(30).reshape(3, 10)
+        fits = [SylvesterGraphicalModel(alpha).fit(np.delete(small, fold, 0)) for fold in folds]
+        held_out = [fit.score(small[fold]) for fit, fold in zip(fits, folds, strict=True)]
+        assert score == pytest.approx(-np.mean(held_out) - 10 * np.log(2 * np.pi), abs=0.03)
+
+
+@given(st.integers(60, 200), st.integers(1, 8), st.integers(1, 5), st.integers(2, 5))
+def test_no_training_window_shares_a_step_with_a_test_window(steps, length, stride, folds):
+    source = windows(np.arange(steps), length, stride)
+    values, tested = np.asarray(source), []
+    for split in CrossValidation(folds).splits(source):
+        train, test = (rows.within(0, len(source)) for rows in split)
+        assert not np.intersect1d(values[train], values[test]).size
+        tested.extend(test)
+    assert tested == list(range(len(source)))
+
+
+@pytest.mark.parametrize(("n", "size"), [(50, 40), (900, 300), (10**6, 10**4)])
+def test_subsamples_have_the_size_that_stars_prescribes(n, size):
+    splits = StARS(3, 0.05, 0).splits(open_source(np.zeros((n, 1))))
+    assert [split.train.size for split in splits] == [size] * 3
+    assert len({tuple(split.train.starts) for split in splits}) == 3
+
+
+def test_stars_gives_each_edge_a_stability_that_is_saved(tmp_path):
+    X = draw(FACTORS["chains"][:2], 40)
+    search = AlphaSearch(SylvesterGraphicalModel(), "stars", n_subsamples=8, alphas=8).fit(X)
+    edges = search.edges()
+    is_true = edges["target"] - edges["source"] == 1
+    assert is_true.sum() == 26
+    assert edges["stability"][is_true].min() == 1 > edges["stability"][~is_true].mean()
+    assert search.results_["score"][search.best_index_] <= 0.05
+    search.best_estimator_.save(tmp_path / "model.zarr")
+    pd.testing.assert_frame_equal(load(tmp_path / "model.zarr").edges(), edges)
+    assert "stability" not in search.best_estimator_.fit(X).edges()
+
+
+@pytest.mark.parametrize("wanted", [7, 150])
+def test_asking_for_so_many_edges(wanted):
+    search = AlphaSearch(SylvesterGraphicalModel(), n_edges=wanted).fit(draw(FACTORS["random"], 15))
+    assert len(search.edges()) == pytest.approx(wanted, abs=2)
+
+
+def test_the_grid_extends_until_the_best_is_inside():
+    search = AlphaSearch(SylvesterGraphicalModel(), "cv", alphas=5).fit(draw(FACTORS["random"], 15))
+    assert 5 <= search.best_index_ < len(search.results_) - 1
+
+
+def test_an_empty_graph_is_explained():
+    noise = np.random.default_rng(0).standard_normal((30, 8, 9))
+    with pytest.warns(SearchWarning, match="graph is empty.*noise alone"):
+        assert AlphaSearch(SylvesterGraphicalModel()).fit(noise).edges().empty
+
+
+def test_one_failure_does_not_lose_the_path(small, monkeypatch):
+    honest = path.next_round
+
+    def fragile(objective, *arguments):
+        if objective.alphas[0] == 0.3:
+            raise np.linalg.LinAlgError("Eigenvalues did not converge")
+        return honest(objective, *arguments)
+
+    monkeypatch.setattr(path, "next_round", fragile)
+    search = AlphaSearch(SylvesterGraphicalModel(1.0), alphas=[0.6, 0.3, 0.1, 0.001]).fit(small)
+    assert list(search.results_["converged"]) == [True, False, True, True]
+    assert "Eigenvalues" in search.results_["error"][1]
+    assert search.best_alpha_ == 0.1
+
+
+def test_little_memory_gives_the_same_path(small, monkeypatch):
+    roomy = AlphaSearch(SylvesterGraphicalModel(), "cv", alphas=6).fit(small).results_
+    monkeypatch.setattr(path, "TRACK_BYTES", 20 * 8 * 41 * 4)
+    tight = AlphaSearch(SylvesterGraphicalModel(), "cv", alphas=6).fit(small).results_
+    np.testing.assert_allclose(tight["score"], roomy["score"], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"criterion": "aic"}, "criterion must"),
+        ({"criterion": "cv", "n_edges": 3}, "not both"),
+        ({"criterion": "cv", "cv": 40}, "too few"),
+        ({"alphas": [0.1, -1]}, "alphas"),
+        ({"gamma": 2}, "gamma"),
+        ({"estimator": SylvesterGraphicalModel(checkpoint="folder")}, "checkpoint"),
+    ],
+)
+def test_bad_settings_are_named(small, settings, message):
+    with pytest.raises(InputError, match=message):
+        AlphaSearch(**{"estimator": SylvesterGraphicalModel()} | settings).fit(small)
