@@ -29,6 +29,14 @@ if TYPE_CHECKING:
         simulate_convection_diffusion as simulate_convection_diffusion,
     )
     from palm_dist.sylvester.physics import simulate_solar_movies as simulate_solar_movies
+    from palm_dist.views.dashboard import live_dashboard as live_dashboard
+    from palm_dist.views.plots.curves import plot_convergence as plot_convergence
+    from palm_dist.views.plots.curves import plot_path as plot_path
+    from palm_dist.views.plots.factors import plot_factors as plot_factors
+    from palm_dist.views.plots.forecast import plot_forecast as plot_forecast
+    from palm_dist.views.plots.network import plot_network as plot_network
+    from palm_dist.views.report import explore as explore
+    from palm_dist.views.report import write_report as write_report
 
 __version__ = "0.1.0"
 
@@ -43,20 +51,28 @@ _HOMES = {
     "ar1_factor": "sylvester.factors",
     "convert": "io.converting",
     "diffusion_factor": "sylvester.factors",
+    "explore": "views.report",
     "fit_convection_diffusion": "sylvester.physics",
     "join_cluster": "engine.clusters",
     "listening": "engine.events",
+    "live_dashboard": "views.dashboard",
     "load": "loading",
     "local_cluster": "engine.clusters",
     "open_source": "io.opening",
+    "plot_convergence": "views.plots.curves",
+    "plot_factors": "views.plots.factors",
+    "plot_forecast": "views.plots.forecast",
+    "plot_network": "views.plots.network",
+    "plot_path": "views.plots.curves",
     "progress_bar": "engine.terminal",
     "random_sparse_factor": "sylvester.factors",
     "simulate_convection_diffusion": "sylvester.physics",
     "simulate_solar_movies": "sylvester.physics",
-    "star_block_factor": "sylvester.factors",
     "slurm_cluster": "engine.slurm",
+    "star_block_factor": "sylvester.factors",
     "windows": "io.opening",
     "write_edges": "export",
+    "write_report": "views.report",
 }
 __all__ = list(_HOMES)
 

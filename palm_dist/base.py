@@ -1,5 +1,6 @@
 """What the two graphical models have in common as estimators."""
 
+import functools
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -24,7 +25,24 @@ from palm_dist.io.source import Axis, Source
 from palm_dist.selection.path import Path, Split
 
 
-class GraphicalModel(BaseEstimator, ABC):  # type: ignore[misc]
+class Summarised(BaseEstimator):  # type: ignore[misc]
+    """Once it is fitted, a notebook shows what it found in place of scikit-learn's diagram."""
+
+    @property
+    def _repr_html_(self) -> Any:
+        diagram = super()._repr_html_  # absent under `set_config(display="text")`
+        if not hasattr(self, "n_passes_"):
+            return diagram
+        from palm_dist.views.summary import summary_html
+
+        return functools.partial(summary_html, self)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        page = getattr(self, "_repr_html_", None)
+        return {"text/plain": repr(self)} | ({"text/html": page()} if page else {})
+
+
+class GraphicalModel(Summarised, ABC):
     """A model of which variables depend on which.
 
     Attributes

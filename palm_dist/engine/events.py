@@ -1,6 +1,7 @@
 """What long work reports as it goes. The terminal and the notebook draw from the same events."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -30,6 +31,25 @@ class Event:
     tol: float | None = None
     objective: float | None = None
     edges: tuple[int, ...] = ()
+
+    @property
+    def share_done(self) -> float | None:
+        """From 0 to 1. Residuals fall geometrically from about 1, so their log is a fair clock."""
+        if self.total:
+            return self.done / self.total
+        if self.residual is None or not self.tol or self.tol >= 1:
+            return None
+        return max(0.0, math.log(max(self.residual, self.tol)) / math.log(self.tol))
+
+    @property
+    def status(self) -> str:
+        """The figures in one line: `pass 7, residual 2.1e-04, edges 6 + 41`."""
+        parts = [f"{self.unit} {self.done}" + (f"/{self.total}" if self.total else "")]
+        if self.residual is not None:
+            parts.append(f"residual {self.residual:.1e}")
+        if self.edges:
+            parts.append(f"edges {' + '.join(map(str, self.edges))}")
+        return ", ".join(parts)
 
 
 Listener = Callable[[Event], None]

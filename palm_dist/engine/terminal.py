@@ -1,7 +1,6 @@
 """A progress bar for the terminal."""
 
 import contextlib
-import math
 import sys
 from collections.abc import Iterator
 
@@ -30,29 +29,11 @@ def progress_bar() -> Iterator[None]:
     row: TaskID = display.add_task("Starting", total=None, status="")
 
     def show(event: Event) -> None:
-        share = share_done(event)
+        share = event.share_done
         total = None if share is None else 1.0
         display.update(
-            row, description=event.job, completed=share, total=total, status=_status(event)
+            row, description=event.job, completed=share, total=total, status=event.status
         )
 
     with display, listening(show):
         yield
-
-
-def share_done(event: Event) -> float | None:
-    """From 0 to 1. Residuals fall geometrically from about 1, so their log is a fair clock."""
-    if event.total:
-        return event.done / event.total
-    if event.residual is None or not event.tol or event.tol >= 1:
-        return None
-    return max(0.0, math.log(max(event.residual, event.tol)) / math.log(event.tol))
-
-
-def _status(event: Event) -> str:
-    parts = [f"{event.unit} {event.done}" + (f"/{event.total}" if event.total else "")]
-    if event.residual is not None:
-        parts.append(f"residual {event.residual:.1e}")
-    if event.edges:
-        parts.append(f"edges {' + '.join(map(str, event.edges))}")
-    return "  ".join(parts)

@@ -8,11 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
-from palm_dist.base import GraphicalModel
+from palm_dist.base import GraphicalModel, Summarised
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, SearchWarning
 from palm_dist.selection.criteria import (
@@ -27,7 +26,7 @@ from palm_dist.selection.criteria import (
 from palm_dist.selection.grid import Grid
 
 
-class AlphaSearch(BaseEstimator):  # type: ignore[misc]
+class AlphaSearch(Summarised):
     """Choose α for either model, from one warm-started path of fits.
 
     The path falls from the smallest α that gives an empty graph to half the noise level, and goes

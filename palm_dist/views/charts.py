@@ -1,0 +1,66 @@
+"""Small line charts for SVG. They need no script, so they show wherever HTML does."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palm_dist.arrays import Array
+
+# The plotting area within the picture, in pixels.
+LEFT, RIGHT, TOP, BOTTOM = 62, 232, 8, 84
+MOST_POINTS = 150
+
+
+class Chart(NamedTuple):
+    """`lines` holds each series' points in pixels. The ends of the axes are text."""
+
+    title: str
+    x_name: str
+    x_ends: list[str]
+    y_ends: list[str]
+    lines: list[list[list[float]]]
+    marker: float | None
+
+
+def line_chart(
+    title: str,
+    x_name: str,
+    x: Sequence[float],
+    y: Sequence[Any],
+    *,
+    log_x: bool = False,
+    log_y: bool = False,
+    mark: float | None = None,
+) -> Chart | None:
+    """A chart of `y`, of shape (n,) or (n, series), or None if no value can be drawn.
+
+    `mark` is an x at which to draw a rule.
+    """
+    if not len(x):
+        return None
+    xs, ys = np.asarray(x, float), np.asarray(y, float).reshape(len(x), -1)
+    usable = np.flatnonzero((np.isfinite(ys) & ((ys > 0) | (not log_y))).all(axis=1))
+    if not len(usable):
+        return None
+    kept = usable[np.linspace(0, len(usable) - 1, min(len(usable), MOST_POINTS)).astype(int)]
+    xs, ys = xs[kept], ys[kept]
+    across = _pixels(xs if mark is None else np.append(xs, mark), LEFT, RIGHT, log_x)
+    heights = _pixels(ys, BOTTOM, TOP, log_y).T
+    lines = [np.column_stack([across[: len(xs)], height]).tolist() for height in heights]
+    return Chart(title, x_name, _ends(xs), _ends(ys), lines, None if mark is None else across[-1])
+
+
+def _pixels(values: Array, start: float, stop: float, is_log: bool) -> Array:
+    values = np.log(values) if is_log else values
+    shares = (values - values.min()) / np.ptp(values) if np.ptp(values) else values * 0 + 0.5
+    return np.asarray(np.round(start + shares * (stop - start), 1))
+
+
+def _ends(values: Array) -> list[str]:
+    """The least and the largest value, with enough digits to tell them apart."""
+    ends = values.min(), values.max()
+    if all(end == round(end) and abs(end) < 1e7 for end in ends):
+        return [f"{end:,.0f}" for end in ends]
+    digits = next((n for n in (3, 4, 5) if f"{ends[0]:.{n}g}" != f"{ends[1]:.{n}g}"), 3)
+    return [f"{end:.{digits}g}" for end in ends]

@@ -1,0 +1,1 @@
+"""Plots. matplotlib is optional, so it is imported only when something is drawn."""

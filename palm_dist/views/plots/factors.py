@@ -1,0 +1,105 @@
+"""Heat maps of the factors."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.errors import InputError
+from palm_dist.export import Mode
+from palm_dist.views.graphs import Fitted, Graph, graphs_of
+from palm_dist.views.layout import cluster_order
+from palm_dist.views.plots import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_CELLS = 125  # along a side; smaller ones would vanish between the pixels
+MOST_NAMED = 36  # nodes; beyond, only some are named
+
+
+def plot_factors(
+    model: Fitted,
+    mode: Mode = None,
+    *,
+    values: str = "strength",
+    cluster: bool = False,
+    ax: Any = None,
+) -> Any:
+    """A heat map of each Ψ_k, or of Φ. White is no edge, and the diagonal is left grey.
+
+    In a large graph each cell stands for a block of nodes, and shows its strongest edge.
+
+    Parameters
+    ----------
+    model
+        A fitted model or search.
+    mode
+        The name or position of one mode. By default, all of them.
+    values : "strength" or "weight"
+        The column of `model.edges()` to show.
+    cluster
+        Reorder the nodes, so that strongly linked ones are adjacent.
+    ax
+        matplotlib axes, one per mode shown.
+
+    Returns
+    -------
+    The axes: one, or an array.
+    """
+    if values not in ("strength", "weight"):
+        raise InputError(f"values must be 'strength' or 'weight'; got {values!r}.")
+    graphs = graphs_of(model, mode)
+    longest = max(len(canvas.shortened(label)) for graph in graphs for label in graph.labels)
+    margin = 0.065 * longest
+    axes = canvas.panels(ax, len(graphs), (5.3 + margin, 4.5 + margin))
+    for graph, panel in zip(graphs, axes, strict=True):
+        _draw(panel, graph, values, cluster_order(graph) if cluster else np.arange(graph.size))
+    return canvas.one_or_all(axes)
+
+
+def _draw(ax: "Axes", graph: Graph, values: str, order: Array) -> None:
+    block = math.ceil(graph.size / MOST_CELLS)
+    cells = _pooled(np.argsort(order)[graph.ends] // block, graph, values, block)
+    limit, end = np.abs(cells).max() or 1.0, len(cells) * block - 0.5
+    if block == 1:
+        np.fill_diagonal(cells, np.nan)
+    image = ax.imshow(
+        cells,
+        cmap=canvas.signed_colours(),
+        vmin=-limit,
+        vmax=limit,
+        origin="upper",
+        extent=(-0.5, end, end, -0.5),
+        interpolation="nearest",
+    )
+    ax.set(xlim=(-0.5, graph.size - 0.5), ylim=(graph.size - 0.5, -0.5))
+    canvas.add_colour_bar(ax, image, values + (f" (largest in {block} × {block})" * (block > 1)))
+    ticks, labels = _ticks(graph.size), graph.labels
+    names = [canvas.shortened(labels[node]) for node in order[ticks]]
+    style = {"fontsize": 9 if len(ticks) <= 20 else 7, **canvas.AS_TYPED}
+    is_wide = max(map(len, names)) * len(names) > 36
+    ax.set_xticks(ticks, names, rotation=90 * is_wide, **style)
+    ax.set_yticks(ticks, names, **style)
+    ax.tick_params(length=2)
+    ax.grid(False)
+    ax.set_title(graph.name, **canvas.AS_TYPED)
+
+
+def _pooled(ends: Array, graph: Graph, values: str, block: int) -> Array:
+    """In each cell, the value of the largest size. An average would fade a lone edge away."""
+    highest, lowest = np.zeros((2, *[math.ceil(graph.size / block)] * 2))
+    for pairs in (ends, ends[:, ::-1]):
+        np.maximum.at(highest, tuple(pairs.T), graph.edges[values].to_numpy(float))
+        np.minimum.at(lowest, tuple(pairs.T), graph.edges[values].to_numpy(float))
+    return np.where(highest >= -lowest, highest, lowest)
+
+
+def _ticks(size: int) -> Array:
+    from matplotlib.ticker import MaxNLocator
+
+    if size <= MOST_NAMED:
+        return np.arange(size)
+    ticks = np.asarray(MaxNLocator(12, steps=[1, 2, 5, 10]).tick_values(0, size - 1), int)
+    return ticks[ticks < size]

@@ -1,0 +1,73 @@
+"""Node labels that keep out of each other's way."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
+from matplotlib.text import Annotation
+
+from palm_dist.arrays import Array
+from palm_dist.views.plots.canvas import AS_TYPED, shortened
+
+_SIDES = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
+_GAP, _NODE_RADIUS = 4.0, 2.0  # points
+
+
+class LabelPlacer(Artist):
+    """Puts each label on a free side of its node, or hides it. Earlier labels choose first.
+
+    It works whenever the figure is drawn, since only then are the sizes known. So zooming in, or
+    a larger figure, brings out more labels.
+    """
+
+    zorder = 0  # before the labels
+
+    def __init__(self, ax: Axes, points: Array, labels: list[str]) -> None:
+        super().__init__()
+        self.set_in_layout(False)
+        self._ax, self._points = ax, points
+        self._labels = [
+            ax.annotate(
+                shortened(label),
+                point,
+                xytext=(0, 0),
+                textcoords="offset points",
+                ha="center",
+                va="center",
+                fontsize=9 if len(labels) <= 15 else 8,
+                color="black",
+                path_effects=[withStroke(linewidth=2.5, foreground="white")],
+                in_layout=False,
+                zorder=4,
+                **AS_TYPED,
+            )
+            for label, point in zip(labels, points, strict=False)
+        ]
+
+    def draw(self, renderer: Any) -> None:
+        pixels = renderer.points_to_pixels(1.0)
+        centres = self._ax.transData.transform(self._points)
+        taken = np.hstack([centres - _NODE_RADIUS * pixels, centres + _NODE_RADIUS * pixels])
+        if len(centres) > len(self._labels):  # in a crowd, a label may cover a lesser node
+            taken = taken[:20]
+        for label, centre in zip(self._labels, centres, strict=False):
+            label.set_visible(True)
+            box = self._place(label, centre, taken, renderer, pixels)
+            label.set_visible(box is not None)
+            if box is not None:
+                taken = np.vstack([taken, box])
+
+    def _place(
+        self, label: Annotation, centre: Array, taken: Array, renderer: Any, pixels: float
+    ) -> Array | None:
+        half = label.get_window_extent(renderer).size / 2
+        gaps = _GAP * pixels / np.abs(_SIDES).sum(axis=1, keepdims=True) ** 0.5
+        for offset in _SIDES * (half + gaps):
+            low, high = centre + offset - half, centre + offset + half
+            is_inside = self._ax.bbox.contains(*low) and self._ax.bbox.contains(*high)
+            if is_inside and not ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=1).any():
+                label.set_position(tuple(offset / pixels))
+                return np.concatenate([low - pixels, high + pixels])
+        return None

@@ -1,0 +1,121 @@
+"""The strongest edges as a network."""
+
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.errors import InputError
+from palm_dist.export import Mode
+from palm_dist.views.colours import FAINT, INK, NEGATIVE, POSITIVE
+from palm_dist.views.graphs import Fitted, Graph, graphs_of
+from palm_dist.views.layout import arrange
+from palm_dist.views.plots import canvas
+from palm_dist.views.positions import Places, given_places
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_LABELS, LABELS_IN_A_CROWD = 100, 30
+FEW_NODES = 36  # up to here, nodes without an edge are drawn too
+_SIGNS = [(1, "positive", POSITIVE, "solid"), (-1, "negative", NEGATIVE, (0, (3, 1.2)))]
+
+
+def plot_network(
+    model: Fitted, mode: Mode = None, *, n_edges: int = 50, positions: Any = None, ax: Any = None
+) -> Any:
+    """The strongest edges: solid red where nodes move together, dashed blue where they oppose.
+
+    Width shows strength. Labels that find no room are left out, the best-linked nodes' last.
+
+    Parameters
+    ----------
+    model
+        A fitted model or search.
+    mode
+        The name or position of one mode. By default all of them, or those that `positions` covers.
+    n_edges
+        The most edges to draw in each mode.
+    positions
+        A DataFrame indexed by label, with `longitude` and `latitude` or with two columns; a dict
+        from label to (x, y); or an array (n_nodes, 2). By default, linked nodes are put close.
+    ax
+        matplotlib axes, one per mode shown.
+
+    Returns
+    -------
+    The axes: one, or an array.
+    """
+    if not isinstance(n_edges, Integral) or n_edges < 0:
+        raise InputError(f"n_edges must be a whole number from 0; got {n_edges!r}.")
+    graphs = graphs_of(model, mode)
+    shown = list(zip(graphs, given_places(graphs, positions), strict=True))
+    shown = [(graph, places) for graph, places in shown if places or positions is None]
+    axes = canvas.panels(ax, len(shown), (8, 5.6) if len(shown) == 1 else (5, 4.5))
+    for (graph, places), panel in zip(shown, axes, strict=True):
+        _draw(panel, graph.strongest(n_edges), places)
+        count = len(graph.edges)
+        caption = f"{count:,} edge{'s' * (count != 1)}"
+        caption = f"the strongest {n_edges:,} of {caption}" if n_edges < count else caption
+        panel.set_title(f"{graph.name}: {caption}" if graph.name else caption, **canvas.AS_TYPED)
+    return canvas.one_or_all(axes)
+
+
+def _draw(ax: "Axes", graph: Graph, places: Places | None) -> None:
+    from palm_dist.views.plots.label_placer import LabelPlacer
+
+    pull = np.bincount(graph.ends.ravel(), np.abs(graph.strengths).repeat(2), graph.size)
+    nodes = np.argsort(-pull, kind="stable")
+    named = nodes if graph.size <= FEW_NODES else nodes[pull[nodes] > 0]
+    if places is None:
+        nodes, places = named, Places(np.zeros((graph.size, 2)))
+        if len(nodes):
+            places.points[nodes] = arrange(graph, nodes)
+        ax.set_axis_off()
+    elif places.is_map:
+        _draw_graticule(ax)
+    _draw_edges(ax, graph, places.points)
+    area = float(np.clip(1500 / max(len(nodes), 1), 1.5, 26))
+    for chosen, colour in ((pull[nodes] == 0, FAINT), (pull[nodes] > 0, INK)):
+        ax.scatter(*places.points[nodes[chosen]].T, s=area, c=colour, linewidths=0, zorder=3)
+    ax.margins(0.09)
+    ax.set_aspect(places.aspect, adjustable="datalim")
+    labels, count = graph.labels, MOST_LABELS if len(named) <= MOST_LABELS else LABELS_IN_A_CROWD
+    ax.add_artist(LabelPlacer(ax, places.points[named], [labels[node] for node in named[:count]]))
+
+
+def _draw_edges(ax: "Axes", graph: Graph, points: Array) -> None:
+    from matplotlib.collections import LineCollection
+    from matplotlib.lines import Line2D
+
+    ends, strengths = graph.ends[::-1], graph.strengths[::-1]  # the strongest on top
+    shares = np.abs(strengths) / np.abs(strengths).max(initial=0)
+    widest = float(np.clip(30 / np.sqrt(len(ends) + 1), 0.8, 3.5))
+    keys = []
+    for sign, name, colour, dashes in _SIGNS:
+        if (chosen := np.sign(strengths) == sign).any():
+            style: dict[str, Any] = {"color": colour, "linestyle": dashes, "label": name}
+            widths = widest * (0.15 + 0.85 * shares[chosen])
+            segments = list(points[ends[chosen]])
+            ax.add_collection(LineCollection(segments, linewidths=widths, alpha=0.75, **style))
+            keys.append(Line2D([], [], linewidth=2, **style))
+    if keys:
+        below = (0.5, -0.06 if ax.axison else 0)
+        ax.legend(
+            handles=keys,
+            loc="upper center",
+            bbox_to_anchor=below,
+            ncols=2,
+            frameon=False,
+            fontsize=9,
+        )
+
+
+def _draw_graticule(ax: "Axes") -> None:
+    ax.xaxis.set_major_formatter(lambda x, _: f"{abs(x):g}°{'W' if x < 0 else 'E'}")
+    ax.yaxis.set_major_formatter(lambda y, _: f"{abs(y):g}°{'S' if y < 0 else 'N'}")
+    ax.tick_params(length=0, labelsize=8, labelcolor="0.4")
+    ax.grid(color="0.92")
+    ax.set_axisbelow(True)
+    ax.spines[:].set_visible(False)
