@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.sylvester.spectrum import Spectrum
 from palm_dist.sylvester.tensors import marginal, mode_gram, outer_sum, pair_marginals, symmetric
 
 
@@ -38,23 +39,20 @@ class LogDeterminant:
     """−log det(⊕ B_k) = −Σ log(λ_1[i_1] + … + λ_K[i_K]), for the likelihood."""
 
     def __init__(self, factors: list[Array]) -> None:
-        spectra = [np.linalg.eigh(factor) for factor in factors]
-        self._bases = [spectrum.eigenvectors for spectrum in spectra]
-        self.value, self.margin, self._inverse = _log_barrier(
-            [spectrum.eigenvalues for spectrum in spectra]
-        )
+        self._spectra = [Spectrum(factor) for factor in factors]
+        eigenvalues = [spectrum.eigenvalues for spectrum in self._spectra]
+        self.value, self.margin, self._inverse = _log_barrier(eigenvalues)
 
     def gradient(self) -> list[Array]:
-        halves = (
-            basis * np.sqrt(marginal(self._inverse, k)) for k, basis in enumerate(self._bases)
-        )
-        return [-(half @ half.T) for half in halves]
+        modes = enumerate(self._spectra)
+        return [-spectrum.with_eigenvalues(marginal(self._inverse, k)) for k, spectrum in modes]
 
     def curvature(self) -> Curvature:
         inverse = self._inverse
         scales = [symmetric(mode_gram(inverse, inverse, k)) for k in range(inverse.ndim)]
         diagonals = [np.zeros(size) for size in inverse.shape]
-        return Curvature(self._bases, scales, pair_marginals(inverse**2), diagonals)
+        bases = [spectrum.basis for spectrum in self._spectra]
+        return Curvature(bases, scales, pair_marginals(inverse**2), diagonals)
 
 
 class LogDiagonal:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.sylvester.spectrum import Spectrum
 from palm_dist.sylvester.tensors import kronecker_sum_product, multiply_modes, outer_sum
 
 _BLOCK_ENTRIES = 2**16
@@ -16,9 +17,9 @@ class SylvesterNormal:
 
     def __init__(self, factors: Sequence[Array], mean: Array) -> None:
         self.factors, self.mean = list(factors), mean
-        spectra = [np.linalg.eigh(factor) for factor in factors]
+        spectra = [Spectrum(factor) for factor in factors]
         self.eigenvalues = [spectrum.eigenvalues for spectrum in spectra]
-        self.bases = [spectrum.eigenvectors for spectrum in spectra]
+        self.bases = [spectrum.basis for spectrum in spectra]
 
     @property
     def roots(self) -> Array:
@@ -55,6 +56,6 @@ class SylvesterNormal:
 
 def equal_smallest_eigenvalues(factors: Sequence[Array]) -> list[Array]:
     """Fix the gauge: adding c_k·I to each factor, with Σ c_k = 0, changes nothing."""
-    smallest = np.array([np.linalg.eigvalsh(factor)[0] for factor in factors])
+    smallest = np.array([Spectrum(factor).eigenvalues.min() for factor in factors])
     shifts = smallest.mean() - smallest
     return [factor + c * np.eye(len(factor)) for factor, c in zip(factors, shifts, strict=True)]

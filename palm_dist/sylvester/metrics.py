@@ -42,7 +42,10 @@ class DiagonalMetric:
         return float(step @ (self._scales * step))
 
     def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array:
-        return np.asarray(soft_threshold(point * self._scales - gradient, weights) / self._scales)
+        pulls, target = point * self._scales - gradient, np.zeros_like(point)
+        used = np.flatnonzero(np.abs(pulls) > weights)
+        target[used] = soft_threshold(pulls[used], weights[used]) / self._scales[used]
+        return target
 
 
 class SpectralMetric:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.penalties import L1, Penalty, smallest_subgradient
+from palm_dist.penalties import L1, Penalty
 from palm_dist.sylvester.barriers import BARRIERS
 from palm_dist.sylvester.layout import Layout
 
@@ -89,8 +89,10 @@ class Iterate:
 
     def tangent_rise(self, target: Array) -> float:
         """How F would change on the way to `target` if only the penalty's kinks bent it."""
-        growth = np.abs(target) - np.abs(self.point)
-        return float(self.gradient @ (target - self.point) + self.weights @ growth)
+        moved = np.flatnonzero(target != self.point)
+        old, new = self.point[moved], target[moved]
+        growth = np.abs(new) - np.abs(old)
+        return float(self.gradient[moved] @ (new - old) + self.weights[moved] @ growth)
 
     @functools.cached_property
     def gradient(self) -> Array:
@@ -107,9 +109,13 @@ class Iterate:
     def residuals(self) -> list[float]:
         """For each mode, the largest entry of F's smallest subgradient, over m_k."""
         layout = self.objective.layout
-        subgradient = smallest_subgradient(self.point, self.gradient, self.weights)
-        parts = zip(layout.split(subgradient), layout.fibres, strict=True)
-        return [float(max(part.max(), -part.min())) / fibres for part, fibres in parts]
+        if self.barrier.value == np.inf:
+            return [np.inf] * len(layout.sizes)
+        excess, used = np.abs(self.gradient), np.flatnonzero(self.point != 0)
+        excess -= self.weights
+        excess[used] = np.abs(self.gradient[used] + self.weights[used] * np.sign(self.point[used]))
+        parts = zip(layout.split(excess), layout.fibres, strict=True)
+        return [float(part.max()) / fibres for part, fibres in parts]
 
     @property
     def residual(self) -> float:

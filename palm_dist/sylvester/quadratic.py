@@ -8,6 +8,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.sylvester.layout import Layout
+from palm_dist.sylvester.spectrum import cheapest_form
 from palm_dist.sylvester.tensors import couple, symmetric
 
 RUNAWAY = 1e5
@@ -42,12 +43,12 @@ class Surrogate:
 
     def __call__(self, point: Array) -> Array:
         layout = self.layout
-        factors = layout.split(point)
+        factors = [cheapest_form(factor) for factor in layout.split(point)]
         diagonals = [
             np.einsum("ia,ia->a", b @ v, v) for b, v in zip(factors, self.bases, strict=True)
         ]
         modes = zip(self.grams, factors, self.bases, couple(self.couplings, diagonals), strict=True)
-        return layout.join(symmetric(s @ b + (v * cross) @ v.T) for s, b, v, cross in modes)
+        return layout.join(symmetric(b @ s + (v * cross) @ v.T) for s, b, v, cross in modes)
 
 
 class ExplicitQuadratic:

@@ -2,7 +2,8 @@
 
 1. Minimise F with the surrogate in place of Q, anchored where Q is known exactly.
 2. Make one pass for the exact Q of that step.
-3. Q is linear, so F is now exact along the whole step: shorten the step until F falls.
+3. Q is linear, so F is now exact along the whole step. Unless the step halves the lowest residual
+   so far, shorten it until F falls.
 4. Stop if the exact residual is within `tol`. Otherwise correct the surrogate, so that it is exact
    along the recent steps, and go to 1.
 
@@ -62,7 +63,9 @@ def first_round(
         return _propose(anchor, surrogate, warm.secants, warm.is_stiff, tol, 1e-2)
     # Q(I) is the Gram matrices, so the start is exact without a pass.
     anchor = objective.at(objective.layout.identity(), objective.layout.join(surrogate.grams))
-    return _propose(anchor, surrogate, [], False, tol, 1e-3)
+    # The surrogate's first error is sampling noise, and so is the scale of a sensible α.
+    closeness = float(np.clip(max(objective.alphas) / 10, 1e-3, 3e-2))
+    return _propose(anchor, surrogate, [], False, tol, closeness)
 
 
 def chained_rounds(
@@ -88,15 +91,18 @@ def next_round(
     objective: Objective, surrogate: Surrogate, tol: float, state: Round, step_product: Array
 ) -> Round:
     assert state.proposal is not None
-    previous = objective.at(state.standing.point, state.product)
-    anchor = line_search(previous, state.proposal, step_product, kept_margin=0.0) or previous
+    previous = state.standing
+    anchor = objective.at(state.proposal, state.product + step_product)
+    if anchor.residual > state.lowest_residual / 2:
+        start = objective.at(previous.point, state.product)
+        anchor = line_search(start, state.proposal, step_product, kept_margin=0.0) or start
     step = state.proposal - previous.point
     room = min(MOST_SECANTS, max(FEWEST_SECANTS, SECANT_BYTES // (3 * step.nbytes)))
     secants = [*state.secants, Secant(step, step_product, surrogate(step))][-room:]
     # There is no use in solving the surrogate much more closely than it matches F.
-    closeness = min(0.3 * anchor.residual / max(previous.residual, tol), 0.1)
+    closeness = min(0.3 * anchor.residual / previous.residual, 0.1)
     following = _propose(anchor, surrogate, secants, state.is_stiff, tol, closeness)
-    has_fallen = anchor.rise_from(previous) < -1e-8 * objective.layout.entries
+    has_fallen = anchor.value < previous.value - 1e-8 * objective.layout.entries
     is_idle = anchor.residual >= state.lowest_residual and not has_fallen
     idle_passes = state.idle_passes + 1 if is_idle else 0
     return replace(

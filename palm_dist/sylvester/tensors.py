@@ -9,6 +9,9 @@ import numpy as np
 
 from palm_dist.arrays import Array
 
+# BLAS has fast kernels for products with this few entries, and slow ones for long, thin products.
+STRIP_ENTRIES, SHORT_MODE = 2**13, 32
+
 
 def mode_product(tensor: Array, matrix: Array, axis: int, out: Array | None = None) -> Array:
     """`tensor` ×_axis `matrix`: each fibre along `axis` is multiplied by the square `matrix`."""
@@ -17,21 +20,20 @@ def mode_product(tensor: Array, matrix: Array, axis: int, out: Array | None = No
     if fibres.shape[2] == 1:
         np.matmul(fibres[..., 0], matrix.T, out=result[..., 0])
     else:
-        np.matmul(matrix, fibres, out=result)
+        np.matmul(matrix, _in_strips(fibres), out=_in_strips(result))
     return out
 
 
 def mode_gram(left: Array, right: Array, axis: int) -> Array:
     """left_(k) right_(k)ᵀ, of the two tensors' unfoldings along `axis`."""
     left, right = _around(left, axis), _around(right, axis)
-    before, size, after = left.shape
+    _, size, after = left.shape
     if after == 1:
         return np.asarray(left[..., 0].T @ right[..., 0])
-    if before == 1:
-        return np.asarray(left[0] @ right[0].T)
     if after < size // 2:  # a product per slice would be larger than the slice
         return np.tensordot(left, right, axes=([0, 2], [0, 2]))
-    return np.asarray(np.matmul(left, right.transpose(0, 2, 1)).sum(axis=0))
+    grams = np.matmul(_in_strips(left), _in_strips(right).swapaxes(2, 3)).reshape(-1, size, size)
+    return np.asarray(grams[0] if len(grams) == 1 else grams.sum(axis=0))
 
 
 def multiply_modes(samples: Array, matrices: Sequence[Array]) -> Array:
@@ -84,3 +86,15 @@ def symmetric(matrix: Array) -> Array:
 def _around(tensor: Array, axis: int) -> Array:
     shape = tensor.shape
     return tensor.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+
+
+def _in_strips(fibres: Array) -> Array:
+    """A view of (before, size, after) as (before, strips, size, width)."""
+    before, size, after = fibres.shape
+    return fibres.reshape(before, size, -1, _strip_width(size, after)).swapaxes(1, 2)
+
+
+@functools.cache
+def _strip_width(size: int, after: int) -> int:
+    widths = range(min(after, STRIP_ENTRIES // size), 4 * size, -1) if size <= SHORT_MODE else ()
+    return next((width for width in widths if after % width == 0), after)

@@ -1,12 +1,16 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from palm_dist.sylvester import statistics
+from palm_dist import random_sparse_factor
+from palm_dist.sylvester import statistics, tensors
 from palm_dist.sylvester.layout import Layout
 from palm_dist.sylvester.objective import Objective
 from palm_dist.sylvester.quadratic import CorrectedSurrogate, ExplicitQuadratic, Secant, Surrogate
+from palm_dist.sylvester.spectrum import Spectrum, cheapest_form
 from palm_dist.sylvester.tensors import symmetric
 from tests.oracles import sylvester as oracle
 
@@ -61,6 +65,7 @@ def test_blocks_of_any_size_give_one_answer(monkeypatch):
     samples, _, factors = problem((3, 13, 2), 0, n=50)
     whole = exact_product(samples, factors), statistics.moments(samples).grams
     monkeypatch.setattr(statistics, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(tensors, "_strip_width", lambda size, after: math.gcd(after, 13))
     cut = exact_product(samples, factors), statistics.moments(samples).grams
     for ours, theirs in zip(whole[0] + whole[1], cut[0] + cut[1], strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
@@ -124,3 +129,16 @@ def test_the_explicit_quadratic_is_exact(shape, seed):
     )
     wanted = layout.join(oracle.quadratic_product(factors, moment))
     np.testing.assert_allclose(quadratic(layout.join(factors)[None])[0], wanted, atol=1e-8)
+
+
+@pytest.mark.parametrize("n_edges", [0, 60, 200, 2000])
+def test_the_spectrum_by_components_is_the_spectrum(n_edges):
+    factor = random_sparse_factor(210, n_edges, random_state=0)
+    spectrum = Spectrum(factor)
+    values, basis = spectrum.eigenvalues, spectrum.basis
+    np.testing.assert_allclose(basis.T @ basis, np.eye(210), atol=1e-12)
+    np.testing.assert_allclose(basis * values @ basis.T, factor, atol=1e-12)
+    inverse = spectrum.with_eigenvalues(1 / values)
+    np.testing.assert_allclose(inverse, np.linalg.inv(factor), atol=1e-12)
+    np.testing.assert_array_equal(inverse, inverse.T)
+    np.testing.assert_allclose(cheapest_form(factor) @ basis, factor @ basis, atol=1e-12)
