@@ -7,6 +7,7 @@ from scipy.special import gammainc, ndtr
 from palm_dist.sqr.margins import Margins
 
 FALSE_EDGES = 0.1  # expected among all pairs
+ALMOST_ONE = 0.999
 
 
 def chance_correlation(margins: Margins) -> float:
@@ -24,10 +25,12 @@ def chance_correlation(margins: Margins) -> float:
     coincidences = n * np.exp(-np.add.outer(grades, grades) / 4)
 
     def surplus(level: float) -> float:
-        score = level * np.sqrt(n)
+        score = np.sqrt(
+            -(n - 1) * np.log1p(-(level**2))
+        )  # about level·√n, but exact tails end at 1
         above = gammainc(coincidences + score * np.sqrt(coincidences) + 0.5, coincidences)
         return float((pairs * (above + ndtr(-score))).sum()) - FALSE_EDGES
 
-    if surplus(1.0) > 0:
+    if surplus(ALMOST_ONE) > 0:
         return 1.0
-    return float(brentq(surplus, 0.0, 1.0, rtol=1e-10))
+    return float(brentq(surplus, 0.0, ALMOST_ONE, rtol=1e-10))

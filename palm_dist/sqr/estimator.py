@@ -7,22 +7,25 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import xarray as xr
+from sklearn.base import clone
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError
+from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.paths import PathLike
-from palm_dist.io.source import Axis
+from palm_dist.io.source import Axis, Source
 from palm_dist.penalties import penalty_named
-from palm_dist.sqr.chance import chance_correlation
+from palm_dist.selection.path import Split
 from palm_dist.sqr.distribution import Law, SquareRootDistribution
+from palm_dist.sqr.edges import edge_table
 from palm_dist.sqr.families import FAMILIES, family_named
 from palm_dist.sqr.fitting import Fitter
 from palm_dist.sqr.given import given_joint
 from palm_dist.sqr.joint import Joint
-from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.mean_field import closest_independent
-from palm_dist.sqr.objective import SlopePenalty
+from palm_dist.sqr.objective import PenaltyRule
+from palm_dist.sqr.path import SquareRootPath
 from palm_dist.sqr.search import Round, Solution
 from palm_dist.sqr.storage import Parameters
 from palm_dist.sqr.symmetrise import Remedy, symmetrise
@@ -98,20 +101,10 @@ class SquareRootGraphicalModel(SquareRootDistribution):
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Fit to a table (n, p): anything that `open_source` takes."""
-        family = family_named(self.family)
-        self._check_settings()
-        source = open_table(X)
+        source = self._open_source(X)
         checkpoint = self._open_checkpoint(source)
         with Runner() as runner:
-            passes = passes_over(source, family, runner, checkpoint)
-            fitter = Fitter.open(passes, family, self.tol, int(self.max_passes), checkpoint)
-            alpha = self._alpha_for(fitter.problem.margins)
-            nodes, rounds = fitter.regress(self._penalty(alpha, fitter.problem.margins))
-            regressed = passes.count
-            symmetric = self._join(fitter, source.axes[1], nodes, alpha)
-            passes.verify()
-        self._report(source.axes[1], nodes, symmetric, rounds, regressed, passes.count)
-        return self
+            return self._fit(self._fitter(source, runner, checkpoint))
 
     @classmethod
     def from_parameters(cls, phi: Any, theta: Any, family: str = "poisson") -> Self:
@@ -131,30 +124,6 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         model.converged_, model.n_passes_, model.history_ = True, 0, _history([], [])
         return model
 
-    def edges(self) -> pd.DataFrame:
-        """One row per edge, strongest first.
-
-        `weight` is Φ_st. `strength` is 2 Φ_st times the two conditional standard deviations of z:
-        signed, free of units, and for the Gaussian the partial correlation. `both` says whether
-        both regressions chose the edge.
-        """
-        pairs = sp.triu(self._joint().coupling, k=1, format="coo")
-        spread, chosen = self._parameters.spread, self._parameters.regressions.coupling != 0
-        strength = pairs.data * spread[pairs.row] * spread[pairs.col]
-        order = np.lexsort((pairs.col, pairs.row, -np.abs(strength)))
-        rows, columns = pairs.row[order], pairs.col[order]
-        labels = self.axes_[0].labels_or_positions()
-        both = (chosen * chosen.T)[rows, columns] if len(order) else np.empty(0, bool)
-        return pd.DataFrame(
-            {
-                "source": labels[rows],
-                "target": labels[columns],
-                "weight": pairs.data[order] / 2,
-                "strength": strength[order],
-                "both": both,
-            }
-        )
-
     def factors(self) -> dict[str | int, pd.DataFrame]:
         """`phi_` as a labelled table, under the name of the columns' axis, or 0."""
         phi, (axis,) = self._joint().phi, self.axes_
@@ -170,7 +139,14 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         tags.input_tags.positive_only = self.family in FAMILIES and not FAMILIES[self.family].signed
         return tags
 
-    def _check_settings(self) -> None:
+    def _edge_table(self) -> pd.DataFrame:
+        regressions, spread = self._parameters.regressions, self._parameters.spread
+        # Mending the joint says nothing about the dependencies, so the strengths leave it out.
+        spread = spread / np.sqrt(self.shrinkage_)
+        return edge_table(self._joint().coupling, regressions.coupling, spread)
+
+    def _open_source(self, X: Any) -> Source:
+        family_named(self.family)
         penalty_named(self.penalty)
         number = isinstance(self.alpha, Real) and 0 <= self.alpha < np.inf
         if not (number or (isinstance(self.alpha, str) and self.alpha == "auto")):
@@ -179,17 +155,34 @@ class SquareRootGraphicalModel(SquareRootDistribution):
             raise InputError(f"standardize must be True or False; got {self.standardize!r}.")
         if self.stabilize not in (True, False, "auto"):
             raise InputError(f"stabilize must be True, False or 'auto'; got {self.stabilize!r}.")
+        return open_table(X)
 
-    def _alpha_for(self, margins: Margins) -> float:
-        if self.alpha != "auto":
-            return float(self.alpha)
-        # Without standardising, the pair of widest columns sets the level of the noise.
-        unit = 1.0 if self.standardize else 2 * np.sort(margins.spread * margins.varies)[-2:].prod()
-        return float(unit * chance_correlation(margins))
+    def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> SquareRootPath:
+        fitter = self._fitter(source, runner, self._open_checkpoint(source))
 
-    def _penalty(self, alpha: float, margins: Margins) -> SlopePenalty:
-        spread = None if self.standardize else margins.spread
-        return SlopePenalty(alpha, penalty_named(self.penalty), spread)
+        def finish(alpha: float) -> Any:
+            stabilize = bool(self.stabilize)  # this α is no more the user's own than "auto" is
+            return clone(self).set_params(alpha=alpha, stabilize=stabilize)._fit(fitter)
+
+        return SquareRootPath(fitter, self._rule, splits, finish)
+
+    @property
+    def _rule(self) -> PenaltyRule:
+        return PenaltyRule(penalty_named(self.penalty), bool(self.standardize))
+
+    def _fitter(self, source: Source, runner: Runner, checkpoint: Checkpoint) -> Fitter:
+        passes = passes_over(source, family_named(self.family), runner, checkpoint)
+        return Fitter.open(passes, family_named(self.family), self.tol, self.max_passes, checkpoint)
+
+    def _fit(self, fitter: Fitter) -> Self:
+        passes, margins = fitter.passes, fitter.problem.margins
+        alpha = self._rule.noise_alpha(margins) if self.alpha == "auto" else float(self.alpha)
+        nodes, rounds = fitter.regress(self._rule.at(alpha, margins))
+        regressed, axis = passes.count, passes.source.axes[1]
+        symmetric = self._join(fitter, axis, nodes, alpha)
+        passes.verify()
+        self._report(axis, nodes, symmetric, rounds, regressed, passes.count)
+        return self
 
     def _join(self, fitter: Fitter, axis: Axis, nodes: Solution, alpha: float) -> Solution:
         """Make one distribution of the regressions, adopt it, and return its refitted nodes."""
@@ -197,11 +190,11 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         remedy: Remedy = "any" if self.stabilize else "none"
         if self.stabilize == "auto" and self.alpha != "auto":
             remedy = "diagonal"
-        model, runaway = symmetrise(fitter.problem, nodes, fitter.refit, remedy)
+        model, variance, runaway = symmetrise(fitter.problem, nodes, fitter.refit, remedy)
         independent = Joint.from_standard(family, margins, fitter.independent.own)
         law = Law(model.joint, independent, runaway, margins.largest_total)
         regressions = Joint.from_standard(family, margins, nodes.own, nodes.slopes)
-        spread = margins.spread * np.sqrt(model.solution.variance)
+        spread = margins.spread * np.sqrt(variance)
         self._adopt(Parameters(axis, law, regressions, spread, alpha, model.shrinkage))
         return model.solution
 

@@ -11,6 +11,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.errors import InputError
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.penalties import L1
+from palm_dist.selection.path import Rows
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.independent import fit_independent
 from palm_dist.sqr.joint import entrywise
@@ -28,7 +29,7 @@ BYTES_PER_COLUMN = 4000  # the least that a task needs: a tile of rows, and a bl
 
 def survey(passes: Passes, family: Family) -> Margins:
     """Check every value against the family, and summarise the columns, in one pass."""
-    margins: Margins = checked(passes, "margins", family, _margins, family)
+    margins: Margins = checked(passes, "margins", family, margins_of, family)
     extent = np.maximum(margins.highest, -margins.lowest)
     extreme = (extent > 1e60) | ((extent > 0) & (extent < 1e-60))
     if extreme.any():
@@ -39,6 +40,7 @@ def survey(passes: Passes, family: Family) -> Margins:
 
 @dataclass(frozen=True)
 class Fitter:
+    passes: Passes
     problem: Problem
     independent: Solution
     graph: TaskGraph
@@ -55,9 +57,19 @@ class Fitter:
         if margins is None:
             margins = survey(passes, family)
             checkpoint.save("margins", margins)
-        problem = Problem(family, margins, tol, max_rounds)
+        return cls._of(passes, Problem(family, margins, tol, max_rounds), checkpoint, None)
+
+    def on_subset(self, rows: Rows | None, margins: Margins) -> "Fitter":
+        return self._of(
+            self.passes, replace(self.problem, margins=margins), Checkpoint(None, {}), rows
+        )
+
+    @classmethod
+    def _of(
+        cls, passes: Passes, problem: Problem, checkpoint: Checkpoint, rows: Rows | None
+    ) -> "Fitter":
         independent = Solution.edgeless(fit_independent(problem))
-        return cls(problem, independent, choose_graph(passes, problem, checkpoint))
+        return cls(passes, problem, independent, choose_graph(passes, problem, checkpoint, rows))
 
     def regress(self, penalty: SlopePenalty) -> tuple[Solution, list[Round]]:
         """Every node's regression, and the totals after each round."""
@@ -85,7 +97,7 @@ def _refit(block: Regressions, ceiling: Array, solver: NodeSolver) -> list[Searc
     return [replace(solver, scope="own").solve(block, ceiling)]
 
 
-def _margins(tile: Table, family: Family) -> Margins:
+def margins_of(tile: Table, family: Family) -> Margins:
     with np.errstate(over="ignore", invalid="ignore"):  # `survey` names such a column
         return Margins.of(entrywise(family.root, tile))
 

@@ -11,11 +11,12 @@ from palm_dist.sqr.regressions import CURVATURE, INTERCEPT, OWN
 DAMPING = 1e-10  # added to the Hessian's diagonal: duplicate columns make it singular
 SWEEPS_PER_SOLVE = 12
 MAX_SWEEPS = 600
+MAX_DROPS = 10
 
 
 @vector_kernel
-def _solve_on_support(hessian: Array, pull: Array, weights: Array, slopes: Array) -> None:
-    """Move to the minimum among points with the same signs, or until a slope reaches zero."""
+def _solve_on_support(hessian: Array, pull: Array, weights: Array, slopes: Array) -> bool:
+    """Move towards the minimum among points with the same signs; True if a zero cut that short."""
     support, k = np.empty(len(pull), np.int64), 0
     for j in range(len(pull)):
         if slopes[j] != 0:
@@ -39,7 +40,7 @@ def _solve_on_support(hessian: Array, pull: Array, weights: Array, slopes: Array
         for j in range(i):
             move[j] -= factor[i, j] * move[i]
         if not abs(move[i]) < math.inf:
-            return
+            return False
         if weights[support[i]] > 0 and -move[i] / slopes[support[i]] * length > 1:
             length, blocker = -slopes[support[i]] / move[i], i
     for i in range(k):
@@ -48,6 +49,7 @@ def _solve_on_support(hessian: Array, pull: Array, weights: Array, slopes: Array
         slopes[s] += change
         for j in range(len(pull)):
             pull[j] += change * hessian[s, j]
+    return blocker >= 0
 
 
 @vector_kernel
@@ -67,7 +69,9 @@ def _lasso(hessian: Array, pull: Array, weights: Array, slopes: Array, precision
         if largest <= precision:
             return
         if sweep % SWEEPS_PER_SOLVE == 0:  # correlated columns: descent alone would crawl
-            _solve_on_support(hessian, pull, weights, slopes)
+            for _ in range(MAX_DROPS):
+                if not _solve_on_support(hessian, pull, weights, slopes):
+                    break
 
 
 @vector_kernel
@@ -95,10 +99,10 @@ def newton_steps(
         # A column of two adjacent counts has its optimum at a = −∞, where both vanish.
         held = math.isnan(rises[b]) or (h_aa < 1e-6 and abs(g_a) < precisions[b])
         h_aa = max(h_aa, 0.0) + DAMPING * (1 + h[size + 1])
-        hessian, work = np.empty((k, k)), np.empty((4, k))
-        pull, slopes, h_c, h_a = work[0], work[1], work[2], work[3]
+        hessian, work = np.empty((k, k)), np.empty((5, k))
+        pull, slopes, first, h_c, h_a = work[0], work[1], work[2], work[3], work[4]
         for j in range(k):
-            slopes[j] = values[b, OWN + j] + steps[b, OWN + j]
+            first[j] = values[b, OWN + j] + steps[b, OWN + j]
             h_c[j] = h[(OWN + j) * size + INTERCEPT]
             h_a[j] = h[(OWN + j) * size + CURVATURE] - tie * h_c[j]
 
@@ -110,6 +114,7 @@ def newton_steps(
                     entry = h[(OWN + j) * size + OWN + m]
                     entry -= h_c[j] * h_c[m] / h_cc + h_a[j] * h_a[m] * give
                     hessian[j, m] = hessian[m, j] = entry
+                slopes[j] = first[j]
                 hessian[j, j] = max(hessian[j, j], 0.0) + DAMPING * (1 + h_cc)
             for j in range(k):
                 entry = g[OWN + j] - h_c[j] * g[INTERCEPT] / h_cc + h_a[j] * (rise - g_a * give)

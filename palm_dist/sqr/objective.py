@@ -6,6 +6,8 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.penalties import L1, Penalty
+from palm_dist.sqr.chance import chance_correlation
+from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.regressions import OWN, Regressions
 
 
@@ -38,7 +40,27 @@ class SlopePenalty:
             return self.alpha
         return np.outer(0.5 * self.alpha / self.spread[nodes], 1 / self.spread)
 
+    @property
+    def least_threshold(self) -> float:
+        return self.alpha if self.spread is None else 0.5 * self.alpha / self.spread.max() ** 2
+
     def _unit(self, block: Regressions) -> Array | float:
         if self.spread is None:
             return 1.0
         return np.asarray(0.5 / (self.spread[block.nodes, None] * self.spread[block.members]))
+
+
+@dataclass(frozen=True)
+class PenaltyRule:
+    """The user's choice of penalty, for any α and any rows."""
+
+    shape: Penalty
+    standardize: bool
+
+    def at(self, alpha: float, margins: Margins) -> SlopePenalty:
+        return SlopePenalty(alpha, self.shape, None if self.standardize else margins.spread)
+
+    def noise_alpha(self, margins: Margins) -> float:
+        # Without standardising, the pair of widest columns sets the level of the noise.
+        unit = 1.0 if self.standardize else 2 * np.sort(margins.spread * margins.varies)[-2:].prod()
+        return float(unit * chance_correlation(margins))

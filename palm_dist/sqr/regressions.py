@@ -62,6 +62,30 @@ class Regressions:
     def __getitem__(self, which: Array | slice) -> "Regressions":
         return Regressions(self.nodes[which], self.members[which], self.values[which])
 
+    def overwritten(self, positions: Array, part: "Regressions") -> "Regressions":
+        """A copy in which `part`, which is at least as wide, stands at `positions`."""
+        block = self.widened(part.members.shape[1] - self.members.shape[1])
+        block.members[positions], block.values[positions] = part.members, part.values
+        return block
+
+    def on_support(self, support: sp.csr_array) -> tuple["Regressions", Array]:
+        """The block with the members that `support` (b, p) marks, and the positions that changed.
+
+        Members that stay keep their β, and new ones start from zero.
+        """
+        positions = np.arange(len(self.nodes))
+        pattern = Regressions.from_matrix(positions, self.values[:, :OWN], support)
+        used = pattern.values[:, OWN:] != 0
+        members = np.where(used, pattern.members, self.nodes[:, None])
+        lines, places = np.zeros(support.shape), positions[:, None]
+        lines[places, self.members] = self.values[:, OWN:]
+        block = Regressions(
+            self.nodes, members, np.hstack([self.values[:, :OWN], lines[places, members]])
+        )
+        lines[places, self.members] = np.inf
+        joined = (used & (lines[places, members] != np.inf)).any(axis=1)
+        return block, np.flatnonzero(joined | (block.sizes != self.sizes))
+
     def widened(self, extra: int) -> "Regressions":
         members = np.hstack([self.members, np.repeat(self.nodes[:, None], extra, axis=1)])
         values = np.hstack([self.values, np.zeros((len(self.nodes), extra))])
@@ -102,13 +126,13 @@ class Derivatives:
         return np.asarray(np.cumsum(areas) - areas)
 
     def __add__(self, other: "Derivatives") -> "Derivatives":
-        both = self.correlations, other.correlations
+        parts = [part for part in (self.correlations, other.correlations) if part is not None]
         return Derivatives(
             self.loss + other.loss,
             self.gradient + other.gradient,
             self.hessians + other.hessians,
             self.free,
-            None if both[0] is None or both[1] is None else both[0] + both[1],
+            sum(parts[1:], parts[0]) if parts else None,
         )
 
 

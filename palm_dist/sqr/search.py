@@ -88,7 +88,7 @@ class Search:
 
     def record(self, penalty: float) -> None:
         n_slopes = int(np.count_nonzero(self.block.values[:, OWN:]))
-        self.trace.append(Round(self.loss.sum() + penalty, self.residual.max(), n_slopes))
+        self.trace.append(Round(self.loss.sum() + penalty, self.residual.max(initial=0), n_slopes))
 
     def admit(self, at: Array, merit: Array, quota: int) -> None:
         """Drop the idle members of the nodes `at`, and add the columns of best positive `merit`.

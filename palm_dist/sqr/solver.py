@@ -31,6 +31,7 @@ from palm_dist.sqr.rows import Problem
 from palm_dist.sqr.search import Search
 
 HESSIAN_ENTRIES = 2**22  # per round; nodes beyond this wait their turn
+CAUTIOUS_ROUNDS = 4
 NEARLY = 0.85  # a column joins the working set from this share of its threshold
 ADMITTED = 12  # the least number of columns that may join at once
 
@@ -160,7 +161,8 @@ class NodeSolver:
             # Between two rare events the model is exponential: where Newton's step multiplies a
             # rate by e^r, the right factor is nearer 1 + r.
             r = (step[:, OWN:] * jump[block.members]).max(axis=1, initial=0.0) * jump[block.nodes]
-            search.length[at] = np.where(r > 1, np.log1p(np.maximum(r, 1)) / np.maximum(r, 1), 1.0)
+            r = np.where(search.rounds[at] < CAUTIOUS_ROUNDS, np.maximum(r, 1.0), 1.0)
+            search.length[at] = np.where(r > 1, np.log1p(r) / r, 1.0)
 
     def _renew(self, search: Search, at: Array, correlations: Array, cheap: bool) -> Array:
         """How far the columns outside each working set violate optimality; admit those that do."""

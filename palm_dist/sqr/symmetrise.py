@@ -6,7 +6,7 @@ Where that gives no distribution, or one that runs away, it is mended. No edge i
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -107,20 +107,28 @@ class Symmetriser:
         self.solution = replace(self.solution, own=own)
 
 
-def symmetrise(
-    problem: Problem, nodes: Solution, refit: Refit, remedy: Remedy
-) -> tuple[Symmetriser, Array]:
-    """Join the regressions into a normalisable model; also return the nodes that run away."""
+class Joined(NamedTuple):
+    """The model, the conditional variances of u before it was mended, and its runaway nodes."""
+
+    model: Symmetriser
+    variance: Array
+    runaway: Array
+
+
+def symmetrise(problem: Problem, nodes: Solution, refit: Refit, remedy: Remedy) -> Joined:
+    """Join the regressions into a normalisable model."""
     average = sp.csr_array((nodes.slopes + nodes.slopes.T) / 2)
     average.eliminate_zeros()
     unbounded, none = np.full(len(nodes.own), np.inf), np.empty(0, np.int64)
     model = Symmetriser(problem, refit, replace(nodes, slopes=average), unbounded)
     model.refit_linked()
+    variance = model.solution.variance
     if not problem.family.discrete:
         model.make_normalisable()
     if not (problem.family.may_run_away and average.nnz):
-        return model, none
+        return Joined(model, variance, none)
     mended = replace(model, ceiling=unbounded.copy())
     if remedy != "none" and mended.remove_runaway(may_shrink=remedy == "any"):
-        return mended, none
-    return model, np.flatnonzero(runaway_nodes(model.joint, problem.margins, cautious=False))
+        return Joined(mended, variance, none)
+    runaway = runaway_nodes(model.joint, problem.margins, cautious=False)
+    return Joined(model, variance, np.flatnonzero(runaway))

@@ -16,6 +16,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.opening import open_source
 from palm_dist.io.source import Source
+from palm_dist.selection.path import Rows
 from palm_dist.sqr.families import FAMILIES, Family
 
 Table: TypeAlias = Array | sp.csr_array
@@ -51,7 +52,7 @@ def passes_over(
 def tiles(values: Table) -> Iterator[Table]:
     """Runs of rows as float64, small enough for the cache however large the slab."""
     n, p = values.shape
-    width = p if isinstance(values, np.ndarray) else max(values.nnz // n, p // 8, 1)
+    width = p if isinstance(values, np.ndarray) else max(values.nnz // max(n, 1), p // 8, 1)
     count = -(-n // max(256, TILE_ENTRIES // width))
     for k in range(count):
         tile = values if count == 1 else values[k * n // count : (k + 1) * n // count]
@@ -64,8 +65,11 @@ def tiles(values: Table) -> Iterator[Table]:
             yield tile
 
 
-def add_up(parts: Iterator[Result]) -> Result:
-    return functools.reduce(operator.add, parts)
+def select(slab: Slab, rows: Rows | None) -> Table:
+    """Those of the slab's rows that are among `rows`; None stands for all."""
+    if rows is None:
+        return slab.values
+    return slab.values[rows.within(slab.start, slab.values.shape[0])]
 
 
 def checked(

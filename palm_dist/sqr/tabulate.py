@@ -17,10 +17,11 @@ from palm_dist.sqr.families.base import MomentsFunction
 LOG_PARTITION, MEAN, SQUARE, VARIANCE, COVARIANCE, SQUARE_VARIANCE = range(6)
 QUANTITIES = 6
 
-ORDER = 10
+ORDER = 16
 POINTS = np.polynomial.chebyshev.chebpts2(ORDER)
-TO_POWERS = np.linalg.inv(np.vander(POINTS))  # highest power first
-EMPTY, FITTED, DIRECT, SPLIT = range(4)
+TO_SERIES = np.linalg.inv(np.polynomial.chebyshev.chebvander(POINTS, ORDER - 1))
+FEW_ROWS = 24  # these are cheaper to evaluate than to fit
+DEEPEST = 40
 
 
 @kernel
@@ -41,71 +42,104 @@ def _exact(moments: MomentsFunction, node: Array, b: float, table: Array, column
 
 
 @vector_kernel
+def _fit(moments: MomentsFunction, node: Array, low: float, high: float, series: Array) -> float:
+    """Interpolate each quantity by a Chebyshev series; return the gradient's estimated error."""
+    samples = np.empty((QUANTITIES, ORDER))
+    for j in range(ORDER):
+        _exact(moments, node, low + (high - low) * 0.5 * (1 + POINTS[j]), samples, j)
+    for q in range(QUANTITIES):
+        for k in range(ORDER):
+            total = 0.0
+            for j in range(ORDER):
+                total += TO_SERIES[k, j] * (samples[q, j] - samples[q, 0])
+            series[q, k] = total
+        series[q, 0] += samples[q, 0]
+    error = 0.0
+    for q in (MEAN, SQUARE):
+        tail = abs(series[q, ORDER - 1]) + abs(series[q, ORDER - 2])
+        error += tail / (1 + abs(series[q, 0]))
+    return error
+
+
+@vector_kernel
+def _clenshaw(series: Array, low: float, high: float, predictors: Array, result: Array) -> None:
+    scale = 2 / (high - low)
+    for i in range(len(predictors)):
+        t = (predictors[i] - low) * scale - 1
+        last = before = 0.0
+        for k in range(1, ORDER):
+            last, before = (t + t) * last + (series[ORDER - k] - before), last
+        result[i] = t * last + (series[0] - before)
+
+
+@kernel
+def _partition(values: Array, rows: Array, middle: float) -> int:
+    """Move the values below `middle` to the front, with their rows; return how many there are."""
+    below = 0
+    for i in range(len(values)):
+        value, row = values[i], rows[i]
+        values[i], rows[i] = values[below], rows[below]
+        values[below], rows[below] = value, row
+        below += value < middle
+    return below
+
+
+@vector_kernel
 def tabulate(
     moments: MomentsFunction, node: Array, predictors: Array, accuracy: float, table: Array
 ) -> bool:
     """Fill `table[:, i]` for each predictor; False if the law does not exist for one of them.
 
-    `node` holds a, the mean and σ. The predictors' range is cut into cells. A cell with few rows is
-    evaluated directly; one whose last Chebyshev coefficients exceed `accuracy` is cut again.
+    `node` holds a, the mean and σ. Rows are fitted together, and halved at the middle of their
+    range until the fit is within `accuracy` or they are few.
     """
-    n_pending = len(predictors)
-    pending = np.empty(n_pending, np.uint32)
-    low, high = math.inf, -math.inf
-    for i in range(n_pending):
-        pending[i] = i
-        if not abs(predictors[i]) < math.inf:
-            return False
-        low, high = min(low, predictors[i]), max(high, predictors[i])
-    samples = np.empty((QUANTITIES, ORDER))
-    n_cells = 4 if n_pending < 4000 else 16
-    while n_pending:
-        width = max(high - low, 1e-9) * (1 + 1e-12) / n_cells
-        per_width = 1 / width
-        counts = np.zeros(n_cells, np.int64)
-        for k in range(n_pending):
-            counts[np.uint64((predictors[pending[k]] - low) * per_width)] += 1
-        states = np.zeros(n_cells, np.int64)
-        powers = np.empty((n_cells, ORDER, QUANTITIES))
-        for cell in range(n_cells):
-            states[cell] = DIRECT
-            if counts[cell] < 2 * ORDER or n_cells > 4096:
-                continue
-            for j in range(ORDER):
-                _exact(moments, node, low + width * (cell + 0.5 + 0.5 * POINTS[j]), samples, j)
+    n = len(predictors)
+    values, rows, buffer = np.empty(n), np.empty(n, np.uint32), np.empty(n)
+    checksum = 0.0
+    for i in range(n):
+        values[i], rows[i] = predictors[i], i
+        checksum += predictors[i]
+    if not abs(checksum) < math.inf:
+        return False
+    series = np.empty((QUANTITIES, ORDER))
+    # The ranges of `values` that are still to do lie end to end, each with its parent's error.
+    ends, errors = np.empty(DEEPEST + 1, np.int64), np.empty(DEEPEST + 1)
+    start, depth = 0, 0
+    ends[0], errors[0] = n, 0.0
+    while depth >= 0:
+        part, places = values[start : ends[depth]], rows[start : ends[depth]]
+        low = high = part[0]
+        for i in range(len(part)):
+            low, high = part[i] if part[i] < low else low, part[i] if part[i] > high else high
+        error = errors[depth] / 300  # about what halving gains
+        rounding = 4e-15 * (1 + abs(low))
+        direct = high - low <= rounding or len(part) <= FEW_ROWS or depth == DEEPEST
+        if not direct and error < 1e-5:
+            error = _fit(moments, node, low, high, series)
+        if direct:
+            for i in range(len(part)):
+                if i > 0 and abs(part[i] - part[i - 1]) <= rounding:
+                    for q in range(QUANTITIES):
+                        table[q, places[i]] = table[q, places[i - 1]]
+                else:
+                    _exact(moments, node, part[i], table, np.int64(places[i]))
+                    if not table[LOG_PARTITION, places[i]] < math.inf:
+                        return False
+        elif error <= accuracy:
             for q in range(QUANTITIES):
-                for k in range(ORDER):
-                    total = 0.0
-                    for j in range(ORDER):
-                        total += TO_POWERS[k, j] * (samples[q, j] - samples[q, 0])
-                    powers[cell, k, q] = total
-                powers[cell, ORDER - 1, q] += samples[q, 0]
-            if not samples[LOG_PARTITION, ORDER - 1] < math.inf:
-                return False
-            states[cell] = FITTED
-            for q in (MEAN, SQUARE):
-                # The Chebyshev polynomial of degree k leads with 2^(k−1).
-                tail = (abs(powers[cell, 0, q]) + 2 * abs(powers[cell, 1, q])) / 2 ** (ORDER - 2)
-                if not tail <= accuracy * (1 + abs(powers[cell, ORDER - 1, q])):
-                    states[cell] = SPLIT
-        n_left = 0
-        for k in range(n_pending):
-            row = pending[k]
-            place = (predictors[row] - low) * per_width
-            at = np.uint64(place)
-            if states[at] == FITTED:
-                t = 2 * (place - at) - 1
-                for q in range(QUANTITIES):
-                    value = 0.0
-                    for j in range(ORDER):
-                        value = value * t + powers[at, j, q]
-                    table[q, row] = value
-            elif states[at] == DIRECT:
-                _exact(moments, node, predictors[row], table, np.int64(row))
-                if not table[LOG_PARTITION, row] < math.inf:
-                    return False
-            else:
-                pending[n_left] = row
-                n_left += 1
-        n_pending, n_cells = n_left, 4 * n_cells
+                line = table[q]
+                if len(part) == n:
+                    _clenshaw(series[q], low, high, part, line)
+                else:
+                    _clenshaw(series[q], low, high, part, buffer)
+                    for i in range(len(part)):
+                        line[places[i]] = buffer[i]
+        elif error < math.inf:
+            errors[depth] = errors[depth + 1] = error
+            depth += 1
+            ends[depth] = start + _partition(part, places, 0.5 * (low + high))
+            continue
+        else:
+            return False
+        start, depth = ends[depth], depth - 1
     return True

@@ -7,54 +7,68 @@ the solver runs in the driver, and each of its rounds is a pass over the row chu
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.events import Event, emit
 from palm_dist.engine.passes import Passes
+from palm_dist.engine.runner import Runner, Shared
 from palm_dist.engine.slabs import Slab
 from palm_dist.io.checkpoint import Checkpoint
+from palm_dist.selection.path import Rows as Subset
 from palm_dist.sqr.regressions import Derivatives, Regressions, Scan
 from palm_dist.sqr.rows import SPARSE_BELOW, Problem, Rows, standardised
 from palm_dist.sqr.search import Round, Search
 from palm_dist.sqr.solver import HESSIAN_ENTRIES, NodeSolver
-from palm_dist.sqr.tables import Table, add_up, tiles
+from palm_dist.sqr.tables import Table, select, tiles
 
 JOB = "SQR fit"
 MEMORY_SHARE = 0.45  # of a worker: dask starts to spill at 0.6, and Python itself needs some
 BLOCK_ENTRIES = 2**22  # in the arrays that a block holds per node and row, or node and column
 
-# Solves one block, given a solver that is bound to the data. It may solve it several times.
-Job = Callable[[NodeSolver], list[Search]]
+Result = TypeVar("Result")
+# Works on one block of nodes, given a solver that is bound to the data.
+Job = Callable[[NodeSolver], Result]
 
 
 class TaskGraph(Protocol):
     def blocks(self, nodes: Array) -> list[Array]:
         """Cut `nodes` into the groups that are solved together."""
 
-    def run(self, label: str, jobs: Sequence[Job], resumable: bool = False) -> list[list[Search]]:
-        """The results of `jobs`. A `resumable` run is one that is worth a checkpoint."""
+    def run(self, label: str, jobs: Sequence[Job[Result]], resumable: bool = False) -> list[Result]:
+        """The results of `jobs`. If `resumable`, they are lists of searches, worth a checkpoint."""
 
 
-def choose_graph(passes: Passes, problem: Problem, checkpoint: Checkpoint) -> TaskGraph:
+def choose_graph(
+    passes: Passes, problem: Problem, checkpoint: Checkpoint, subset: Subset | None = None
+) -> TaskGraph:
     """Blocks of nodes if the rows, while they are being prepared, fit the smallest worker."""
-    source, margins = passes.source, problem.margins
-    n, p = source.shape
+    source, margins, runner = passes.source, problem.margins, passes.runner
+    n, p = margins.n_rows, source.shape[1]
     sparse = source.is_sparse or margins.density < SPARSE_BELOW
     prepared = 64 * margins.n_nonzero if sparse else 16 * n * p
     scratch = 8 * (12 * n + 2 * _block_size(n, p) * (n + 2 * p) + HESSIAN_ENTRIES)
-    side_by_side = passes.runner.worker_memory // passes.runner.task_memory
-    needed = 2 * source.nbytes + prepared + side_by_side * scratch
-    fits = needed <= MEMORY_SHARE * passes.runner.worker_memory
-    return (NodeBlocks if fits else RowPasses)(passes, problem, checkpoint)
+    side_by_side = runner.worker_memory // runner.task_memory
+    needed = 2 * source.nbytes * n / len(source) + prepared + side_by_side * scratch
+    if needed > MEMORY_SHARE * runner.worker_memory:
+        return RowPasses(passes, problem, checkpoint, subset)
+    if subset is None:
+        return NodeBlocks(
+            runner, passes.gather("standardise", _prepare, problem), (n, p), checkpoint
+        )
+    # A search has many subsets. Each travels with its graph, so that workers hold one at a time.
+    parts = passes.map("subset", select, subset)
+    rows = standardised(problem, (tile for part in parts for tile in tiles(part)))
+    return NodeBlocks(runner, rows, (n, p), checkpoint)
 
 
 class NodeBlocks:
-    def __init__(self, passes: Passes, problem: Problem, checkpoint: Checkpoint) -> None:
-        self._runner, self._shape, self._checkpoint = passes.runner, passes.source.shape, checkpoint
-        self._rows = passes.gather("standardise", _prepare, problem)
+    def __init__(
+        self, runner: Runner, rows: Shared | Rows, shape: tuple[int, int], checkpoint: Checkpoint
+    ) -> None:
+        self._runner, self._rows, self._shape, self._checkpoint = runner, rows, shape, checkpoint
 
     def blocks(self, nodes: Array) -> list[Array]:
         # The cut follows the data alone, so that the number of workers changes no result.
@@ -65,7 +79,7 @@ class NodeBlocks:
         count = min(math.ceil(count), len(nodes))
         return [nodes[k::count].copy() for k in range(count)]  # dealt out, to even the load
 
-    def run(self, label: str, jobs: Sequence[Job], resumable: bool = False) -> list[list[Search]]:
+    def run(self, label: str, jobs: Sequence[Job[Result]], resumable: bool = False) -> list[Result]:
         names, types = [f"{label}-{k}" for k in range(len(jobs))], (Search, Regressions, Round)
         results: list[Any] = [
             self._checkpoint.load(name, types) if resumable else None for name in names
@@ -73,7 +87,7 @@ class NodeBlocks:
         missing = [k for k, result in enumerate(results) if result is None]
         done = len(jobs) - len(missing)
 
-        def finished(position: int, searches: list[Search]) -> None:
+        def finished(position: int, searches: Any) -> None:
             nonlocal done
             results[missing[position]], done = searches, done + 1
             if resumable and searches[-1].converged.all():
@@ -88,9 +102,11 @@ class NodeBlocks:
 class RowPasses:
     """The solver is deterministic, so a resumed fit replays the recorded passes without data."""
 
-    def __init__(self, passes: Passes, problem: Problem, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, passes: Passes, problem: Problem, checkpoint: Checkpoint, subset: Subset | None
+    ) -> None:
         self._passes, self._problem, self._checkpoint = passes, problem, checkpoint
-        self._shared = passes.runner.share(problem)
+        self._shared = passes.runner.share((problem, subset))
         self._rounds = 0
 
     def blocks(self, nodes: Array) -> list[Array]:
@@ -98,7 +114,7 @@ class RowPasses:
         size = max(1, self._passes.runner.task_memory // (250 * self._passes.source.shape[1]))
         return np.array_split(nodes, math.ceil(len(nodes) / size)) if len(nodes) else []
 
-    def run(self, label: str, jobs: Sequence[Job], resumable: bool = False) -> list[list[Search]]:
+    def run(self, label: str, jobs: Sequence[Job[Result]], resumable: bool = False) -> list[Result]:
         solver = NodeSolver(self._problem, self._evaluate, watch=self._report)
         return [job(solver) for job in jobs]
 
@@ -127,16 +143,18 @@ def _prepare(values: Table, problem: Problem) -> Rows:
     return standardised(problem, tiles(values))
 
 
-def _run(job: Job, rows: Rows) -> list[Search]:
+def _run(job: Job[Result], rows: Rows) -> Result:
     return job(NodeSolver(rows.problem, rows.evaluate))
 
 
-def _derivatives(slab: Slab, problem: Problem, block: Regressions, free: Array, scans: bool) -> Any:
-    def share(tile: Table) -> Derivatives:
+def _derivatives(
+    slab: Slab, data: tuple[Problem, Subset | None], block: Regressions, free: Array, scans: bool
+) -> Derivatives:
+    (problem, subset), total = data, Derivatives.zeros(block, free)
+    for tile in tiles(select(slab, subset)):
         found, scan = standardised(problem, [tile]).evaluate(block, free, scans)
-        return replace(found, correlations=scan(np.arange(len(free)))) if scans else found
-
-    return add_up(map(share, tiles(slab.values)))
+        total += replace(found, correlations=scan(np.arange(len(free)))) if scans else found
+    return total
 
 
 def _same_request(left: Regressions, right: Regressions) -> bool:

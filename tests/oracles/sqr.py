@@ -145,3 +145,9 @@ def kilometres(first, second):
         np.radians(t[["latitude", "longitude"]].to_numpy().T) for t in (first, second)
     )
     return 6371 * np.arccos(np.sin(a) * np.sin(b) + np.cos(a) * np.cos(b) * np.cos(x - y))
+
+
+def ring(p, k, strength=0.9):
+    """Φ of p nodes on a circle, each tied to its k nearest on each side with 2Φ = strength / k."""
+    gaps = np.abs(np.subtract.outer(np.arange(p), np.arange(p)))
+    return np.where(gaps == 0, -1.0, (np.minimum(gaps, p - gaps) <= k) * strength / (2 * k))

@@ -12,6 +12,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.sqr import annealing, distribution, sampling
 from palm_dist.sqr.mean_field import closest_independent
 from tests.oracles import sqr as oracle
+from tests.oracles.sqr import ring
 
 given = SquareRootGraphicalModel.from_parameters
 COUPLINGS = {
@@ -26,11 +27,6 @@ def small_model(family, kind="mixed"):
     diagonal = {"poisson": 0.3, "bernoulli": 0.0}.get(family, -1.1)
     phi, theta = coupling + diagonal * np.eye(len(coupling)), np.array([0.4, -0.5, 0.1])
     return given(phi, theta[: len(phi)], family)
-
-
-def ring(p, k, strength=0.9):
-    gaps = np.abs(np.subtract.outer(np.arange(p), np.arange(p)))
-    return np.where(gaps == 0, -1.0, (np.minimum(gaps, p - gaps) <= k) * strength / (2 * k))
 
 
 @pytest.mark.parametrize("kind", COUPLINGS)

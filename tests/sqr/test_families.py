@@ -85,6 +85,14 @@ def test_a_law_that_cannot_be_summed_has_an_infinite_log_partition(name, eta1):
     assert FAMILIES[name].moments(eta1, 1.0).log_partition == np.inf
 
 
+def test_poisson_sums_end_whatever_the_parameters():
+    sizes = np.geomspace(1e-3, 1e30, 150)
+    values = np.r_[-sizes, 0, sizes]
+    moments = FAMILIES["poisson"].moments(values[:, None], values)
+    assert (moments.log_partition >= 0).all()
+    assert (moments.mean >= 0).all()
+
+
 @pytest.mark.parametrize(
     ("name", "curvature", "mean"),
     [

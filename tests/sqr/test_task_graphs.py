@@ -133,4 +133,4 @@ def test_a_resumed_fit_solves_only_the_unfinished_blocks(tmp_path, monkeypatch):
 
 def test_a_job_that_cannot_fit_is_refused_before_any_read():
     with pytest.raises(ResourceError, match=r"columns needs about .* but this machine has"):
-        fit(da.zeros((10, 10**11), chunks=(1, 10**11)))
+        fit(da.zeros((10, 10**9), chunks=(1, 10**7)))

@@ -16,6 +16,7 @@ from palm_dist.sqr.families.base import Cumulants, Family
 
 LARGEST_COUNT = 1e15  # whole numbers stay exact in a float somewhat beyond this
 NEGLIGIBLE = 33.0  # a term this many nats below its mode ends a sum
+UNDERFLOW = 800.0  # a mode this many nats below zero adds nothing to a float
 TABULATED = 2048
 ROOTS = np.sqrt(np.arange(TABULATED))
 LOG_FACTORIALS = gammaln(np.arange(TABULATED) + 1.0)
@@ -40,22 +41,22 @@ def _log_ratio(eta1: float, eta2: float, x: float, origin: float) -> float:
 
 @kernel
 def _upper_mode(eta1: float, eta2: float) -> float:
-    """The mode above zero; 0 if there is none, and inf if it passes `LARGEST_COUNT`."""
-    low = np.floor(eta2 * eta2 / 16) if eta2 < 0 else 0.0
-    if low > LARGEST_COUNT or _log_ratio(eta1, eta2, low + 1, low) <= 0:
+    """The mode above zero; 0 if none matters, and inf if it passes `LARGEST_COUNT`."""
+    low = np.floor(min(eta2 * eta2 / 16, LARGEST_COUNT)) if eta2 < 0 else 0.0
+    if _log_ratio(eta1, eta2, low + 1, low) <= 0:
         return 0.0
     high = 2 * low + 1
-    while _log_ratio(eta1, eta2, high + 1, high) > 0:
+    while high <= LARGEST_COUNT and _log_ratio(eta1, eta2, high + 1, high) > 0:
         low, high = high, 2 * high
-        if high > LARGEST_COUNT:
-            return math.inf
+    if high > LARGEST_COUNT:
+        return math.inf
     while high - low > 1:
         middle = np.floor(0.5 * (low + high))
         if _log_ratio(eta1, eta2, middle + 1, middle) > 0:
             low = middle
         else:
             high = middle
-    return float(high)
+    return float(high) if _log_ratio(eta1, eta2, high, 0.0) > -UNDERFLOW else 0.0
 
 
 @kernel

@@ -1,0 +1,179 @@
+"""Fits along a falling sequence of α, for `AlphaSearch`.
+
+One task takes a block of nodes down the whole path, each fit starting from the one before.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+from palm_dist.engine.events import Event, emit
+from palm_dist.engine.slabs import Slab
+from palm_dist.selection.path import PATH_TOL, PathFit, Rows, Split
+from palm_dist.sqr.edges import edge_table
+from palm_dist.sqr.families import Family
+from palm_dist.sqr.fitting import Fitter, margins_of, regress
+from palm_dist.sqr.joint import Joint
+from palm_dist.sqr.likelihood import pseudo_likelihood
+from palm_dist.sqr.margins import Margins
+from palm_dist.sqr.objective import PenaltyRule, SlopePenalty
+from palm_dist.sqr.regressions import Regressions
+from palm_dist.sqr.search import Search, Solution
+from palm_dist.sqr.solver import NodeSolver
+from palm_dist.sqr.tables import select, tiles
+
+
+class SquareRootPath:
+    """Implements `selection.path.Path`. `finish` fits an estimator at one α to all the rows."""
+
+    def __init__(
+        self, whole: Fitter, rule: PenaltyRule, splits: list[Split], finish: Callable[[float], Any]
+    ) -> None:
+        self._whole, self._rule, self._splits, self.finish = whole, rule, splits, finish
+        self._passes, margins = whole.passes, whole.problem.margins
+        self._margins = [margins]
+        if subsets := [split.train for split in splits[1:]]:
+            arguments = whole.problem.family, subsets
+            self._margins += self._passes.reduce("margins", _margins, *arguments, combine=_merge)
+        self.noise_alpha = rule.noise_alpha(margins)
+        self._entries = self._entry_alphas(whole)
+        self.empty_alpha = float(self._entries.max())
+
+    @property
+    def n_passes(self) -> int:
+        return self._passes.count
+
+    def trace(self, alphas: Sequence[float], refit: bool) -> list[list[PathFit]]:
+        fits, joints = [], []
+        for k, (split, margins) in enumerate(zip(self._splits, self._margins, strict=True)):
+            fitter = self._whole.on_subset(split.train, margins) if k else self._whole
+            # Only for all the rows is it known when each node gets its first neighbour.
+            entries = np.where(margins.varies, np.inf, 0.0) if k else self._entries
+            solutions = self._descend(fitter, alphas, entries)
+            models = [
+                Joint.from_standard(fitter.problem.family, margins, s.own, s.slopes)
+                for s in solutions
+            ]
+            losses = self._refit(solutions, alphas) if refit and not k else [np.nan] * len(alphas)
+            fits.append(
+                [_summary(*cell, margins) for cell in zip(solutions, models, losses, strict=True)]
+            )
+            if split.test is not None:
+                joints.append((k, split.test, models))
+            emit(Event("SQR path", "split", k + 1, len(self._splits)))
+        if joints:
+            totals = self._passes.reduce("held-out", _held_out, joints)
+            for (k, test, _), row in zip(joints, totals, strict=True):
+                fits[k] = [
+                    replace(fit, test_loss=-total / test.size)
+                    for fit, total in zip(fits[k], row, strict=True)
+                ]
+        return fits
+
+    def _entry_alphas(self, fitter: Fitter) -> Array:
+        """For each node, the α below which it has a neighbour."""
+        margins = fitter.problem.margins
+        blocks = fitter.graph.blocks(np.flatnonzero(margins.varies))
+        penalty, entries = self._rule.at(1.0, margins), np.zeros(len(margins.mean))
+        jobs = [partial(_entry, fitter.independent.block(nodes), penalty) for nodes in blocks]
+        for nodes, found in zip(blocks, fitter.graph.run("entry", jobs), strict=True):
+            entries[nodes] = found
+        return entries
+
+    def _descend(self, fitter: Fitter, alphas: Sequence[float], entries: Array) -> list[Solution]:
+        penalties = [self._rule.at(alpha, fitter.problem.margins) for alpha in alphas]
+        blocks = fitter.graph.blocks(np.flatnonzero(entries > min(alphas)))
+        jobs = [
+            partial(_descend, fitter.independent.block(nodes), entries[nodes], penalties)
+            for nodes in blocks
+        ]
+        results = fitter.graph.run("path", jobs)
+        return [fitter.independent.updated([r[i] for r in results]) for i in range(len(alphas))]
+
+    def _refit(self, solutions: list[Solution], alphas: Sequence[float]) -> list[float]:
+        """Half the regressions' loss on each graph, without a penalty: each edge is in two."""
+        fitter = self._whole
+        supports = [sp.csr_array(abs(s.slopes) + abs(s.slopes.T)) for s in solutions]
+        blocks = fitter.graph.blocks(np.flatnonzero(sum(np.diff(s.indptr) for s in supports)))
+        penalties = [self._rule.at(alpha, fitter.problem.margins) for alpha in alphas]
+        jobs = [
+            partial(
+                _refit, fitter.independent.block(nodes), [s[nodes] for s in supports], penalties
+            )
+            for nodes in blocks
+        ]
+        return list(sum(fitter.graph.run("path-refit", jobs), np.zeros(len(alphas))) / 2)
+
+
+def _loosened(solver: NodeSolver, penalty: SlopePenalty) -> NodeSolver:
+    tol = max(solver.problem.tol, PATH_TOL * penalty.least_threshold)
+    return replace(solver, problem=replace(solver.problem, tol=tol))
+
+
+def _entry(block: Regressions, penalty: SlopePenalty, solver: NodeSolver) -> Array:
+    positions = np.arange(len(block.nodes))
+    _, scan = solver.evaluate(block, np.zeros_like(positions), True)
+    ratios = np.abs(scan(positions)) / penalty.thresholds(block.nodes)
+    ratios[positions, block.nodes] = 0.0
+    return np.asarray(ratios.max(axis=1))
+
+
+def _descend(
+    block: Regressions, entries: Array, penalties: list[SlopePenalty], solver: NodeSolver
+) -> list[Search]:
+    results = []
+    for penalty in penalties:
+        entered = np.flatnonzero(entries > penalty.alpha)
+        searches = regress(block[entered], penalty, _loosened(solver, penalty))
+        block = block.overwritten(entered, searches[0].block)
+        results.append(searches[-1])
+    return results
+
+
+def _refit(
+    block: Regressions,
+    supports: list[sp.csr_array],
+    penalties: list[SlopePenalty],
+    solver: NodeSolver,
+) -> Array:
+    """The block's total loss on each support (b, p), less its loss with no edges."""
+    solver = replace(solver, scope="support")
+    empty = solver.evaluate(block, np.zeros_like(block.nodes), False)[0].loss
+    losses, totals = empty.copy(), []
+    for support, penalty in zip(supports, penalties, strict=True):
+        block, changed = block.on_support(support)
+        search = _loosened(solver, penalty).solve(block[changed])
+        block, losses[changed] = block.overwritten(changed, search.block), search.loss
+        totals.append((losses - empty).sum())
+    return np.array(totals)
+
+
+def _summary(
+    solution: Solution, regressions: Joint, refit_loss: float, margins: Margins
+) -> PathFit:
+    average = sp.csr_array((regressions.coupling + regressions.coupling.T) / 2)
+    edges = edge_table(average, regressions.coupling, margins.spread * np.sqrt(solution.variance))
+    converged, residual = bool(solution.converged.all()), float(solution.residual.max())
+    return PathFit(edges, converged, residual, refit_loss=refit_loss)
+
+
+def _margins(slab: Slab, family: Family, subsets: list[Rows]) -> list[Margins | None]:
+    parts = ([margins_of(tile, family) for tile in tiles(select(slab, rows))] for rows in subsets)
+    return [sum(part[1:], part[0]) if part else None for part in parts]
+
+
+def _merge(left: list[Margins | None], right: list[Margins | None]) -> list[Margins | None]:
+    return [a + b if a and b else a or b for a, b in zip(left, right, strict=True)]
+
+
+def _held_out(slab: Slab, folds: list[tuple[int, Rows, list[Joint]]]) -> list[Array]:
+    totals = [np.zeros(len(joints)) for _, _, joints in folds]
+    for total, (_, test, joints) in zip(totals, folds, strict=True):
+        for tile in tiles(select(slab, test)):
+            total += [pseudo_likelihood(tile, joint) for joint in joints]
+    return totals

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from palm_dist import AlphaSearch, SquareRootGraphicalModel
+from palm_dist.engine.runner import Runner
+from palm_dist.selection.path import Rows, Split
+from tests.oracles import sqr as oracle
+
+FOLD = Split(Rows(np.array([0, 300]), np.array([200, 500])), Rows(np.array([200]), np.array([300])))
+
+
+def pairs(edges):
+    return set(zip(edges.source, edges.target, strict=True))
+
+
+@pytest.fixture(params=["node blocks", "row passes"])
+def either_shape(request, use_row_passes):
+    if request.param == "row passes":
+        use_row_passes()
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_the_first_edge_enters_at_the_empty_alpha(family, standardize):
+    X = oracle.correlated_table(family, 300, 6)
+    model = SquareRootGraphicalModel(family, standardize=standardize)
+    with Runner() as runner:
+        top = model._open_path(model._open_source(X), runner, [Split()]).empty_alpha
+    counts = [len(model.set_params(alpha=top * f).fit(X).edges()) for f in (1.001, 0.999)]
+    assert counts == [0, 1]
+
+
+@pytest.mark.parametrize(("layout", "penalty"), [(np.array, "l1"), (sp.csr_array, "mcp")])
+def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, layout, penalty, monkeypatch):
+    monkeypatch.setattr("palm_dist.sqr.path.PATH_TOL", 0.0)
+    X, alphas = oracle.correlated_table("poisson", 500, 7), [0.9, 0.2, 0.1, 0.04]
+    model = SquareRootGraphicalModel(penalty=penalty, tol=1e-9)
+    with Runner() as runner:
+        path = model._open_path(model._open_source(layout(X)), runner, [Split(), FOLD])
+        whole, fold = path.trace(alphas, refit=False)
+    for alpha, on_all, on_fold in zip(alphas, whole, fold, strict=True):
+        assert pairs(on_all.edges) == pairs(model.set_params(alpha=alpha).fit(X).edges())
+        model.fit(np.delete(X, slice(200, 300), axis=0))
+        assert pairs(on_fold.edges) == pairs(model.edges())
+        rows = zip(range(7), model.node_phi_, model.node_theta_, strict=True)
+        loss = sum(oracle.node_loss("poisson", X[200:300], *row)[0] for row in rows)
+        base = -model._joint().family.log_base(X[200:300]).sum(axis=1).mean()
+        assert on_fold.test_loss == pytest.approx(loss + base, rel=1e-7)
+
+
+def test_gaussian_refits_are_least_squares(either_shape):
+    X = oracle.correlated_table("gaussian", 400, 8)
+    X -= X.mean(axis=0)
+    model = SquareRootGraphicalModel("gaussian")
+    with Runner() as runner:
+        path = model._open_path(model._open_source(X), runner, [Split()])
+        (fits,) = path.trace([0.9, 0.55, 0.3, 0.05, 0.02], refit=True)
+    for fit in fits:
+        linked, loss = np.zeros((8, 8), bool), 0.0
+        linked[fit.edges.source, fit.edges.target] = True
+        for s, others in enumerate(linked | linked.T):
+            rest = X[:, s] - X[:, others] @ np.linalg.lstsq(X[:, others], X[:, s])[0]
+            loss += np.log(rest.std() / X[:, s].std())
+        assert fit.refit_loss == pytest.approx(loss / 2, abs=2e-4)
+
+
+@pytest.mark.parametrize("criterion", ["ebic", "cv", "stars"])
+def test_a_search_finds_the_chain(family, criterion):
+    X = oracle.correlated_table(family, 1500, 40)
+    search = AlphaSearch(SquareRootGraphicalModel(family), criterion=criterion, alphas=8).fit(X)
+    assert search.results_.converged.all()
+    assert len(pairs(search.edges().head(39)) & {(s, s + 1) for s in range(39)}) >= 36
