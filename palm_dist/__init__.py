@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from palm_dist.engine.terminal import progress_bar as progress_bar
     from palm_dist.errors import InputError as InputError
     from palm_dist.errors import ResourceError as ResourceError
+    from palm_dist.errors import SearchWarning as SearchWarning
     from palm_dist.export import write_edges as write_edges
     from palm_dist.io.converting import convert as convert
     from palm_dist.io.opening import open_source as open_source
@@ -46,6 +47,7 @@ _HOMES = {
     "InputError": "errors",
     "ResourceError": "errors",
     "RunawayWarning": "sqr.runaway",
+    "SearchWarning": "errors",
     "SquareRootGraphicalModel": "sqr.estimator",
     "SylvesterGraphicalModel": "sylvester.estimator",
     "ar1_factor": "sylvester.factors",
@@ -78,6 +80,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return importlib.import_module("palm_dist.datasets")
     if name not in _HOMES:
         raise AttributeError(f"module 'palm_dist' has no attribute {name!r}")
     return getattr(importlib.import_module(f"palm_dist.{_HOMES[name]}"), name)

@@ -26,7 +26,7 @@ class HasGraph(Protocol):
 def edge_table(model: HasGraph, mode: Mode = None) -> pd.DataFrame:
     """`model.edges()`, or its rows for one mode of a tensor."""
     edges = model.edges()
-    modes = _modes(model, mode)
+    modes = chosen_modes(model, mode)
     if "mode" in edges:
         edges = edges[edges["mode"].astype(str).isin([str(name) for name in modes])]
     return edges.reset_index(drop=True)
@@ -34,7 +34,7 @@ def edge_table(model: HasGraph, mode: Mode = None) -> pd.DataFrame:
 
 def to_networkx(model: HasGraph, mode: Mode = None) -> Any:
     """The graph of `model`; see `GraphicalModel.to_networkx`."""
-    graph, edges, modes = import_extra("networkx").Graph(), model.edges(), _modes(model, mode)
+    graph, edges, modes = import_extra("networkx").Graph(), model.edges(), chosen_modes(model, mode)
     for name, axis in modes.items():
         labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False).tolist()
         own = edges[edges["mode"].astype(str) == str(name)] if "mode" in edges else edges
@@ -78,7 +78,7 @@ def write_edges(
         import_extra("networkx").write_graphml(graph, file, named_key_ids=True)
 
 
-def _modes(model: HasGraph, mode: Mode) -> dict[int | str, Axis]:
+def chosen_modes(model: HasGraph, mode: Mode) -> dict[int | str, Axis]:
     """The chosen axes, under the names that the edge table has for them."""
     modes: dict[int | str, Axis] = {axis.name or k: axis for k, axis in enumerate(model.axes_)}
     if mode is None:

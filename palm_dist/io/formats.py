@@ -32,8 +32,11 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _COMPRESSIBLE = {"text", "Matrix Market", "GraphML"}
 _EXTRAS = {
     "anndata": "anndata",
+    "cryptography": "slurm",
+    "dask_jobqueue": "slurm",
     "h5netcdf": "netcdf",
     "h5py": "anndata",
+    "matplotlib": "plot",
     "netCDF4": "netcdf",
     "networkx": "networkx",
     "openpyxl": "excel",

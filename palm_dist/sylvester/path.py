@@ -189,10 +189,10 @@ class SylvesterPath:
                 for i, t in enumerate(tracks)
                 if t.state and t.state.proposal is not None
             }
+            emit(Event("α search", "fit", len(tracks) - len(steps), len(tracks)))
             if not steps or rounds == MOST_ROUNDS:
                 break
             due, products = list(steps), [*data.products(list(steps.values()))]
-            emit(Event("α search", "pass", self.n_passes))
         return tracks
 
     def _each(self, function: Callable[..., Any], numbers: list[int], jobs: list[Any]) -> list[Any]:

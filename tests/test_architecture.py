@@ -1,0 +1,93 @@
+"""Imports point one way."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import palm_dist
+
+PACKAGE = Path(palm_dist.__file__).parent
+LAYERS = [
+    ["arrays", "errors", "datasets"],
+    ["kernels", "penalties", "selection.path"],
+    ["io"],
+    ["engine", "export"],
+    ["base"],
+    ["sqr", "sylvester", "selection"],
+    ["loading"],
+    ["views"],
+    ["cli"],
+]
+# Methods such as `_repr_html_` must live on the estimators, and import the views when called.
+HOOKS = {("base", "views"), ("selection", "views")}
+FREE_OF_DASK = [
+    "sylvester.surrogate_solver",
+    "sylvester.palm_solver",
+    "sylvester.statistics",
+    "sylvester.forecast",
+    "sqr.solver",
+    "sqr.gibbs",
+    "sqr.conditionals",
+]
+
+
+def imports(path):
+    """Each imported module of the package, and whether it is imported at the top of the file."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("palm_dist."):
+            for name in node.names:
+                module = node.module.removeprefix("palm_dist.")
+                inner = f"{module}.{name.name}"
+                yield inner if inner in FILES else module, node in tree.body
+        elif isinstance(node, ast.ImportFrom) and node.module == "palm_dist":
+            yield from ((name.name, node in tree.body) for name in node.names if name.name in FILES)
+
+
+def place(module):
+    """The layer, and the part of it, that a module belongs to."""
+    return next(
+        (level, part)
+        for level, parts in enumerate(LAYERS)
+        for part in parts
+        if f"{module}.".startswith(f"{part}.")
+    )
+
+
+FILES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if not (path.parent == PACKAGE and path.stem.startswith("__"))
+}
+
+
+def test_no_module_imports_from_a_layer_above_or_beside_it():
+    for module, path in FILES.items():
+        level, part = place(module)
+        for imported, is_at_top in imports(path):
+            their_level, their_part = place(imported)
+            is_hook = (part, their_part) in HOOKS and not is_at_top
+            assert their_part == part or their_level < level or is_hook, f"{module} → {imported}"
+
+
+def test_there_is_no_cycle():
+    graph = {module: {name for name, top in imports(path) if top} for module, path in FILES.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+@pytest.mark.parametrize(
+    ("modules", "unwanted"),
+    [
+        (FREE_OF_DASK, ["dask", "zarr"]),
+        (["cli"], ["numpy", "dask"]),
+        (["sylvester.estimator", "sqr.estimator", "selection.search"], ["matplotlib", "bokeh"]),
+    ],
+)
+def test_what_is_not_needed_is_not_loaded(modules, unwanted):
+    script = f"import sys, {', '.join(f'palm_dist.{m}' for m in modules)}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not set(unwanted) & set(loaded)
