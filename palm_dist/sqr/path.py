@@ -22,7 +22,7 @@ from palm_dist.sqr.joint import Joint
 from palm_dist.sqr.likelihood import pseudo_likelihood
 from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.objective import PenaltyRule, SlopePenalty
-from palm_dist.sqr.regressions import Regressions
+from palm_dist.sqr.regressions import OWN, Regressions
 from palm_dist.sqr.search import Search, Solution
 from palm_dist.sqr.solver import NodeSolver
 from palm_dist.sqr.tables import select, tiles
@@ -126,13 +126,24 @@ def _entry(block: Regressions, penalty: SlopePenalty, solver: NodeSolver) -> Arr
 def _descend(
     block: Regressions, entries: Array, penalties: list[SlopePenalty], solver: NodeSolver
 ) -> list[Search]:
-    results = []
+    results, before, alphas = [], block, (penalties[0].alpha,) * 2
     for penalty in penalties:
         entered = np.flatnonzero(entries > penalty.alpha)
-        searches = regress(block[entered], penalty, _loosened(solver, penalty))
-        block = block.overwritten(entered, searches[0].block)
+        # Carried on in a straight line, the last two fits often pass the test as they are.
+        span = np.minimum(alphas[0], entries[entered]) - alphas[1]
+        ratios = np.where(span > 0, (alphas[1] - penalty.alpha) / np.maximum(span, 1e-300), 0.0)
+        start = _extrapolated(before[entered], block[entered], np.where(ratios < 3, ratios, 0.0))
+        searches = regress(start, penalty, _loosened(solver, penalty))
+        before, block = block, block.overwritten(entered, searches[0].polished)
+        alphas = alphas[1], penalty.alpha
         results.append(searches[-1])
     return results
+
+
+def _extrapolated(before: Regressions, last: Regressions, ratios: Array) -> Regressions:
+    values = last.values + ratios[:, None] * (last.values - before.values_at(last.members))
+    values[:, OWN:][values[:, OWN:] * last.values[:, OWN:] <= 0] = 0.0
+    return replace(last, values=values)
 
 
 def _refit(

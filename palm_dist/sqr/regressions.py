@@ -77,14 +77,19 @@ class Regressions:
         pattern = Regressions.from_matrix(positions, self.values[:, :OWN], support)
         used = pattern.values[:, OWN:] != 0
         members = np.where(used, pattern.members, self.nodes[:, None])
-        lines, places = np.zeros(support.shape), positions[:, None]
-        lines[places, self.members] = self.values[:, OWN:]
-        block = Regressions(
-            self.nodes, members, np.hstack([self.values[:, :OWN], lines[places, members]])
-        )
-        lines[places, self.members] = np.inf
-        joined = (used & (lines[places, members] != np.inf)).any(axis=1)
+        block = Regressions(self.nodes, members, self.values_at(members))
+        marked = replace(self, values=np.ones(self.values.shape)).values_at(members)[:, OWN:]
+        joined = (used & (marked == 0)).any(axis=1)
         return block, np.flatnonzero(joined | (block.sizes != self.sizes))
+
+    def values_at(self, members: Array) -> Array:
+        """`values` for other working sets (b, k); columns that are new get zero."""
+        lines = np.arange(len(self.nodes))[:, None] << 32
+        keys, wanted = np.append(lines + self.members, 2**62), lines + members
+        order = np.argsort(keys)
+        places = order[np.searchsorted(keys, wanted, sorter=order)]
+        slopes = np.where(keys[places] == wanted, np.append(self.values[:, OWN:], 0.0)[places], 0.0)
+        return np.hstack([self.values[:, :OWN], slopes])
 
     def widened(self, extra: int) -> "Regressions":
         members = np.hstack([self.members, np.repeat(self.nodes[:, None], extra, axis=1)])

@@ -86,6 +86,12 @@ class Search:
             trace=[],
         )
 
+    @property
+    def polished(self) -> Regressions:
+        """The points after their next step, which is small and safe for nodes that converged."""
+        safe = self.converged & (np.abs(self.step).max(axis=1) < 0.05)
+        return replace(self.block, values=self.block.values + safe[:, None] * self.step)
+
     def record(self, penalty: float) -> None:
         n_slopes = int(np.count_nonzero(self.block.values[:, OWN:]))
         self.trace.append(Round(self.loss.sum() + penalty, self.residual.max(initial=0), n_slopes))
