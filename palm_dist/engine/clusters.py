@@ -1,5 +1,6 @@
 """Start or join the cluster that the user asked for."""
 
+import asyncio
 import contextlib
 import logging
 import threading
@@ -10,10 +11,12 @@ from typing import Any
 import dask
 import distributed
 
-from palm_dist.engine.processes import LOOPBACK, WorkerProcesses
+from palm_dist.engine.processes import WorkerProcesses
 from palm_dist.engine.tls import read_credentials
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.paths import PathLike
+
+LOOPBACK = "127.0.0.1"
 
 
 @contextlib.contextmanager
@@ -98,26 +101,41 @@ def own_scheduler(
 def supervised(
     client: distributed.Client, tend: Callable[[], None], interval: float
 ) -> Iterator[None]:
-    """Call `tend` every `interval` seconds. If it raises, so does the `with` block.
+    """Call `tend` now and every `interval` seconds. If it raises, so does the `with` block.
 
-    Without this, a job whose workers will never come would wait for ever.
+    Without this, a job whose workers will never come would wait for ever. `tend` has a thread of
+    its own, so Ctrl-C never leaves it half done.
     """
-    done, failures = threading.Event(), []
+    has_begun, is_over, failures = threading.Event(), threading.Event(), list[Exception]()
+
+    def refuse(*_: object, **__: object) -> None:
+        raise failures[0]
 
     def watch() -> None:
         try:
-            while not done.wait(interval):
+            tend()
+            has_begun.set()
+            while not is_over.wait(interval):
                 tend()
         except Exception as error:
             failures.append(error)
             client.close()
+            # With no client, the next job would quietly run here, perhaps on a login node.
+            with dask.config.set(scheduler=refuse):
+                has_begun.set()
+                is_over.wait()
 
     watcher = threading.Thread(target=watch, name="palm_dist supervisor", daemon=True)
-    watcher.start()
     try:
-        yield
+        watcher.start()
+        has_begun.wait()
+        if not failures:
+            yield
+    except (Exception, asyncio.CancelledError):
+        if not failures:
+            raise
     finally:
-        done.set()
+        is_over.set()
         watcher.join()
-        if failures:
-            raise failures[0] from None
+    if failures:
+        raise failures[0]

@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 import zarr
 from zarr.core.sync import sync
-from zarr.storage import MemoryStore, StorePath
+from zarr.storage import FsspecStore, MemoryStore, StorePath
 
 from palm_dist.io.paths import exists
 
@@ -44,7 +44,10 @@ def landmarks(array: Any) -> tuple[Landmark, ...]:
 def _landmark(value: Any) -> Landmark | None:
     if isinstance(value, zarr.Array) and not isinstance(value.store, MemoryStore):
         metadata = "zarr.json" if value.metadata.zarr_format == 3 else ".zarray"
-        return Landmark(str(value.store_path).removeprefix("file://"), value.store_path / metadata)
+        store, name = value.store, str(value.store_path).removeprefix("file://")
+        if isinstance(store, FsspecStore):
+            name = store.fs.unstrip_protocol(f"{store.path}/{value.path}".rstrip("/"))
+        return Landmark(name, value.store_path / metadata)
     if type(value).__module__.startswith("palm_dist.io") and hasattr(value, "path"):
         return Landmark(value.path, value.path)
     return None

@@ -12,7 +12,7 @@ import scipy.sparse
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.engine.digest import MODULUS, slab_digest
-from palm_dist.engine.runner import Graph, Runner, Shared
+from palm_dist.engine.runner import Graph, Runner, Shared, roaming_task
 from palm_dist.engine.slabs import LARGEST_SLAB, Slab, SlabRun, slab_bounds, slab_graph
 from palm_dist.engine.sums import Combine, add, pairwise_sum
 from palm_dist.io.checkpoint import Checkpoint
@@ -153,21 +153,21 @@ class Passes:
                 SlabRun(source, first, self.bounds[first : first + step], self._stores)
                 for first in range(0, len(self.bounds), step)
             ]
-            calls: list[tuple[Any, ...]] = [
-                (_sum_run, run, combine or add, function) for run in runs
+            tasks = [
+                roaming_task((name, i), _sum_run, run, combine or add, function, *references)
+                for i, run in enumerate(runs)
             ]
         else:
-            calls = [(function, TaskRef(key)) for key in self._keys]
-        keys = [(name, i) for i in range(len(calls))]
-        for key, call in zip(keys, calls, strict=True):
-            graph[key] = Task(key, *call, *references)
-        return graph, keys
+            tasks = [
+                Task((name, i), function, TaskRef(key), *references)
+                for i, key in enumerate(self._keys)
+            ]
+        return graph | {task.key: task for task in tasks}, [task.key for task in tasks]
 
     def _run_length(self) -> int:
         if self.runner.client is None or len(self.bounds) < 2 * TASKS_PER_THREAD:
             return 1
-        tasks = TASKS_PER_THREAD * max(1, self.runner.current_threads())
-        return min(LONGEST_RUN, 1 << int(math.log2(max(1, len(self.bounds) // tasks))))
+        return run_length(len(self.bounds), max(1, self.runner.current_threads()))
 
     def _sum(
         self, label: str, function: Callable[..., Any], arguments: tuple[Any, ...], combine: Combine
@@ -184,6 +184,12 @@ class Passes:
     def _run(self, graph: Graph, keys: list[Any]) -> list[Any]:
         self.count += 1
         return self.runner.compute(graph, keys, min(len(self.bounds), self.runner.threads))
+
+
+def run_length(slabs: int, threads: int) -> int:
+    """How many slabs each task of a pass on a cluster adds up: a power of two."""
+    most = max(1, slabs // (TASKS_PER_THREAD * threads))
+    return min(LONGEST_RUN, 1 << (most.bit_length() - 1))
 
 
 def _chunk_bytes(source: Source) -> int:

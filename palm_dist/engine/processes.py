@@ -16,8 +16,6 @@ import psutil
 
 from palm_dist.errors import InputError, ResourceError
 
-LOOPBACK = "127.0.0.1"
-
 
 class WorkerProcesses:
     """`count` workers that start on entry, wait for `connect`, and end on exit or with the driver.
@@ -31,7 +29,7 @@ class WorkerProcesses:
         if count < 1 or (threads is not None and threads < 1):
             raise InputError(f"Workers and threads are counted from 1; got {count} and {threads}.")
         self.count = count
-        self._options = [f"--nworkers={count}", f"--host={LOOPBACK}", "--no-dashboard"]
+        self._options = [f"--nworkers={count}", "--no-dashboard"]
         self._options += [f"--nthreads={threads}"] if threads else []
         self._options += [f"--memory-limit={memory}"] if memory else []
 

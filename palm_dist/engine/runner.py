@@ -39,6 +39,14 @@ class Shared:
     graph: Graph
 
 
+def roaming_task(key: Any, function: Callable[..., Any], *arguments: Any) -> Task:
+    """A task for whichever worker is free.
+
+    Unless there are many, dask would put all of them on the one worker that holds their arguments.
+    """
+    return Task(key, function, *arguments, _data_producer=True)
+
+
 class Runner:
     """One job's use of the active `Client`, else the configured scheduler, else threads.
 
@@ -169,7 +177,7 @@ class Runner:
         name, references = self.name(label), self.references(graph, arguments)
         keys = [(name, position) for position in range(len(items))]
         for key, item in zip(keys, items, strict=True):
-            graph[key] = Task(key, function, item, *references)
+            graph[key] = roaming_task(key, function, item, *references)
         return self.compute(graph, keys, on_result=on_result)
 
     def compute(
@@ -206,7 +214,9 @@ class Runner:
             self._is_checked = True
         # The tasks of a user's dask array stay as they are: other graphs may share their keys.
         checked = {
-            key: Task(key, run_checked, self._terms, width, node.func, *node.args)
+            key: (roaming_task if node.data_producer else Task)(
+                key, run_checked, self._terms, width, node.func, *node.args
+            )
             for key, node in graph.items()
             if isinstance(node, Task) and self._token in str(key)
         }
@@ -221,15 +231,14 @@ class Runner:
         futures: list[Any],
         on_result: Callable[[int, Any], None] | None,
     ) -> list[Any]:
+        positions = {future.key: position for position, future in enumerate(futures)}
+        results: list[Any] = [None] * len(futures)
         try:
-            if on_result is None:
-                return list(client.gather(futures))
-            positions = {future.key: position for position, future in enumerate(futures)}
-            results: list[Any] = [None] * len(futures)
             for batch in distributed.as_completed(futures, loop=client.loop).batches():
                 for future, result in zip(batch, client.gather(batch), strict=True):
                     results[positions[future.key]] = result
-                    on_result(positions[future.key], result)
+                    if on_result is not None:
+                        on_result(positions[future.key], result)
                 _release(batch)  # or the loss of their worker would have them computed again
             return results
         except distributed.KilledWorker as error:

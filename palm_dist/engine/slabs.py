@@ -104,7 +104,7 @@ def _read_slab(
     delays = list(RETRY_DELAYS)
     while True:
         try:
-            require_visible(stores)
+            require_visible(stores)  # its file system may be away only for a moment
             return Slab(position, start, replace(layout, array=array).read())
         except (OSError, ResourceError) as error:
             if delays:

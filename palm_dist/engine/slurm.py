@@ -3,8 +3,10 @@
 import contextlib
 import getpass
 import itertools
+import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -38,6 +40,7 @@ def slurm_cluster(settings: PathLike, *, dashboard: bool = False) -> Iterator[di
     chosen = SlurmSettings.read(settings)
     if shutil.which("sbatch") is None:
         raise ResourceError("There is no sbatch command here. Run this on a SLURM login node.")
+    _jobqueue()
     with _private_folder(chosen.folder) as folder:
         security = read_credentials(folder / "tls")
         place = {"interface": chosen.interface or None, "protocol": "tls"}
@@ -50,7 +53,6 @@ def slurm_cluster(settings: PathLike, *, dashboard: bool = False) -> Iterator[di
             jobs = Jobs(chosen, folder, client, scheduler.address)
             scheduler.add_plugin(jobs)
             stack.callback(jobs.cancel)
-            jobs.submit()
             with supervised(client, jobs.tend, chosen.poll_seconds):
                 yield client
 
@@ -72,23 +74,9 @@ class Jobs(distributed.SchedulerPlugin):
     def add_worker(self, scheduler: distributed.Scheduler, worker: str) -> None:
         self._joined.add(str(scheduler.workers[worker].name).partition("-")[0])
 
-    def submit(self) -> None:
-        """Fill the queue up to the number of jobs that was asked for."""
-        while len(self._queued) < self._settings.jobs:
-            job = worker_job(self._settings, self._folder, self._address, next(self._names))
-            try:
-                self._client.sync(job.start)
-            except RuntimeError as error:
-                reason = str(error).rpartition("stderr:")[2].strip()
-                raise ResourceError(f"SLURM refused a job: {reason}") from error
-            self._queued[job.job_id] = job.name
-
     def tend(self) -> None:
-        """Replace the jobs that have ended, unless they keep ending before their workers join."""
-        listing = _run("squeue", "--noheader", "--all", "--format=%A", *self._selection)
-        if listing.returncode:  # the controller is busy or restarting, and the jobs run on
-            return
-        for job_id in sorted(self._queued.keys() - set(listing.stdout.split())):
+        """Keep the queue filled, unless jobs keep ending before their workers join."""
+        for job_id in self._ended():
             name = self._queued.pop(job_id)
             self._failures = 0 if name in self._joined else self._failures + 1
             if self._failures >= self._settings.jobs + SPARE_FAILURES * bool(self._joined):
@@ -99,13 +87,29 @@ class Jobs(distributed.SchedulerPlugin):
                     + (log_ending(log) or " It wrote no log: can the nodes see that folder?")
                 )
         try:
-            self.submit()
+            self._submit()
         except ResourceError:
             if not self._queued:  # otherwise the fit goes on, and this is tried again
                 raise
 
     def cancel(self) -> None:
         _run("scancel", *self._selection)
+
+    def _submit(self) -> None:
+        while len(self._queued) < self._settings.jobs:
+            job = worker_job(self._settings, self._folder, self._address, next(self._names))
+            try:
+                self._client.sync(job.start)
+            except RuntimeError as error:
+                reason = str(error).rpartition("stderr:")[2].strip()
+                raise ResourceError(f"SLURM refused a job: {reason}") from error
+            self._queued[job.job_id] = job.name
+
+    def _ended(self) -> list[str]:
+        listing = _run("squeue", "--noheader", "--all", "--format=%A", *self._selection)
+        if listing.returncode:  # the controller is busy or restarting, and the jobs run on
+            return []
+        return sorted(self._queued.keys() - set(listing.stdout.split()))
 
 
 def worker_job(settings: SlurmSettings, folder: Path, address: str, name: str) -> Any:
@@ -118,7 +122,7 @@ def worker_job(settings: SlurmSettings, folder: Path, address: str, name: str) -
     options = [f"--tls={folder / 'tls'}", f"--nworkers={settings.processes}", "--no-dashboard"]
     options += [f"--lifetime={0.95 * lifetime:.3f}s", f"--lifetime-stagger={0.05 * lifetime:.3f}s"]
     options += [f"--interface={settings.interface}"] if settings.interface else []
-    job = import_extra("dask_jobqueue.slurm").SLURMJob(
+    job = _jobqueue().SLURMJob(
         shlex.quote(address),
         name=name,
         cores=settings.cores,
@@ -138,6 +142,15 @@ def worker_job(settings: SlurmSettings, folder: Path, address: str, name: str) -
     sbatch += [f"--job-name={folder.name}", f"--output={log}", f"--error={log}"]
     job.submit_command = shlex.join(sbatch)
     return job
+
+
+def _jobqueue() -> Any:
+    """Importing it makes Ctrl-C exit with status 0, as if all had gone well. Undo that."""
+    handler = signal.getsignal(signal.SIGINT)
+    module = import_extra("dask_jobqueue.slurm")
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
+    return module
 
 
 @contextlib.contextmanager
@@ -161,4 +174,8 @@ def _literal_pattern(path: str) -> str:
 
 def _run(*command: str) -> "subprocess.CompletedProcess[str]":
     # In a session of its own, so that a second Ctrl-C cannot stop scancel.
-    return subprocess.run(command, capture_output=True, text=True, start_new_session=True)
+    # Variables such as SQUEUE_STATES would hide jobs from these commands.
+    settings = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    return subprocess.run(
+        command, capture_output=True, text=True, env=settings, start_new_session=True
+    )

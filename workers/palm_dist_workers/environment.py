@@ -1,5 +1,6 @@
 """Set up a process for tasks. The libraries read these settings as they load, so do it first."""
 
+import atexit
 import os
 import shutil
 import tempfile
@@ -22,10 +23,12 @@ def limit_threads() -> None:
 
 
 def scratch_folder() -> Path:
-    """A new private folder: in the temporary folder or, if that is read-only, in memory."""
+    """A private folder until exit: in the temporary folder or, if that is read-only, in memory."""
     for parent in (os.environ.get("TMPDIR"), "/tmp", SHARED_MEMORY, os.environ.get("TEMP")):
         if parent and os.access(parent, os.W_OK):
-            return Path(tempfile.mkdtemp(prefix="palm-dist-", dir=parent))
+            folder = tempfile.mkdtemp(prefix="palm-dist-", dir=parent)
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+            return Path(folder)
     raise ResourceError(
         f"A worker needs one writable folder, and neither /tmp nor {SHARED_MEMORY} is. "
         "Name one in TMPDIR."

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -12,7 +13,11 @@ import click
 from palm_dist.errors import InputError, ResourceError
 from palm_dist_workers import environment
 
-TASK_MODULES = ["palm_dist.sylvester.fitting", "palm_dist.sqr.fitting", "distributed.http.health"]
+TASK_MODULES = [
+    "palm_dist.sylvester.fitting",
+    "palm_dist.sqr.fitting",
+    "distributed.http.worker.prometheus",
+]
 # Elsewhere a process cannot safely fork once it has loaded the numerical libraries.
 CAN_FORK = sys.platform == "linux"
 
@@ -41,31 +46,33 @@ def main(
     """Start workers for the dask scheduler at ADDRESS. Other options are those of `dask worker`.
 
     Workers start with one BLAS thread and compiled kernels, and write to one scratch folder only.
+    They listen only on the address by which they reach the scheduler.
     """
-    scratch = attached
     try:
-        scratch = scratch or environment.scratch_folder()
+        scratch = attached or environment.scratch_folder()
         environment.limit_threads()
         environment.use_scratch(scratch)
         if CAN_FORK:
-            _start_fork_server(warm_up)
+            _start_fork_server(warm_up, scratch)
         options = _shares(nworkers, nthreads, memory_limit) + (_tls_options(tls) if tls else [])
+        options += [*arguments, _attach(attached)] if attached else arguments
+        options += _listening_options(options)
         options += ["--preload=palm_dist_workers.preload"] if warm_up else []
-        _run_workers([*options, *arguments], attached)
+        _run_workers(options)
     except (InputError, ResourceError) as error:
         raise click.ClickException(str(error)) from error
-    finally:
-        if scratch and not attached:
-            shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _start_fork_server(warm_up: bool) -> None:
+def _start_fork_server(warm_up: bool, scratch: Path) -> None:
     """Load and compile once for all the workers, and for those that replace them."""
     from multiprocessing import forkserver
 
     os.environ.setdefault("PYTHONHASHSEED", "6640")  # dask needs one seed on all workers
     forkserver.set_forkserver_preload(TASK_MODULES + ["palm_dist_workers.warmed"] * warm_up)
+    # The path of its socket may be about 100 bytes long at most, so it gets a short way there.
+    tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(scratch, os.O_RDONLY)}"
     forkserver.ensure_running()
+    tempfile.tempdir = str(scratch)
 
 
 def _shares(nworkers: int, nthreads: int | None, memory_limit: str | None) -> list[str]:
@@ -86,19 +93,34 @@ def _tls_options(folder: str) -> list[str]:
     return [f"--tls-ca-file={authority}", f"--tls-cert={certificate}", f"--tls-key={key}"]
 
 
-def _run_workers(arguments: list[str], attached: Path | None) -> None:
+def _listening_options(options: list[str]) -> list[str]:
+    """By default, dask's workers and their web servers would listen on every interface."""
+    import dask
+    from distributed.cli import dask_worker
+    from distributed.comm import get_address_host
+    from distributed.comm.addressing import unparse_host_port
+    from distributed.utils import get_ip
+
+    context = dask_worker.main.make_context("palm-dist-worker", list(options))
+    given, extra = context.params, []
+    if context.get_parameter_source("dashboard_address") is click.core.ParameterSource.DEFAULT:
+        extra.append("--dashboard-address=127.0.0.1:0")
+    if not (given["host"] or given["interface"] or given["listen_address"]):
+        scheduler = given["scheduler"] or dask.config.get("scheduler-address", None)
+        if scheduler is None:
+            raise click.UsageError("Give the scheduler's ADDRESS, or else --host or --interface.")
+        extra.append(f"--host={unparse_host_port(get_ip(get_address_host(scheduler)))}")
+    return extra
+
+
+def _run_workers(options: list[str]) -> None:
     import dask
     from distributed.cli import dask_worker
 
     if CAN_FORK:
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-    if attached:
-        arguments = [*arguments, _attach(attached)]
-        dask.config.set({"distributed.worker.http.routes": []})
-    if CAN_FORK:
         _wait_for_fork_server()
-    # A worker's web server has no password, and by default would listen on every interface.
-    dask_worker.main(["--dashboard-address=127.0.0.1:0", *arguments], prog_name="palm-dist-worker")
+    dask_worker.main(options, prog_name="palm-dist-worker")
 
 
 def _wait_for_fork_server() -> None:

@@ -1,0 +1,123 @@
+import operator
+import weakref
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse
+import zarr
+
+from palm_dist import InputError, ResourceError, open_source
+from palm_dist.engine import passes as passes_module
+from palm_dist.engine.finite import require_finite
+from palm_dist.engine.passes import Passes
+from palm_dist.engine.runner import Runner
+from palm_dist.engine.slabs import SlabRun
+from palm_dist.engine.sums import add
+from palm_dist.io.checkpoint import Checkpoint
+from tests.engine import rigs
+
+VALUES = rigs.samples("sylvester")
+
+
+def total(slab, factor=1):
+    return factor * slab.values.sum(axis=0)
+
+
+@pytest.fixture(autouse=True)
+def several_slabs(monkeypatch):
+    rigs.act_large(monkeypatch, "sylvester")
+
+
+def test_every_input_and_local_scheduler_gives_the_same_bits(tmp_path):
+    found = []
+    for data in (VALUES, rigs.write_store(tmp_path / "x.zarr", VALUES), da.from_array(VALUES, 20)):
+        for scheduler, threads in [("synchronous", 1), ("threads", 2), ("threads", 5)]:
+            with dask.config.set(scheduler=scheduler, num_workers=threads), Runner() as runner:
+                passes = Passes(open_source(data), runner)
+                finish = {"finish": operator.mul, "finish_arguments": (2,)}
+                found.append(passes.reduce("sum", total, runner.share(3), **finish))
+                assert (len(passes.bounds), passes.count) == (8, 1)
+    np.testing.assert_allclose(found[0], 6 * VALUES.sum(axis=0))
+    assert len({result.tobytes() for result in found}) == 1
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_map_and_gather_keep_the_order(form):
+    table = rigs.samples("counts")
+    with Runner() as runner:
+        passes = Passes(open_source(form(table)), runner)
+        assert passes.map("start", lambda slab: slab.start) == [start for start, _ in passes.bounds]
+        joined = runner.call(
+            "fetch", scipy.sparse.csr_array, passes.gather("join", operator.mul, 2)
+        )
+    np.testing.assert_array_equal(joined.toarray(), 2 * table)
+    assert passes.count == 2
+
+
+@pytest.mark.parametrize(("room", "reads"), [(0, 3), (2**20, 1)])
+def test_only_data_for_which_there_is_room_are_kept(tmp_path, monkeypatch, room, reads):
+    monkeypatch.setattr(passes_module, "KEPT_PER_WORKER", room)
+    store = rigs.ScriptedStore(rigs.write_store(tmp_path / "x.zarr", VALUES), tmp_path / "log")
+    with Runner() as runner:
+        passes = Passes(
+            open_source(store.array()), runner, checkpoint=Checkpoint(tmp_path / "c", {})
+        )
+        for _ in range(3):
+            passes.reduce("sum", total)
+        passes.verify()
+    assert (store.passes(), passes.count) == (reads, 3)
+
+
+def test_a_run_holds_one_slab_at_a_time():
+    alive = []
+
+    class Watched:
+        def __iter__(self):
+            for slab in SlabRun(open_source(VALUES), 0, [(0, 50), (50, 100), (100, 160)], ()):
+                assert not any(reference() is not None for reference in alive)
+                yield slab._replace(values=slab.values.copy())
+
+    def watch(slab):
+        alive.append(weakref.ref(slab.values))
+        return len(slab.values)
+
+    assert passes_module._sum_run(Watched(), add, watch) == 160
+
+
+@pytest.mark.parametrize(
+    "first_pass",
+    [
+        lambda passes: passes.reduce("sum", total, finish=np.negative),
+        lambda passes: passes.map("sum", total),
+        lambda passes: passes.gather("join", np.asarray),
+        Passes.verify,
+    ],
+)
+def test_whichever_pass_comes_first_holds_the_data_against_the_checkpoint(tmp_path, first_pass):
+    checkpoint, other = Checkpoint(tmp_path / "c", {}), VALUES.copy()
+    other[-1, -1, -1] += 1e-9
+    with Runner() as runner:
+        Passes(open_source(VALUES), runner, checkpoint=checkpoint).verify()
+        checkpoint.save("progress", 1)
+        rechunked = open_source(da.from_array(VALUES, (70, 2, 2)))
+        first_pass(Passes(rechunked, runner, checkpoint=checkpoint))
+        with pytest.raises(InputError, match="comes from other data"):
+            first_pass(Passes(open_source(other), runner, checkpoint=checkpoint))
+
+
+def test_a_chunk_too_large_to_decode_is_refused(tmp_path):
+    shape = (10**6, 1000, 1000)
+    array = zarr.create_array(tmp_path / "x.zarr", shape=shape, chunks=shape, dtype="f4")
+    with Runner() as runner, pytest.raises(ResourceError, match=r"one chunk .* 7\.28 TiB"):
+        Passes(open_source(array), runner)
+
+
+def test_the_first_value_that_is_not_finite_is_named():
+    values = VALUES.copy()
+    values[150, 0, 0], values[47, 2, 1] = np.inf, np.nan
+    with Runner() as runner:
+        require_finite(open_source(VALUES), runner)
+        with pytest.raises(InputError, match=r"2 NaN .* index \(47, 2, 1\)"):
+            require_finite(open_source(values), runner)

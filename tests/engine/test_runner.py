@@ -1,0 +1,73 @@
+import operator
+import os
+
+import dask
+import pytest
+from threadpoolctl import threadpool_limits
+
+from palm_dist import ResourceError
+from palm_dist.engine import runner as runner_module
+from palm_dist.engine.blas import blas_threads
+from palm_dist.engine.runner import Runner
+from tests.engine.rigs import blas
+
+
+def test_map_keeps_the_order_and_reports_each_result_once():
+    seen = []
+    with Runner() as runner:
+        report = {"on_result": lambda *pair: seen.append(pair)}
+        assert runner.map("add", operator.add, [1, 2, 3], runner.share(10), **report) == [
+            11,
+            12,
+            13,
+        ]
+        assert runner.map("add", operator.add, []) == []
+    assert sorted(seen) == [(0, 11), (1, 12), (2, 13)]
+
+
+def test_arguments_that_look_like_tasks_stay_data():
+    with Runner() as runner:
+        assert runner.call("list", list, (len, "abc")) == [len, "abc"]
+
+
+def test_no_two_graphs_share_a_name():
+    names = [runner.name("sum") for runner in (Runner(), Runner()) for _ in range(2)]
+    assert len(set(names)) == 4 and {dask.utils.key_split(name) for name in names} == {"sum"}
+
+
+def test_the_process_scheduler_keeps_its_processes_between_graphs():
+    with dask.config.set(scheduler="processes", num_workers=1), Runner() as runner:
+        pids = {runner.call("pid", os.getpid) for _ in range(2)}
+    assert len(pids) == 1 and os.getpid() not in pids
+
+
+def test_a_refusal_gives_the_memory_needed_and_the_memory_there_is():
+    runner = Runner()
+    runner.worker_memory = 2**30
+    runner.require_memory(2**30, "This", "")
+    with pytest.raises(ResourceError, match=r"This needs about 3.00 GiB .* has 1.00 GiB. Shrink"):
+        runner.require_memory(3 * 2**30, "This", "Shrink it.")
+
+
+@pytest.mark.parametrize(("own_limit", "wide"), [(4, 4), (2, 2)])
+def test_tasks_and_blas_share_the_cores_within_the_users_limit(monkeypatch, own_limit, wide):
+    monkeypatch.setattr(runner_module, "CPU_COUNT", 4)
+    with blas_threads(1):  # finds the libraries
+        pass
+    with threadpool_limits(own_limit), Runner() as runner:
+        assert runner.map("blas", blas, range(4)) == [1] * 4
+        assert runner.map("blas", blas, range(2)) == [2] * 2
+        assert (runner.call("blas", blas), runner.call("blas", blas, wide=True)) == (1, wide)
+        assert blas() == own_limit
+
+
+def test_jobs_that_end_out_of_order_leave_blas_as_it_was():
+    with blas_threads(3, may_raise=True):
+        first, second = blas_threads(1), blas_threads(2, may_raise=True)
+        first.__enter__()
+        second.__enter__()
+        assert blas() == 1
+        first.__exit__(None, None, None)
+        assert blas() == 2
+        second.__exit__(None, None, None)
+        assert blas() == 3

@@ -1,0 +1,125 @@
+import os
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from palm_dist import InputError
+from palm_dist.io import checkpoint as checkpoint_module
+from palm_dist.io.checkpoint import Checkpoint
+
+
+class Pair(NamedTuple):
+    left: object
+    right: object
+
+
+@dataclass
+class Box:
+    content: object
+
+
+keys = st.sampled_from(["array", "type", "fields", "dict", "tuple"]) | st.text(max_size=3)
+leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
+leaves |= arrays(st.sampled_from(["f8", "f4", "i8", "?"]), array_shapes(min_dims=0, min_side=0))
+snapshots = st.recursive(
+    leaves,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner)
+        | st.dictionaries(keys, inner, max_size=3)
+        | st.builds(Pair, inner, inner)
+        | st.builds(Box, inner)
+    ),
+)
+
+
+@given(snapshot=snapshots)
+def test_a_snapshot_comes_back_as_it_was(tmp_path_factory, snapshot):
+    folder = tmp_path_factory.mktemp("checkpoint")
+    Checkpoint(folder, {}).save("state", snapshot)
+    with np.printoptions(floatmode="unique"):
+        assert repr(Checkpoint(folder, {}).load("state", [Pair, Box])) == repr(snapshot)
+
+
+def test_with_no_path_nothing_is_stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    checkpoint = Checkpoint(None, {})
+    checkpoint.save("state", 1)
+    assert checkpoint.load("state") is None and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("snapshot", [np.array([{}]), {1: 2}, {1, 2}])
+def test_what_would_not_come_back_is_not_saved(tmp_path, snapshot):
+    with pytest.raises(TypeError):
+        Checkpoint(tmp_path, {}).save("state", snapshot)
+
+
+def test_a_failed_write_leaves_the_last_snapshot_and_is_tidied_away(tmp_path, monkeypatch):
+    checkpoint = Checkpoint(tmp_path, {})
+    checkpoint.save("state", 1)
+
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(os, "fsync", full_disk)
+        checkpoint.save("state", 2)
+    assert Checkpoint(tmp_path, {}).load("state") == 1
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["settings.npz", "state.npz"]
+
+
+def test_progress_is_kept_from_other_settings_data_and_versions(tmp_path, monkeypatch):
+    settings = {"alpha": np.array([0.1, 0.2]), "shape": (3, 4)}
+    checkpoint = Checkpoint(tmp_path, settings)
+    checkpoint.require_same_data(2**64 - 1)
+    checkpoint.save("state", 1)
+    Checkpoint(tmp_path, {"alpha": [0.1, 0.2], "shape": [3, 4]}).require_same_data(2**64 - 1)
+    with pytest.raises(InputError, match="other data"):
+        checkpoint.require_same_data(2**64 - 2)
+    with pytest.raises(InputError, match=r"alpha was \[0.1, 0.2\], not 0.1\."):
+        Checkpoint(tmp_path, settings | {"alpha": 0.1})
+    monkeypatch.setattr(checkpoint_module, "__version__", "99")
+    with pytest.raises(InputError, match=r"version was .*, not '99'"):
+        Checkpoint(tmp_path, settings)
+
+
+def test_a_checkpoint_with_no_progress_is_taken_over(tmp_path):
+    Checkpoint(tmp_path, {"family": "poisson"}).require_same_data(1)
+    checkpoint = Checkpoint(tmp_path, {"family": "gaussian"})
+    checkpoint.require_same_data(2)
+    checkpoint.save("state", 1)
+    Checkpoint(tmp_path, {"family": "gaussian"}).require_same_data(2)
+    with pytest.raises(InputError, match="family was 'gaussian'"):
+        Checkpoint(tmp_path, {"family": "poisson"})
+
+
+@pytest.mark.parametrize("name", ["", "notes.txt"])
+def test_other_files_are_left_alone(tmp_path, name):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="is not a checkpoint"):
+        Checkpoint(tmp_path / name, {})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-30], lambda b: b[:999] + b"?" + b[1000:]])
+def test_a_damaged_snapshot_is_named(tmp_path, damage):
+    checkpoint, file = Checkpoint(tmp_path, {}), tmp_path / "state.npz"
+    checkpoint.save("state", np.zeros(500))
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(InputError, match=r"state\.npz in the checkpoint .* is damaged"):
+        checkpoint.load("state")
+
+
+def test_loading_builds_only_the_types_given_and_never_unpickles(tmp_path):
+    checkpoint = Checkpoint(tmp_path, {})
+    checkpoint.save("box", Box(1))
+    outline = np.frombuffer(b'{"array": "a"}', np.uint8)
+    np.savez(tmp_path / "pickled.npz", outline=outline, a=np.array([{}]))
+    for name in ("box", "pickled"):
+        with pytest.raises(InputError, match="is damaged"):
+            checkpoint.load(name, [Pair])
