@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import gammainc, ndtr
+from scipy.special import kl_div, ndtr
 
 from palm_dist.sqr.margins import Margins
 
@@ -28,9 +28,10 @@ def chance_correlation(margins: Margins) -> float:
         score = np.sqrt(
             -(n - 1) * np.log1p(-(level**2))
         )  # about level·√n, but exact tails end at 1
-        above = gammainc(coincidences + score * np.sqrt(coincidences) + 0.5, coincidences)
+        count = coincidences + score * np.sqrt(coincidences) + 1 / 6
+        above = ndtr(-np.sqrt(2 * kl_div(count, coincidences)))  # Poisson's tail, by its deviance
         return float((pairs * (above + ndtr(-score))).sum()) - FALSE_EDGES
 
     if surplus(ALMOST_ONE) > 0:
         return 1.0
-    return float(brentq(surplus, 0.0, ALMOST_ONE, rtol=1e-10))
+    return float(brentq(surplus, 0.0, ALMOST_ONE, rtol=1e-9))

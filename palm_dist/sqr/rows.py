@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -37,8 +37,11 @@ class Problem:
 class Rows(ABC):
     """Some or all of the rows. Their sums are divided by the number of rows in the whole data."""
 
-    def __init__(self, problem: Problem, n_rows: int, kernel: Callable[..., None], *data: Any):
-        self.problem, self.n_rows, self._kernel, self._data = problem, n_rows, kernel, data
+    # On the class, because a kernel that travelled with the rows would be compiled again.
+    _kernel: ClassVar[Callable[..., None]]
+
+    def __init__(self, problem: Problem, n_rows: int, *data: Any):
+        self.problem, self.n_rows, self._data = problem, n_rows, data
 
     def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
         """See `regressions.Evaluate`. Only the lower triangles of the Hessians are filled."""
@@ -50,7 +53,7 @@ class Rows(ABC):
         sums = result.loss, result.gradient, result.hessians
         # With no scan to follow, the nodes can take turns on one row of residuals.
         residuals = np.empty((len(nodes) if scans else 1, self.n_rows))
-        self._kernel(
+        type(self)._kernel(
             self.problem.family.compiled_moments(),
             self.problem.accuracy,
             *(laws, nodes, block.members, block.values, free, result.starts),
@@ -73,12 +76,14 @@ class Rows(ABC):
 
 
 class DenseRows(Rows):
+    _kernel = dense_derivatives
+
     def __init__(self, problem: Problem, parts: list[Array]):
         self._columns = np.empty((parts[0].shape[1], sum(map(len, parts))))
         np.concatenate([z.T for z in parts], axis=1, out=self._columns)
         self._columns -= problem.margins.mean[:, None]
         self._columns *= problem.margins.gain[:, None]
-        super().__init__(problem, self._columns.shape[1], dense_derivatives, self._columns)
+        super().__init__(problem, self._columns.shape[1], self._columns)
 
     def _correlate(self, residuals: Array, which: Array) -> Array:
         chosen = residuals if len(which) == len(residuals) else residuals[which]
@@ -86,12 +91,14 @@ class DenseRows(Rows):
 
 
 class SparseRows(Rows):
+    _kernel = sparse_derivatives
+
     def __init__(self, problem: Problem, z: sp.csr_array):
         gain = problem.margins.gain
         scaled = sp.csr_array((z.data * gain[z.indices], z.indices, z.indptr), shape=z.shape)
         self._by_row, self._shift = compressed(scaled), problem.margins.mean * gain
         by_column = compressed(scaled.tocsc())
-        super().__init__(problem, z.shape[0], sparse_derivatives, by_column, self._shift)
+        super().__init__(problem, z.shape[0], by_column, self._shift)
 
     def _correlate(self, residuals: Array, which: Array) -> Array:
         result = np.zeros((len(which), len(self._shift)))

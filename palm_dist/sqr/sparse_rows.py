@@ -54,7 +54,7 @@ def sparse_derivatives(
     n = residuals.shape[1]
     offsets, places = np.zeros(n), np.empty(n, np.uint32)
     predictors, table = np.empty(n + 2), np.empty((QUANTITIES, n + 1))
-    scattered = np.zeros(n)
+    scattered, keeps_residuals = np.zeros(n), len(residuals) == len(nodes) or free.sum() > 0
     for b in range(len(nodes)):
         base = values[b, INTERCEPT]
         for j in range(members.shape[1]):
@@ -86,7 +86,7 @@ def sparse_derivatives(
             h_ca += table[COVARIANCE, i]
             h_aa += table[SQUARE_VARIANCE, i]
         residual, base_mean = residuals[b % len(residuals)], table[MEAN, 0]
-        for i in range(n):
+        for i in range(n if keeps_residuals else 0):
             residual[i] = table[MEAN, places[i]] - base_mean
         squares = n * shift[s] * shift[s]
         for e in range(pointers[s], pointers[s + 1]):

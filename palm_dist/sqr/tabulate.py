@@ -73,6 +73,17 @@ def _clenshaw(series: Array, low: float, high: float, predictors: Array, result:
 
 
 @kernel
+def _extent(values: Array) -> tuple[float, float]:
+    # Two running pairs, because the compiler may not reorder comparisons of floats.
+    low0 = low1 = high0 = high1 = values[len(values) - 1]
+    for i in range(len(values) // 2):
+        first, second = values[2 * i], values[2 * i + 1]
+        low0, high0 = first if first < low0 else low0, first if first > high0 else high0
+        low1, high1 = second if second < low1 else low1, second if second > high1 else high1
+    return min(low0, low1), max(high0, high1)
+
+
+@kernel
 def _partition(values: Array, rows: Array, middle: float) -> int:
     """Move the values below `middle` to the front, with their rows; return how many there are."""
     below = 0
@@ -108,9 +119,7 @@ def tabulate(
     ends[0], errors[0] = n, 0.0
     while depth >= 0:
         part, places = values[start : ends[depth]], rows[start : ends[depth]]
-        low = high = part[0]
-        for i in range(len(part)):
-            low, high = part[i] if part[i] < low else low, part[i] if part[i] > high else high
+        low, high = _extent(part)
         error = errors[depth] / 300  # about what halving gains
         rounding = 4e-15 * (1 + abs(low))
         direct = high - low <= rounding or len(part) <= FEW_ROWS or depth == DEEPEST

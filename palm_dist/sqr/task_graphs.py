@@ -74,7 +74,7 @@ class NodeBlocks:
         # The cut follows the data alone, so that the number of workers changes no result.
         n, p = self._shape
         seconds = len(nodes) * (1e-7 * n + 5e-8 * p)  # a rough guess, and mostly a low one
-        wanted = max(min(8, 2 * math.ceil(seconds / 0.05)) if seconds > 0.004 else 1, seconds / 0.1)
+        wanted = 2 * math.ceil(seconds / 0.25) if seconds > 0.004 else 1
         count = max(min(wanted, len(nodes) / 6), len(nodes) / _block_size(n, p))
         count = min(math.ceil(count), len(nodes))
         return [nodes[k::count].copy() for k in range(count)]  # dealt out, to even the load

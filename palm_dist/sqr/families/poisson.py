@@ -8,16 +8,18 @@ the terms vanish. Counts are held as floats.
 import math
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import factorial, gammaln, logit
 
 from palm_dist.arrays import Array
-from palm_dist.kernels import kernel
+from palm_dist.kernels import kernel, vector_kernel
 from palm_dist.sqr.families.base import Cumulants, Family
 
 LARGEST_COUNT = 1e15  # whole numbers stay exact in a float somewhat beyond this
 NEGLIGIBLE = 33.0  # a term this many nats below its mode ends a sum
 UNDERFLOW = 800.0  # a mode this many nats below zero adds nothing to a float
 TABULATED = 2048
+SMALL_MODE, BATCH = 400, 32  # below this mode, every term is summed, in whole batches
+TAYLOR = 1 / factorial(np.arange(17, -1, -1))
 ROOTS = np.sqrt(np.arange(TABULATED))
 LOG_FACTORIALS = gammaln(np.arange(TABULATED) + 1.0)
 
@@ -59,6 +61,62 @@ def _upper_mode(eta1: float, eta2: float) -> float:
     return float(high) if _log_ratio(eta1, eta2, high, 0.0) > -UNDERFLOW else 0.0
 
 
+@vector_kernel
+def _sum_all(eta1: float, eta2: float, pivot: int, end: int) -> Cumulants:
+    """Σ term · (√x − √pivot)ᵏ for k = 0…4 and x < end, in units of the pivot's term, without it."""
+    root, log_factorial = ROOTS[pivot], LOG_FACTORIALS[pivot]
+    rest = m1 = m2 = m3 = m4 = 0.0
+    for x in range(end):
+        d = ROOTS[x] - root
+        log_term = eta1 * (x - pivot) + eta2 * d - (LOG_FACTORIALS[x] - log_factorial)
+        # exp(t) as exp(t/512)^512: unlike the library's exp, this runs on whole vectors.
+        small, term = (log_term if log_term > -500 else -500.0) / 512, 0.0
+        for k in range(len(TAYLOR)):
+            term = term * small + TAYLOR[k]
+        for _ in range(9):
+            term *= term
+        term = term if log_term > -500 and x != pivot else 0.0
+        rest += term
+        m1 += term * d
+        m2 += term * d * d
+        m3 += term * d * d * d
+        m4 += term * d * d * d * d
+    return rest, m1, m2, m3, m4
+
+
+@kernel
+def _sum_around_modes(
+    eta1: float, eta2: float, mode: float, height: float, cutoff: float
+) -> Cumulants:
+    """Like `_sum_all`, for a far mode `height` nats above zero. Terms near zero end at `cutoff`."""
+    pivot, peak = (mode, height) if height > 0 else (0.0, 0.0)
+    # A smooth bell of width σ is summed to within exp(−2π²σ²/h²) by every h-th term.
+    stride = 1.0
+    if _log_ratio(eta1, eta2, np.floor(mode / 16), mode) < -NEGLIGIBLE:
+        width = math.sqrt(mode / (1 + max(eta2, 0.0) / (4 * math.sqrt(mode))))
+        stride = max(np.floor(width / 1.6), 1.0)
+    rest = m1 = m2 = m3 = m4 = 0.0
+    unvisited = mode
+    for run in range(3):  # up from the mode, down from it, and up from zero
+        x, origin, step = mode - run * stride, mode, stride * (1 - 2 * run)
+        level, end, least = height - peak, math.inf, -NEGLIGIBLE
+        if run == 2:
+            x, origin, step, level, end, least = 0.0, 0.0, 1.0, -peak, unvisited, cutoff
+        while 0 <= x < end:
+            log_term = _log_ratio(eta1, eta2, x, origin)
+            term, d = abs(step) * math.exp(level + log_term), math.sqrt(x) - math.sqrt(pivot)
+            rest += term - 1 if x == pivot else term
+            m1 += term * d
+            m2 += term * d * d
+            m3 += term * d * d * d
+            m4 += term * d * d * d * d
+            unvisited = min(unvisited, x)
+            if log_term < least:
+                break
+            x += step
+    return rest, m1, m2, m3, m4
+
+
 @kernel
 def _accumulate(eta1: Array, eta2: Array, log_partition: Array, x: Array, mass: Array) -> None:
     """Add probabilities from zero up, until `x` or `mass` is reached; store both as reached."""
@@ -97,44 +155,20 @@ class Poisson(Family):
             return math.inf, math.inf, math.inf, math.inf, math.inf
         height = _log_ratio(eta1, eta2, mode, 0.0)
         pivot, peak = (mode, height) if height > 0 else (0.0, 0.0)
-        pivot_root = math.sqrt(pivot)
-
-        # A smooth bell of width σ is summed to within exp(−2π²σ²/h²) by every h-th term.
-        stride = 1.0
-        if mode > 16 and _log_ratio(eta1, eta2, np.floor(mode / 16), mode) < -NEGLIGIBLE:
-            width = math.sqrt(mode / (1 + max(eta2, 0.0) / (4 * math.sqrt(mode))))
-            stride = max(np.floor(width / 1.6), 1.0)
-
-        rest = m1 = m2 = m3 = m4 = 0.0  # `rest` leaves out the pivot's own term, 1
-        unvisited = mode if mode > 0 else math.inf
-        for run in range(3):  # up from the mode, down from it, and up from zero
-            if run == 2:
-                x, origin, step, level, end = 0.0, 0.0, 1.0, -peak, unvisited
-                cutoff = max(min(eta1 + eta2, 0.0), height - 2 * NEGLIGIBLE) - NEGLIGIBLE
-            elif mode > 0:
-                x, origin, step = mode - run * stride, mode, stride * (1 - 2 * run)
-                level, end, cutoff = height - peak, math.inf, -NEGLIGIBLE
-            else:
-                continue
-            while 0 <= x < end:
-                log_term = _log_ratio(eta1, eta2, x, origin)
-                term = abs(step) * math.exp(level + log_term)
-                d = math.sqrt(x) - pivot_root
-                rest += term - 1 if x == pivot else term
-                m1 += term * d
-                m2 += term * d * d
-                m3 += term * d * d * d
-                m4 += term * d * d * d * d
-                if run == 1:
-                    unvisited = x
-                if log_term < cutoff:
-                    break
-                x += step
+        # Where zero is the mode, the mean rests on the next term: go on to far below that one.
+        cutoff = max(min(eta1 + eta2, 0.0), height - 2 * NEGLIGIBLE) - NEGLIGIBLE
+        if mode < SMALL_MODE:
+            end = BATCH * (np.floor(mode / BATCH) + 1)
+            while _log_ratio(eta1, eta2, end, 0.0) > (height - NEGLIGIBLE if mode else cutoff):
+                end += BATCH
+            rest, m1, m2, m3, m4 = _sum_all(eta1, eta2, int(pivot), int(end))
+        else:
+            rest, m1, m2, m3, m4 = _sum_around_modes(eta1, eta2, mode, height, cutoff)
         share = 1 / (1 + rest)
         m1, m2, m3, m4 = m1 * share, m2 * share, m3 * share, m4 * share
         return (
             peak + math.log1p(rest) + (eta1 * centre - slope) * centre,
-            pivot_root - centre + m1,
+            math.sqrt(pivot) - centre + m1,
             m2 - m1 * m1,
             m3 - m1 * (3 * m2 - 2 * m1 * m1),
             m4 - m1 * (4 * m3 - m1 * (6 * m2 - 3 * m1 * m1)),
@@ -168,12 +202,19 @@ class Poisson(Family):
         return np.asarray(-gammaln(x + 1))
 
     def guess(self, mean: Array, spread: Array) -> tuple[Array, Array]:
-        rate = mean**2 + spread**2
-        # Counts far more spread than Poisson ones are matched by two modes of about equal height.
-        mode = (rate / mean) ** 2
-        two_modes = spread > 1
-        eta1 = np.where(two_modes, np.log(mode) + 1, np.log(rate))
-        return eta1, 2 * eta1 * mean - np.where(two_modes, 2 * np.sqrt(mode), 0.0)
+        ratio = mean + spread**2 / mean  # E[x] / E[z]: the z of a typical non-zero count
+        # Common counts: bend the Poisson bell, at most until zero is a mode of the same height.
+        bend = np.where(mean > 1.5, np.maximum(1 / spread**2 - 4, -2.0), 0.0)
+        peak = np.where(spread > 1, ratio, np.sqrt(mean * ratio))
+        bend[spread > 1] = -2.0
+        eta1, eta2 = 2 * np.log(peak) - bend / 2, bend * peak
+        # Rare counts: match the odds of 1 to 0, and of 2 to 1. With no 2, the optimum is η₁ = −∞.
+        rare = (ratio < 1.5) & ((mean < 0.5) | (ratio < 1 + 1e-12))
+        odds = logit(mean[rare] / ratio[rare] ** 2)
+        doubles = np.clip(ratio[rare] - 1, 1e-12, 0.25)
+        eta1[rare] = np.minimum((np.log(2 * doubles) - 0.41 * odds) / 0.59, 2.0)
+        eta2[rare] = odds - eta1[rare]
+        return eta1, eta2 + 2 * eta1 * mean
 
     def point_mass(self, z: Array) -> tuple[Array, Array]:
         sharpness = 20 + 100 * z * z
