@@ -8,7 +8,7 @@ import numpy as np
 from palm_dist.arrays import Array
 
 # The plotting area within the picture, in pixels.
-LEFT, RIGHT, TOP, BOTTOM = 62, 232, 8, 84
+LEFT, RIGHT, TOP, BOTTOM = 60, 206, 8, 84
 MOST_POINTS = 150
 
 
@@ -60,7 +60,7 @@ def _pixels(values: Array, start: float, stop: float, is_log: bool) -> Array:
 def _ends(values: Array) -> list[str]:
     """The least and the largest value, with enough digits to tell them apart."""
     ends = values.min(), values.max()
-    if all(end == round(end) and abs(end) < 1e7 for end in ends):
+    if max(map(abs, ends)) < 1e7 and (np.ptp(values) > 1000 or (values % 1 == 0).all()):
         return [f"{end:,.0f}" for end in ends]
     digits = next((n for n in (3, 4, 5) if f"{ends[0]:.{n}g}" != f"{ends[1]:.{n}g}"), 3)
     return [f"{end:.{digits}g}" for end in ends]

@@ -14,12 +14,15 @@ from bokeh.plotting import figure
 from palm_dist.selection.search import AlphaSearch
 from palm_dist.views import colours
 from palm_dist.views.graphs import Fitted, Graph, criterion_name, graphs_along, graphs_of
-from palm_dist.views.layout import arrange
+from palm_dist.views.layout import arrange, cluster_order
 from palm_dist.views.positions import Places, given_places
 
 MOST_EDGES = 20_000  # of each graph; the page says when it has left some out
-HEIGHT, SIDE = 560, 320
-_EDGE_TIPS = [("edge", "@pair"), ("strength", "@strength{%+.3g}"), ("weight", "@weight{%.4g}")]
+HEIGHT, SIDE = 580, 300
+_EDGE_TIPS = [("edge", "@pair"), ("strength", "@strength"), ("weight", "@weight")]
+# Until the script has run, these give the network a range.
+_UNSEEN_NODES: dict[str, Any] = dict.fromkeys(("x", "y", "label", "degree"), (0, 1))
+_UNSEEN_NODES |= {"size": (0, 0), "colour": (None, None)}
 _SCRIPT = resources.files("palm_dist.views") / "templates" / "explorer.js"
 
 
@@ -34,11 +37,12 @@ def explorer_document(fitted: Fitted, positions: Any = None) -> Document:
     }
     for name in ("edges", "cells"):
         sources[name].data.update(pair=[], strength=[], weight=[])
+    sources["nodes"].data.update(_UNSEEN_NODES)
     controls = _controls(content, best)
     network = _network(sources)
     matrix, mapper = _matrix(sources["cells"])
     status = models.Div(name="status", render_as_text=True, disable_math=True)
-    listing = models.Div(name="listing", disable_math=True, width=SIDE, height=HEIGHT - SIDE - 20)
+    listing = models.Div(name="listing", disable_math=True, width=SIDE, height=HEIGHT - SIDE - 50)
     listing.styles = {"overflow-y": "auto"}
     parts = {"network": network, "matrix": matrix, "mapper": mapper}
     parts |= {"status": status, "listing": listing, **sources, **controls}
@@ -51,6 +55,7 @@ def explorer_document(fitted: Fitted, positions: Any = None) -> Document:
     sources["nodes"].selected.js_on_change("indices", respond)
     for span in (network.x_range, network.y_range, matrix.x_range):
         span.js_on_change("end", respond)
+    network.js_on_change("inner_width", respond)
     wide: dict[str, Any] = {"sizing_mode": "stretch_width"}
     pictures = row(network, column(matrix, listing), **wide)
     document = Document()
@@ -70,7 +75,7 @@ def _content(fitted: Fitted, positions: Any) -> tuple[dict[str, Any], int]:
     rows = sorted(path, reverse=True)  # by rising α
     for index in rows:
         alpha, score = fitted.results_[["alpha", "score"]].iloc[index]
-        caption = f"α = {alpha:.3g}{' (chosen)' * (index == fitted.best_index_)}"
+        caption = f"{alpha:.3g}{' (chosen)' * (index == fitted.best_index_)}"
         caption += f", {criterion_name(fitted)} {score:.6g}" if np.isfinite(score) else ""
         fits.append(_fit(path[index], caption))
     return {"modes": modes, "fits": fits}, rows.index(fitted.best_index_)
@@ -79,7 +84,19 @@ def _content(fitted: Fitted, positions: Any) -> tuple[dict[str, Any], int]:
 def _mode(graph: Graph, given: Places | None) -> dict[str, Any]:
     places = given or Places(arrange(graph, np.arange(graph.size)))
     x, y = ((places.points - places.points.mean(axis=0)) * [1, places.aspect]).T.astype(np.float32)
-    return {"name": graph.name, "labels": graph.labels, "x": x, "y": y, "is_placed": bool(given)}
+    # Numbers and times have an order that means something. Names seldom do.
+    is_ordered = graph.axis.labels_or_positions().dtype.kind in "iufmM"
+    order = np.arange(graph.size) if is_ordered else cluster_order(graph)
+    return {
+        "name": graph.name,
+        "labels": graph.labels,
+        "x": x,
+        "y": y,
+        "is_placed": given is not None,
+        "rank": np.argsort(order).astype(np.int32),
+        "matrix_title": "Strengths, "
+        + ("in the data's order" if is_ordered else "nodes clustered"),
+    }
 
 
 def _fit(graphs: list[Graph], caption: str) -> dict[str, Any]:
@@ -124,14 +141,17 @@ def _controls(content: dict[str, Any], best: int) -> dict[str, Any]:
     }
     for name, control in controls.items():
         control.name = name
-    controls["fit"].show_value = False
+    captions = {"captions": [fit["caption"] for fit in fits]}
+    controls["fit"].format = models.CustomJSTickFormatter(
+        args=captions, code="return captions[Math.round(tick)]"
+    )
     for name in ("fit", "count"):
-        controls[name].update(sizing_mode="stretch_width", margin=(5, 15))
+        controls[name].update(sizing_mode="stretch_width", margin=(5, 15), tooltips=False)
     return controls
 
 
 def _network(sources: dict[str, models.ColumnDataSource]) -> figure:
-    plot = _figure("network", "pan,wheel_zoom,reset,save", height=HEIGHT, match_aspect=True)
+    plot = _figure("network", "pan,box_zoom,reset,save", height=HEIGHT)
     plot.update(sizing_mode="stretch_width", toolbar_location="left")
     plot.axis.visible = False
     edges = sources["edges"]
@@ -160,7 +180,8 @@ def _network(sources: dict[str, models.ColumnDataSource]) -> figure:
         text_font_size="11px",
         text_color="black",
         background_fill_color="white",
-        background_fill_alpha=0.75,
+        background_fill_alpha=0.85,
+        padding=1,
         source=sources["labels"],
         name="labels",
     )
@@ -174,8 +195,9 @@ def _network(sources: dict[str, models.ColumnDataSource]) -> figure:
 
 def _matrix(cells: models.ColumnDataSource) -> tuple[figure, models.LinearColorMapper]:
     ranges = {"x_range": models.Range1d(), "y_range": models.Range1d()}
-    plot = _figure("matrix", "pan,wheel_zoom,reset", width=SIDE, height=SIDE + 10, **ranges)
-    plot.update(toolbar_location=None, outline_line_color=colours.FAINT)
+    plot = _figure("matrix", "pan,reset", frame_width=SIDE - 20, frame_height=SIDE - 20, **ranges)
+    plot.update(toolbar_inner=True, outline_line_color=colours.FAINT)
+    plot.toolbar.autohide = True
     plot.axis.visible = False
     mapper = models.LinearColorMapper(palette=interp_palette(colours.SIGNED, 255), low=-1, high=1)
     fill = {"field": "strength", "transform": mapper}
@@ -193,7 +215,7 @@ def _matrix(cells: models.ColumnDataSource) -> tuple[figure, models.LinearColorM
         color_mapper=mapper, height=8, padding=4, major_label_text_font_size="10px"
     )
     plot.add_layout(bar, "below")
-    plot.title = models.Title(text="Strength of each pair", text_font_style="normal")
+    plot.title = models.Title(text="Strengths", text_font_style="normal")
     plot.add_tools(_hover(squares, _EDGE_TIPS))
     return plot, mapper
 
@@ -201,7 +223,7 @@ def _matrix(cells: models.ColumnDataSource) -> tuple[figure, models.LinearColorM
 def _figure(name: str, tools: str, **options: Any) -> figure:
     plot = figure(name=name, tools=tools, **options)
     plot.toolbar.logo, plot.grid.visible = None, False
-    plot.toolbar.active_scroll = plot.select_one({"type": models.WheelZoomTool})
+    plot.add_tools(models.WheelZoomTool(modifiers={"ctrl": True}))  # or the page could not scroll
     return plot
 
 
@@ -209,7 +231,6 @@ def _hover(renderer: Any, tips: list[tuple[str, str]]) -> models.HoverTool:
     return models.HoverTool(
         renderers=[renderer],
         tooltips=tips,
-        formatters={"@strength": "printf", "@weight": "printf"},
         line_policy="interp",
         limit=1,
         visible=False,

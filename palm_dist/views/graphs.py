@@ -71,8 +71,8 @@ def graphs_of(fitted: Fitted, mode: export.Mode = None) -> list[Graph]:
     table = model._edge_table()
     if model._stability is not None:
         table["stability"] = model._stability
-    names, graphs = list(export._modes(model, None)), _split(model, table)
-    return [graphs[names.index(name)] for name in export._modes(model, mode)]
+    names, graphs = list(export.chosen_modes(model, None)), _split(model, table)
+    return [graphs[names.index(name)] for name in export.chosen_modes(model, mode)]
 
 
 def graphs_along(search: AlphaSearch) -> dict[int, list[Graph]]:

@@ -55,7 +55,7 @@ def _spanning_ends(graph: Graph) -> Array:
 
 def _backbone(graph: Graph) -> sp.csr_array:
     """Enough edges to show the shape. With all of a dense graph's, every node is near the rest."""
-    ends = np.vstack([graph.ends[: 3 * graph.size // 2], _spanning_ends(graph)])
+    ends = np.vstack([graph.ends[: 2 * graph.size], _spanning_ends(graph)])
     links = sp.csr_array((np.ones(len(ends)), ends.T), shape=(graph.size,) * 2)
     return links + links.T
 
@@ -68,6 +68,7 @@ def _least_stress(links: sp.csr_array) -> Array:
     points = _classical_scaling(distances, marks) + generator.normal(0, 0.1, (size, 2)) @ [1, 1j]
     # A far landmark stands for the many nodes around it; a near one only for itself.
     weights = np.minimum(size / len(marks), distances**2) / np.maximum(distances, 1) ** 2
+    weights *= len(marks) / size  # against the weight of 1 that edges and close pairs have
     linked = np.column_stack(links.nonzero())
     for _ in range(SWEEPS):
         places = np.column_stack([points.real, points.imag])

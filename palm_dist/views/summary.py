@@ -53,10 +53,7 @@ def title_of(fitted: Fitted) -> str:
 def _fit_charts(model: GraphicalModel) -> list[Chart | None]:
     history = model.history_
     steps = range(1, len(history) + 1)
-    return [
-        line_chart(name, "step", steps, history[name], log_y=name == "residual")
-        for name in ("residual", "objective", "edges")
-    ]
+    return [line_chart("residual", "step", steps, history["residual"], log_y=True)]
 
 
 def _path_charts(search: AlphaSearch) -> list[Chart | None]:

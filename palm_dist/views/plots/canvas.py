@@ -27,7 +27,7 @@ def panels(ax: Any, count: int, size: tuple[float, float]) -> list["Axes"]:
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     figure = import_extra("matplotlib.pyplot").figure(
-        figsize=(size[0] * columns, size[1] * rows), layout="constrained"
+        figsize=(size[0] * columns, size[1] * rows), layout="compressed"
     )
     return [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 

@@ -47,7 +47,7 @@ def plot_path(search: AlphaSearch, *, ax: Any = None) -> "Axes":
     if not isinstance(search, AlphaSearch):
         raise InputError(f"plot_path needs an AlphaSearch; got {type(search).__name__}.")
     best_model(search)
-    (panel,) = canvas.panels(ax, 1, (6.5, 4))
+    (panel,) = canvas.panels(ax, 1, (6.5, 4.3))
     results, name, twin = search.results_, criterion_name(search), panel.twinx()
     fitted = results[(results["edges"] > 0) | (results["error"] == "")]
     panel.plot(results["alpha"], results["score"], "o-", color=SERIES[0], markersize=4, label=name)
@@ -60,7 +60,9 @@ def plot_path(search: AlphaSearch, *, ax: Any = None) -> "Axes":
     twin.set_ylabel("edges", color=SERIES[1])
     twin.locator_params(axis="y", integer=True)
     keys = [*panel.lines[-2:], *twin.lines]
-    twin.legend(handles=keys, loc="upper center", facecolor="white", edgecolor="none")
+    twin.legend(
+        handles=keys, loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, frameon=False
+    )
     return panel
 
 

@@ -52,7 +52,7 @@ def plot_factors(
         raise InputError(f"values must be 'strength' or 'weight'; got {values!r}.")
     graphs = graphs_of(model, mode)
     longest = max(len(canvas.shortened(label)) for graph in graphs for label in graph.labels)
-    margin = 0.065 * longest
+    margin = 0.05 * longest
     axes = canvas.panels(ax, len(graphs), (5.3 + margin, 4.5 + margin))
     for graph, panel in zip(graphs, axes, strict=True):
         _draw(panel, graph, values, cluster_order(graph) if cluster else np.arange(graph.size))
@@ -78,9 +78,9 @@ def _draw(ax: "Axes", graph: Graph, values: str, order: Array) -> None:
     canvas.add_colour_bar(ax, image, values + (f" (largest in {block} × {block})" * (block > 1)))
     ticks, labels = _ticks(graph.size), graph.labels
     names = [canvas.shortened(labels[node]) for node in order[ticks]]
-    style = {"fontsize": 9 if len(ticks) <= 20 else 7, **canvas.AS_TYPED}
-    is_wide = max(map(len, names)) * len(names) > 36
-    ax.set_xticks(ticks, names, rotation=90 * is_wide, **style)
+    widest = max(map(len, names))
+    style = {"fontsize": 9 if len(ticks) <= 20 and widest <= 16 else 7, **canvas.AS_TYPED}
+    ax.set_xticks(ticks, names, rotation=90 * (widest * len(names) > 40), **style)
     ax.set_yticks(ticks, names, **style)
     ax.tick_params(length=2)
     ax.grid(False)

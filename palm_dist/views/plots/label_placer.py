@@ -12,6 +12,7 @@ from palm_dist.arrays import Array
 from palm_dist.views.plots.canvas import AS_TYPED, shortened
 
 _SIDES = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
+_LENGTHS = np.linalg.norm(_SIDES, axis=1, keepdims=True)
 _GAP, _NODE_RADIUS = 4.0, 2.0  # points
 
 
@@ -19,15 +20,17 @@ class LabelPlacer(Artist):
     """Puts each label on a free side of its node, or hides it. Earlier labels choose first.
 
     It works whenever the figure is drawn, since only then are the sizes known. So zooming in, or
-    a larger figure, brings out more labels.
+    a larger figure, brings out more labels. `away`, like `points` of shape (n, 2), is the side
+    that each node's label prefers.
     """
 
     zorder = 0  # before the labels
 
-    def __init__(self, ax: Axes, points: Array, labels: list[str]) -> None:
+    def __init__(self, ax: Axes, points: Array, away: Array, labels: list[str]) -> None:
         super().__init__()
         self.set_in_layout(False)
         self._ax, self._points = ax, points
+        self._sides = _SIDES[np.argsort(-away @ (_SIDES / _LENGTHS**1.5).T, kind="stable")]
         self._labels = [
             ax.annotate(
                 shortened(label),
@@ -52,22 +55,23 @@ class LabelPlacer(Artist):
         taken = np.hstack([centres - _NODE_RADIUS * pixels, centres + _NODE_RADIUS * pixels])
         if len(centres) > len(self._labels):  # in a crowd, a label may cover a lesser node
             taken = taken[:20]
-        for label, centre in zip(self._labels, centres, strict=False):
+        for label, centre, sides in zip(self._labels, centres, self._sides, strict=False):
             label.set_visible(True)
-            box = self._place(label, centre, taken, renderer, pixels)
+            box = self._place(label, centre, sides, taken, renderer)
             label.set_visible(box is not None)
             if box is not None:
                 taken = np.vstack([taken, box])
 
     def _place(
-        self, label: Annotation, centre: Array, taken: Array, renderer: Any, pixels: float
+        self, label: Annotation, centre: Array, sides: Array, taken: Array, renderer: Any
     ) -> Array | None:
-        half = label.get_window_extent(renderer).size / 2
-        gaps = _GAP * pixels / np.abs(_SIDES).sum(axis=1, keepdims=True) ** 0.5
-        for offset in _SIDES * (half + gaps):
+        pixels, half = renderer.points_to_pixels(1.0), label.get_window_extent(renderer).size / 2
+        gaps = _GAP * pixels / np.linalg.norm(sides, axis=1, keepdims=True)
+        margin = pixels * np.array([4, 1])  # or neighbours would read as one word
+        for offset in sides * (half + gaps):
             low, high = centre + offset - half, centre + offset + half
             is_inside = self._ax.bbox.contains(*low) and self._ax.bbox.contains(*high)
             if is_inside and not ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=1).any():
                 label.set_position(tuple(offset / pixels))
-                return np.concatenate([low - pixels, high + pixels])
+                return np.concatenate([low - margin, high + margin])
         return None

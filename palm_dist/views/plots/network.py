@@ -52,7 +52,8 @@ def plot_network(
     graphs = graphs_of(model, mode)
     shown = list(zip(graphs, given_places(graphs, positions), strict=True))
     shown = [(graph, places) for graph, places in shown if places or positions is None]
-    axes = canvas.panels(ax, len(shown), (8, 5.6) if len(shown) == 1 else (5, 4.5))
+    is_large = len(shown) == 1 and shown[0][0].size > 12
+    axes = canvas.panels(ax, len(shown), (9, 6) if is_large else (5, 4.2))
     for (graph, places), panel in zip(shown, axes, strict=True):
         _draw(panel, graph.strongest(n_edges), places)
         count = len(graph.edges)
@@ -73,16 +74,28 @@ def _draw(ax: "Axes", graph: Graph, places: Places | None) -> None:
         if len(nodes):
             places.points[nodes] = arrange(graph, nodes)
         ax.set_axis_off()
-    elif places.is_map:
+    else:
+        ax.set_aspect(places.aspect, adjustable="datalim")
+    if places.is_map:
         _draw_graticule(ax)
     _draw_edges(ax, graph, places.points)
     area = float(np.clip(1500 / max(len(nodes), 1), 1.5, 26))
     for chosen, colour in ((pull[nodes] == 0, FAINT), (pull[nodes] > 0, INK)):
         ax.scatter(*places.points[nodes[chosen]].T, s=area, c=colour, linewidths=0, zorder=3)
     ax.margins(0.09)
-    ax.set_aspect(places.aspect, adjustable="datalim")
     labels, count = graph.labels, MOST_LABELS if len(named) <= MOST_LABELS else LABELS_IN_A_CROWD
-    ax.add_artist(LabelPlacer(ax, places.points[named], [labels[node] for node in named[:count]]))
+    texts, away = [labels[node] for node in named[:count]], _away_from_edges(graph, places.points)
+    ax.add_artist(LabelPlacer(ax, places.points[named], away[named], texts))
+
+
+def _away_from_edges(graph: Graph, points: Array) -> Array:
+    """For each node, the direction in which its label would cover the least."""
+    away, (sources, targets) = np.zeros_like(points), graph.ends.T
+    along = points[targets] - points[sources]
+    along /= np.linalg.norm(along, axis=1, keepdims=True) + 1e-300
+    np.add.at(away, sources, -along)
+    np.add.at(away, targets, along)
+    return away
 
 
 def _draw_edges(ax: "Axes", graph: Graph, points: Array) -> None:

@@ -8,8 +8,7 @@ const LABELS_IN_A_CROWD = 30
 const LISTED_EDGES = 200
 
 const layout = modes[Number(mode.value)]
-const chosenFit = fits[fit.value]
-const graph = chosenFit.graphs[Number(mode.value)]
+const graph = fits[fit.value].graphs[Number(mode.value)]
 const size = layout.labels.length
 const held = graph.source.length
 
@@ -69,7 +68,7 @@ function drawNodes(shown) {
       if (picked() === undefined || touches(e, picked())) lit.add(node)
     }
   }
-  const usual = clamp(90 / Math.sqrt(size), 3, 10)
+  const usual = clamp(90 / Math.sqrt(size), 2, 10)
   nodes.data = columns(upTo(size), {
     x: (node) => layout.x[node],
     y: (node) => layout.y[node],
@@ -85,10 +84,10 @@ function drawMatrix(shown) {
     [e, graph.source[e], graph.target[e]],
     [e, graph.target[e], graph.source[e]],
   ])
-  const perPixel = Math.abs(matrix.x_range.end - matrix.x_range.start) / matrix.width
+  const perPixel = Math.abs(matrix.x_range.end - matrix.x_range.start) / matrix.frame_width
   cells.data = columns(both, {
-    row: (cell) => cell[1],
-    column: (cell) => cell[2],
+    row: (cell) => layout.rank[cell[1]],
+    column: (cell) => layout.rank[cell[2]],
     side: () => Math.max(1, 2.5 * perPixel), // a smaller cell could not be seen
     ...tips((cell) => cell[0]),
   })
@@ -100,7 +99,9 @@ function drawMatrix(shown) {
 function drawLabels() {
   const {x_range: across, y_range: down} = network
   const {degree, colour} = nodes.data
-  const pixels = network.height / (down.end - down.start)
+  if (degree.length !== size || !network.inner_width) return // not drawn yet
+  const xPixels = network.inner_width / (across.end - across.start)
+  const yPixels = network.inner_height / (down.end - down.start)
   const within = (value, range) => range.start <= value && value <= range.end
   const rank = (node) =>
     (node === picked() ? 2 * size : 0) + (colour[node] === palette.INK ? size : 0) + degree[node]
@@ -112,16 +113,16 @@ function drawLabels() {
   for (const node of inView.slice(0, most)) {
     const label = shortened(layout.labels[node])
     const half = 3.6 * label.length + 2
-    const x = layout.x[node] * pixels
-    if (x - half < across.start * pixels || x + half > across.end * pixels) continue
+    const centre = layout.x[node] * xPixels
+    const x = clamp(centre, across.start * xPixels + half, across.end * xPixels - half)
     const free = [-13, 14]
-      .map((offset) => ({node, label, half, offset, x, y: offset - layout.y[node] * pixels}))
+      .map((offset) => ({node, label, half, offset, x, y: offset - layout.y[node] * yPixels}))
       .find((box) =>
         placed.every((p) => Math.abs(p.x - x) > p.half + half || Math.abs(p.y - box.y) > 13))
     if (free) placed.push(free)
   }
   labels.data = columns(placed, {
-    x: (box) => layout.x[box.node],
+    x: (box) => box.x / xPixels,
     y: (box) => layout.y[box.node],
     label: (box) => box.label,
     offset: (box) => box.offset,
@@ -161,12 +162,11 @@ function draw() {
   drawListing(shown)
   const omitted = graph.total > held ? ` (this page holds the strongest ${grouped(held)})` : ""
   status.text = `${grouped(size)} nodes, ${grouped(shown.length)} of ${grouped(graph.total)} edges`
-    + `${omitted}. Solid red: the two move together. Dashed blue: they oppose. Scroll to zoom.`
+    + `${omitted}. Solid red: the two move together. Dashed blue: they oppose. Ctrl + scroll to zoom.`
 }
 
 // A path starts with all its edges, since α is what thins them.
 function openFit() {
-  fit.title = chosenFit.caption
   const first = fits.length > 1 ? held : Math.min(held, Math.max(FIRST_EDGES_PER_NODE * size, 30))
   count.setv({end: Math.max(held, 1), value: first, disabled: held === 0})
 }
@@ -174,6 +174,8 @@ function openFit() {
 function openMode() {
   nodes.selected.indices = []
   finder.setv({completions: [...new Set(layout.labels)], value: ""})
+  network.match_aspect = layout.is_placed
+  matrix.title.text = layout.matrix_title
   const [low, high] = [-0.5, size - 0.5]
   matrix.x_range.setv({start: low, end: high, reset_start: low, reset_end: high})
   matrix.y_range.setv({start: high, end: low, reset_start: high, reset_end: low})
@@ -181,25 +183,25 @@ function openMode() {
 }
 
 function findNode() {
+  if (finder.value === (layout.labels[picked()] ?? "")) return // labels may repeat
   const typed = finder.value.trim().toLowerCase()
   let node = layout.labels.indexOf(finder.value)
   if (node < 0 && typed) node = layout.labels.findIndex((label) => label.toLowerCase() === typed)
   nodes.selected.indices = node < 0 ? [] : [node]
 }
 
-// Setting one control calls this code again; the mark on the network makes those calls do nothing.
-if (cb_obj === network.x_range || cb_obj === network.y_range) {
+// Setting a control here calls this code again afterwards, so each branch must settle.
+if ([network, network.x_range, network.y_range].includes(cb_obj)) {
   drawLabels()
 } else if (cb_obj === matrix.x_range) {
   drawMatrix(shownEdges())
-} else if (!network.tags.length) {
-  const isNewMode = ![fit, count, finder, nodes.selected].includes(cb_obj)
-  network.tags = ["updating"]
+} else if (cb_obj === finder) {
+  findNode()
+} else {
+  const isNewMode = ![fit, count, nodes.selected].includes(cb_obj)
   if (isNewMode) openMode()
   if (cb_obj === fit) openFit()
-  if (cb_obj === finder) findNode()
   if (cb_obj === nodes.selected) finder.value = layout.labels[picked()] ?? ""
   draw()
   if (isNewMode) network.reset.emit()
-  network.tags = []
 }

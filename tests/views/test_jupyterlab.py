@@ -1,0 +1,108 @@
+"""The live dashboard, the summary and the explorer in a real JupyterLab on loopback."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import threading
+
+import nbformat
+import pytest
+
+# The fit stands still at passes 3 and 5, with the kernel blocked, until the test lets it go on.
+CELLS = [
+    """
+import pathlib, time
+import palm_dist
+from palm_dist import datasets
+
+def stand_still(event):
+    while event.done in (3, 5) and not pathlib.Path(f"go-{event.done}").exists():
+        time.sleep(0.02)
+
+hours = datasets.airport_hours()
+hours["airport"] = [code.replace("LAX", "$LAX$ <i>") for code in hours["airport"].values]
+with palm_dist.local_cluster(1, dashboard=True):
+    with palm_dist.live_dashboard(), palm_dist.listening(stand_still):
+        model = palm_dist.SylvesterGraphicalModel().fit(hours)
+model
+""",
+    "palm_dist.explore(model)",
+]
+OPTIONS = [
+    "--no-browser",
+    "--allow-root",
+    "--expose-app-in-browser",
+    "--ip=127.0.0.1",
+    "--port=0",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+
+@pytest.fixture
+def lab(browser, tmp_path):
+    """The address of a notebook, in a server that shares no setting with the user's."""
+    pytest.importorskip("jupyterlab")
+    cells = [nbformat.v4.new_code_cell(cell.strip()) for cell in CELLS]
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), tmp_path / "fit.ipynb")
+    for plugin, settings in SETTINGS.items():
+        file = tmp_path / f"home/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
+        file.parent.mkdir(parents=True)
+        file.write_text(json.dumps(settings))
+    folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
+    token = secrets.token_hex()
+    with subprocess.Popen(
+        [sys.executable, "-m", "jupyterlab", *OPTIONS],
+        cwd=tmp_path,
+        env=os.environ | dict.fromkeys(folders, str(tmp_path / "home")) | {"JUPYTER_TOKEN": token},
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as server:
+        try:
+            found = (re.search(r"http://127\.0\.0\.1:[1-9]\d*", line) for line in server.stderr)
+            address = next(filter(None, found))[0]
+            threading.Thread(target=server.stderr.read, daemon=True).start()
+            yield f"{address}/lab/tree/fit.ipynb?token={token}"
+        finally:
+            server.terminate()  # it ends its kernel
+
+
+def test_a_fit_is_watched_and_then_explored(lab, page, tmp_path):
+    page.goto(lab)
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
+    )
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    live = page.locator(".palm-dist-live")
+
+    live.get_by_text("pass 3, residual").wait_for()
+    live.get_by_text("tcp://127.0.0.1").wait_for()
+    link = live.get_by_role("link", name="dask's dashboard").get_attribute("href")
+    assert link.startswith("http://127.0.0.1:")
+    assert page.request.get(link).ok
+    early = live.locator("polyline").first.get_attribute("points")
+
+    (tmp_path / "go-3").touch()
+    live.get_by_text("pass 5, residual").wait_for()
+    assert len(live.locator("polyline").first.get_attribute("points").split()) > len(early.split())
+    assert live.locator("polyline").count() == 4  # residual, objective, and two modes' edges
+    assert page.locator(".palm-dist-summary").count() == 0
+
+    (tmp_path / "go-5").touch()
+    live.get_by_text("finished").wait_for()
+    explorer = page.frame_locator("iframe[title='Graph explorer']")
+    explorer.get_by_text("30 nodes, 60 of").wait_for()
+    explorer.get_by_role("slider").last.press("ArrowRight")
+    explorer.get_by_text("30 nodes, 61 of").wait_for()
+    assert "$LAX$ <i>" in page.locator(".palm-dist-summary").inner_text()
+    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0

@@ -1,0 +1,174 @@
+import itertools
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from matplotlib import pyplot as plt
+from sklearn.exceptions import NotFittedError
+
+from palm_dist import (
+    InputError,
+    SylvesterGraphicalModel,
+    ar1_factor,
+    datasets,
+    plot_convergence,
+    plot_factors,
+    plot_forecast,
+    plot_network,
+    plot_path,
+)
+
+
+@pytest.fixture(autouse=True)
+def off_screen():
+    matplotlib.use("agg")
+    yield
+    plt.close("all")
+
+
+def lines_of(ax, sign):
+    (found,) = [lines for lines in ax.collections if lines.get_label() == sign]
+    return found
+
+
+def shown_labels(ax):
+    ax.figure.canvas.draw()
+    return [text for text in ax.texts if text.get_visible()]
+
+
+def test_a_heat_map_of_weights_is_the_factor_without_its_diagonal(tensor):
+    for ax, factor in zip(plot_factors(tensor, values="weight"), tensor.psi_, strict=True):
+        cells = ax.images[0].get_array()
+        np.testing.assert_array_equal(cells.mask, np.eye(len(factor), dtype=bool))
+        np.testing.assert_allclose(cells.filled(0), factor - np.diag(factor.diagonal()))
+        assert sum(ax.images[0].get_clim()) == 0
+
+
+def test_clustering_moves_the_labels_with_the_cells(tensor):
+    ax = plot_factors(tensor, "airport", cluster=True)
+    labels = [text.get_text() for text in ax.get_yticklabels()]
+    cells = pd.DataFrame(ax.images[0].get_array(), labels, labels)
+    edges = tensor.edges().query("mode == 'airport'")
+    assert [cells.at[e.source, e.target] for e in edges.itertuples()] == list(edges["strength"])
+    assert abs(labels.index("LAX") - labels.index("SAN")) == 1
+
+
+def test_a_lone_edge_among_5000_nodes_keeps_its_strength(large):
+    cells = plot_factors(large).images[0].get_array()
+    assert cells.shape == (125, 125)
+    assert cells[0, -1] == cells[-1, 0] == large.edges()["strength"][0] < 0
+
+
+def test_edges_join_the_given_places(tensor):
+    airports = datasets.airports().iloc[::-1]
+    ax = plot_network(tensor, n_edges=20, positions=airports)
+    top = tensor.edges().query("mode == 'airport'").head(20)
+    wanted = [
+        airports.loc[[e.source, e.target], ["longitude", "latitude"]] for e in top.itertuples()
+    ]
+    lines = lines_of(ax, "positive")
+    np.testing.assert_array_equal(lines.get_segments()[::-1], wanted)
+    assert (np.diff(lines.get_linewidths()) > 0).all()
+    assert ax.get_aspect() == pytest.approx(1 / np.cos(np.radians(36.6)), rel=0.01)
+
+
+@pytest.mark.parametrize("form", [np.array, lambda rows: dict(zip("abcde", rows, strict=True))])
+def test_signs_differ_in_colour_and_in_dashes(form):
+    factor = ar1_factor(5)
+    factor[1, 2] = factor[2, 1] = 0.5
+    samples = SylvesterGraphicalModel.from_parameters([factor]).sample(2000, random_state=0)
+    model = SylvesterGraphicalModel().fit(pd.DataFrame(samples, columns=list("abcde")))
+    ax = plot_network(model, n_edges=4, positions=form([(k, k * k) for k in range(5)]))
+    positive, negative = lines_of(ax, "positive"), lines_of(ax, "negative")
+    np.testing.assert_array_equal(negative.get_segments(), [[(1, 1), (2, 4)]])
+    assert len(positive.get_segments()) == 3
+    assert positive.get_linestyle()[0] != negative.get_linestyle()[0]
+    assert (positive.get_color() != negative.get_color()).any()
+
+
+def test_labels_appear_as_typed(awkward, awkward_labels):
+    # Read as a formula, the fourth label could not be drawn at all.
+    assert {text.get_text() for text in shown_labels(plot_network(awkward))} == {*awkward_labels}
+    ax = plot_factors(awkward)
+    ax.figure.canvas.draw()
+    assert [text.get_text() for text in ax.get_xticklabels()] == awkward_labels
+
+
+@pytest.mark.parametrize("n_edges", [50, 1000])
+def test_labels_do_not_overlap(large, n_edges):
+    boxes = [
+        text.get_window_extent() for text in shown_labels(plot_network(large, n_edges=n_edges))
+    ]
+    assert len(boxes) >= 15
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("size", [1, 2, 50])
+@pytest.mark.parametrize("plot", [plot_factors, plot_network])
+@pytest.mark.filterwarnings("error")
+def test_an_empty_graph_is_drawn_on_the_given_axes(plot, size):
+    _, ax = plt.subplots()
+    assert plot(SylvesterGraphicalModel.from_parameters([np.eye(size)]), ax=ax) is ax
+    ax.figure.canvas.draw()
+    assert len(plt.get_fignums()) == 1
+
+
+def test_convergence_shows_the_history(tensor):
+    residual, _, tol = plot_convergence(tensor).lines
+    np.testing.assert_array_equal(residual.get_xydata(), tensor.history_[["passes", "residual"]])
+    assert tol.get_ydata()[0] == tensor.tol
+
+
+def test_the_path_shows_the_scores_the_edges_and_the_choice(search):
+    ax = plot_path(search)
+    (scores, chosen), (edges,) = ax.lines, ax.figure.axes[1].lines
+    np.testing.assert_array_equal(scores.get_xydata(), search.results_[["alpha", "score"]])
+    np.testing.assert_array_equal(edges.get_ydata(), search.results_["edges"])
+    assert (chosen.get_xdata()[0], ax.get_ylabel()) == (search.best_alpha_, "extended BIC")
+
+
+def test_forecast_and_truth_share_a_scale_and_are_matched_by_label():
+    grid = {"lat": [52.0, 51.0], "lon": [0.0, 1.0, 2.0]}
+    truth = xr.DataArray(np.arange(6.0).reshape(2, 3), grid)
+    axes = plot_forecast((truth + 2).expand_dims("sample"), truth.sortby("lat").T)
+    forecast, seen, error = (ax.collections[0] for ax in axes)
+    assert forecast.get_clim() == seen.get_clim() == (0, 7)
+    np.testing.assert_array_equal(error.get_array(), np.full((2, 3), 2))
+    assert axes[2].get_title() == "error (RMSE 2)"
+    assert not axes[0].yaxis_inverted()
+
+
+def test_a_forecast_along_one_axis_is_a_line():
+    assert list(plot_forecast([1, 2, 4], [1, 3, 3])[2].lines[0].get_ydata()) == [0, -1, 1]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: plot_factors(m, "day"), "Its modes are: hour, airport"),
+        (lambda m: plot_factors(m, values="size"), "'strength' or 'weight'"),
+        (lambda m: plot_factors(m, ax=plt.gca()), "2 panel.*holds 1"),
+        (lambda m: plot_factors(m.psi_), "fitted model or AlphaSearch; got list"),
+        (lambda m: plot_network(m, n_edges=-1), "whole number"),
+        (lambda m: plot_network(m, positions=datasets.airports().drop("ORD")), "node 'ORD'"),
+        (lambda m: plot_network(m, positions=datasets.airports().iloc[[0, 0]]), "repeats 'ATL'"),
+        (lambda m: plot_network(m, positions=datasets.airports()[["city", "state"]]), "numbers"),
+        (lambda m: plot_network(m, positions=np.zeros((8, 2))), "8 rows, for 7 or 30 nodes"),
+        (lambda m: plot_network(m, positions=np.zeros((7, 3))), "two columns"),
+        (lambda m: plot_network(m, positions=np.full((7, 2), np.nan)), "not finite"),
+        (lambda m: plot_path(m), "needs an AlphaSearch"),
+        (lambda m: plot_convergence(type(m).from_parameters(m.psi_)), "no history"),
+        (lambda m: plot_forecast(np.ones((2, 3)), np.ones((3, 2))), r"\(2, 3\), but truth"),
+        (lambda m: plot_forecast(*np.ones((2, 2, 3, 4))), "choose one sample"),
+    ],
+)
+def test_bad_input_is_explained(tensor, call, message):
+    with pytest.raises(InputError, match=message):
+        call(tensor)
+
+
+def test_an_unfitted_model_is_refused():
+    with pytest.raises(NotFittedError):
+        plot_network(SylvesterGraphicalModel())

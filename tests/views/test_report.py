@@ -1,0 +1,103 @@
+"""Summaries, and the writing of reports. `test_explorer.py` opens them."""
+
+import copy
+from pathlib import Path
+
+import pytest
+import sklearn
+from click.testing import CliRunner
+
+from palm_dist import AlphaSearch, SquareRootGraphicalModel, SylvesterGraphicalModel, datasets
+from palm_dist.cli import main
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, [str(argument) for argument in arguments])
+
+
+def test_a_summary_gives_each_graph_and_its_strongest_edges(tensor):
+    page = tensor._repr_mimebundle_()["text/html"]
+    assert page == tensor._repr_html_()
+    assert f"converged in {tensor.n_passes_} passes" in page
+    for (_, edges), size in zip(tensor.edges().groupby("mode"), (30, 7), strict=True):
+        assert f"{size} nodes, {len(edges)} edges" in page
+        assert f"{edges['strength'].iloc[0]:+.3f}" in page
+
+
+def test_a_summary_says_when_the_fit_did_not_converge(tensor):
+    unfinished = copy.copy(tensor)
+    unfinished.converged_ = False
+    assert "did not converge" in unfinished._repr_html_()
+
+
+def test_the_summary_of_a_search_explains_its_choice():
+    search = AlphaSearch(SquareRootGraphicalModel("exponential"), n_edges=20, alphas=4)
+    page = search.fit(datasets.airport_delays())._repr_mimebundle_()["text/html"]
+    assert search.explanation_ in page
+    assert "distance from 20 edges" in page
+
+
+@pytest.mark.parametrize("make", [lambda model: model, AlphaSearch])
+def test_what_is_not_fitted_keeps_the_usual_diagram(make):
+    estimator = make(SylvesterGraphicalModel())
+    assert "sk-container" in estimator._repr_html_()
+    assert "sk-container" in estimator._repr_mimebundle_()["text/html"]
+
+
+def test_text_display_is_respected(tensor):
+    with sklearn.config_context(display="text"):
+        assert tensor._repr_mimebundle_() == {"text/plain": repr(tensor)}
+        assert not hasattr(tensor, "_repr_html_")
+
+
+def test_the_command_replaces_a_file_only_when_told_to(tensor, tmp_path):
+    model, report = tmp_path / "model.zarr", tmp_path / "report.html"
+    tensor.save(model)
+    report.write_text("mine")
+    assert "already exists" in run("report", model, "-o", report).stderr
+    assert report.read_text() == "mine"
+    assert str(report) in run("report", model, "-o", report, "--overwrite").stderr
+    assert "30 nodes" in report.read_text(encoding="utf-8")
+    assert sorted(tmp_path.iterdir()) == [model, report]
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [("model.zarr", "must end in .html"), ("a.html.gz", "must end"), ("no/a.html", "no folder")],
+)
+def test_the_output_is_checked_before_the_model_is_read(tmp_path, output, message):
+    result = run("report", tmp_path / "absent.zarr", "-o", tmp_path / output, "--overwrite")
+    assert result.exit_code == 1
+    assert message in result.stderr
+
+
+def test_a_failed_write_leaves_the_old_report(tensor, tmp_path, monkeypatch):
+    def fill_the_disk(path, text, **_):
+        path.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    tensor.save(tmp_path / "model.zarr")
+    (report := tmp_path / "report.html").write_text("old")
+    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    assert "No space" in run("report", tmp_path / "model.zarr", "-o", report, "--overwrite").stderr
+    assert report.read_text() == "old"
+
+
+def test_the_demo_writes_a_new_report_each_time(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (mine := tmp_path / "palm-dist-demo.html").write_text("mine")
+    for number in (2, 3):
+        report = tmp_path / f"palm-dist-demo-{number}.html"
+        assert str(report) in run("demo").stdout
+        assert "30 nodes" in report.read_text(encoding="utf-8")
+    assert mine.read_text() == "mine"
+
+
+def test_the_demo_works_in_a_folder_that_it_cannot_write_to(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (elsewhere := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(elsewhere))
+    monkeypatch.setattr("os.access", lambda path, *_, **__: path != ".")
+    output = run("demo").stdout
+    (report,) = elsewhere.rglob("*.html")
+    assert str(report) in output
