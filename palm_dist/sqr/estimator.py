@@ -1,5 +1,7 @@
 """`SquareRootGraphicalModel`."""
 
+import warnings
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -8,6 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 import xarray as xr
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
@@ -17,14 +20,16 @@ from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
 from palm_dist.penalties import penalty_named
 from palm_dist.selection.path import Split
+from palm_dist.sqr.chance import HANDFUL, too_rare
 from palm_dist.sqr.distribution import Law, SquareRootDistribution
 from palm_dist.sqr.edges import edge_table
 from palm_dist.sqr.families import FAMILIES, family_named
 from palm_dist.sqr.fitting import Fitter
 from palm_dist.sqr.given import given_joint
 from palm_dist.sqr.joint import Joint
+from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.mean_field import closest_independent
-from palm_dist.sqr.objective import PenaltyRule
+from palm_dist.sqr.objective import PenaltyRule, SlopePenalty
 from palm_dist.sqr.path import SquareRootPath
 from palm_dist.sqr.search import Round, Solution
 from palm_dist.sqr.storage import Parameters
@@ -176,13 +181,24 @@ class SquareRootGraphicalModel(SquareRootDistribution):
 
     def _fit(self, fitter: Fitter) -> Self:
         passes, margins = fitter.passes, fitter.problem.margins
-        alpha = self._rule.noise_alpha(margins) if self.alpha == "auto" else float(self.alpha)
-        nodes, rounds = fitter.regress(self._rule.at(alpha, margins))
+        penalty = self._penalty(margins)
+        nodes, rounds = fitter.regress(penalty)
         regressed, axis = passes.count, passes.source.axes[1]
-        symmetric = self._join(fitter, axis, nodes, alpha)
+        symmetric = self._join(fitter, axis, nodes, penalty.alpha)
         passes.verify()
         self._report(axis, nodes, symmetric, rounds, regressed, passes.count)
         return self
+
+    def _penalty(self, margins: Margins) -> SlopePenalty:
+        if self.alpha != "auto":
+            return self._rule.at(float(self.alpha), margins)
+        if len(rare := np.flatnonzero(too_rare(margins))):
+            warnings.warn(
+                f"{len(rare):,} columns have under {HANDFUL} non-zeros, too few to tell an edge "
+                "from chance, and are left isolated. Give alpha as a number to include them.",
+                stacklevel=4,
+            )
+        return replace(self._rule.at(self._rule.noise_alpha(margins), margins), barred=rare)
 
     def _join(self, fitter: Fitter, axis: Axis, nodes: Solution, alpha: float) -> Solution:
         """Make one distribution of the regressions, adopt it, and return its refitted nodes."""
@@ -225,11 +241,13 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         self.converged_ = not len(unfinished)
         if not self.converged_:
             names = ", ".join(axis.describe(int(s)) for s in unfinished[:3])
-            self._warn_unconverged(
-                residual,
+            warnings.warn(
                 f"The regressions of {len(unfinished)} of {axis.size} columns are unfinished, such "
-                f"as {names}; the others are sound. {self._law.joint.family.difficulty} "
-                "A larger alpha or max_passes may help.",
+                f"as {names}: the residual is {residual:.2e}, short of tol={self.tol:g}. The others "
+                f"are sound. {self._law.joint.family.difficulty} A larger alpha or max_passes may "
+                "help.",
+                ConvergenceWarning,
+                stacklevel=4,
             )
 
     def _to_dataset(self) -> xr.Dataset:

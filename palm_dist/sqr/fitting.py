@@ -73,7 +73,8 @@ class Fitter:
 
     def regress(self, penalty: SlopePenalty) -> tuple[Solution, list[Round]]:
         """Every node's regression, and the totals after each round."""
-        blocks = self.graph.blocks(np.flatnonzero(self.problem.margins.varies))
+        varying = np.flatnonzero(self.problem.margins.varies)
+        blocks = self.graph.blocks(np.setdiff1d(varying, penalty.barred, assume_unique=True))
         jobs = [partial(regress, self.independent.block(nodes), penalty) for nodes in blocks]
         results = self.graph.run("regress", jobs, resumable=True)
         traces = [[row for search in result for row in search.trace] for result in results]

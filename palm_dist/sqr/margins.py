@@ -11,9 +11,9 @@ from palm_dist.arrays import Array
 
 @dataclass(frozen=True)
 class Margins:
-    """Per column: the mean of z, its summed central powers 2 to 4, and its range.
+    """Per column: the mean of z, its summed central powers 2 to 4, its range and its non-zeros.
 
-    `n_nonzero` counts over all columns, and `largest_total` is the largest Σ z² of a row.
+    `largest_total` is the largest Σ z² of a row.
     """
 
     n_rows: int
@@ -23,7 +23,7 @@ class Margins:
     fourths: Array
     lowest: Array
     highest: Array
-    n_nonzero: int
+    n_nonzero: Array
     largest_total: float
 
     @classmethod
@@ -35,7 +35,7 @@ class Margins:
             square = gap * gap
             sums = [np.einsum("ij,ij->j", *pair) for pair in ((gap, gap), (square, gap))]
             fourths = np.einsum("ij,ij->j", square, square)
-            whole = int(np.count_nonzero(z)), float(np.einsum("ij,ij->i", z, z).max())
+            whole = (z != 0).sum(axis=0), float(np.einsum("ij,ij->i", z, z).max())
             return cls(n, mean, sums[0], sums[1], fourths, z.min(0), z.max(0), *whole)
         zeros = n - np.bincount(z.indices, minlength=p)
         mean = np.bincount(z.indices, z.data, p) / n
@@ -47,7 +47,7 @@ class Margins:
         lowest, highest = np.where(zeros, 0.0, np.inf), np.where(zeros, 0.0, -np.inf)
         np.minimum.at(lowest, z.indices, z.data)
         np.maximum.at(highest, z.indices, z.data)
-        whole = z.nnz, float(z.power(2).sum(axis=1).max())
+        whole = n - zeros, float(z.power(2).sum(axis=1).max())
         return cls(n, mean, squares, cubes, fourths, lowest, highest, *whole)
 
     @classmethod
@@ -55,7 +55,7 @@ class Margins:
         """Margins under which standardising changes nothing."""
         n, p = shape
         zeros, ones = np.zeros(p), np.ones(p)
-        return cls(n, zeros, n * ones, zeros, zeros, zeros, ones, n_nonzero, 0.0)
+        return cls(n, zeros, n * ones, zeros, zeros, zeros, ones, ones * n_nonzero / p, 0.0)
 
     def __add__(self, other: "Margins") -> "Margins":
         n = self.n_rows + other.n_rows
@@ -97,6 +97,6 @@ class Margins:
         kurtosis = self.fourths / self.n_rows * self.gain**4
         return np.asarray(np.sqrt(np.maximum(skewness**2, kurtosis - 3)))
 
-    @property
+    @cached_property
     def density(self) -> float:
-        return self.n_nonzero / (self.n_rows * len(self.mean))
+        return float(self.n_nonzero.mean() / self.n_rows)

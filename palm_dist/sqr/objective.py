@@ -1,12 +1,12 @@
 """The penalty on the regressions' slopes, in standard units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.penalties import L1, Penalty
-from palm_dist.sqr.chance import chance_correlation
+from palm_dist.sqr.chance import chance_correlation, too_rare
 from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.regressions import OWN, Regressions
 
@@ -19,11 +19,14 @@ class SlopePenalty:
     ----------
     spread : (p,) or None
         σ if the penalty is on Φ (`standardize=False`), otherwise None.
+    barred : int array
+        Columns that enter no regression, and get none.
     """
 
     alpha: float
     shape: Penalty = L1()  # noqa: RUF009 (immutable)
     spread: Array | None = None
+    barred: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
     def value(self, block: Regressions) -> float:
         sizes = self._unit(block) * np.abs(block.values[:, OWN:])
@@ -63,4 +66,4 @@ class PenaltyRule:
     def noise_alpha(self, margins: Margins) -> float:
         # Without standardising, the pair of widest columns sets the level of the noise.
         unit = 1.0 if self.standardize else 2 * np.sort(margins.spread * margins.varies)[-2:].prod()
-        return float(unit * chance_correlation(margins))
+        return float(unit * chance_correlation(margins, too_rare(margins)))

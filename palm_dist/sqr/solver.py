@@ -171,6 +171,7 @@ class NodeSolver:
         excess = np.abs(correlations, out=correlations)
         excess -= thresholds
         np.put_along_axis(excess, np.column_stack([block.members, block.nodes]), -np.inf, axis=1)
+        excess[:, self.penalty.barred] = -np.inf
         violation = np.maximum(excess.max(axis=1), 0.0)
         stale = violation > self.problem.tol
         if stale.any():

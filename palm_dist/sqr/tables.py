@@ -46,7 +46,7 @@ def open_table(data: Any) -> Source:
 def passes_over(
     source: Source, family: Family, runner: Runner, checkpoint: Checkpoint | None = None
 ) -> Passes:
-    return Passes(source, runner, checkpoint=checkpoint, absent_is_zero=not family.signed)
+    return Passes(source, runner, checkpoint=checkpoint, absent_is_zero=family.discrete)
 
 
 def tiles(values: Table) -> Iterator[Table]:

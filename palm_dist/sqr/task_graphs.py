@@ -48,7 +48,7 @@ def choose_graph(
     source, margins, runner = passes.source, problem.margins, passes.runner
     n, p = margins.n_rows, source.shape[1]
     sparse = source.is_sparse or margins.density < SPARSE_BELOW
-    prepared = 64 * margins.n_nonzero if sparse else 16 * n * p
+    prepared = 64 * margins.n_nonzero.sum() if sparse else 16 * n * p
     scratch = 8 * (12 * n + 2 * _block_size(n, p) * (n + 2 * p) + HESSIAN_ENTRIES)
     side_by_side = runner.worker_memory // runner.task_memory
     needed = 2 * source.nbytes * n / len(source) + prepared + side_by_side * scratch
@@ -80,9 +80,9 @@ class NodeBlocks:
         return [nodes[k::count].copy() for k in range(count)]  # dealt out, to even the load
 
     def run(self, label: str, jobs: Sequence[Job[Result]], resumable: bool = False) -> list[Result]:
-        names, types = [f"{label}-{k}" for k in range(len(jobs))], (Search, Regressions, Round)
+        names = [f"{label}-block-{k}-of-{len(jobs)}" for k in range(len(jobs))]
         results: list[Any] = [
-            self._checkpoint.load(name, types) if resumable else None for name in names
+            _saved_job(self._checkpoint, name) if resumable else None for name in names
         ]
         missing = [k for k, result in enumerate(results) if result is None]
         done = len(jobs) - len(missing)
@@ -90,9 +90,8 @@ class NodeBlocks:
         def finished(position: int, searches: Any) -> None:
             nonlocal done
             results[missing[position]], done = searches, done + 1
-            if resumable and searches[-1].converged.all():
-                self._checkpoint.save(names[missing[position]], searches)
             if resumable:
+                _save_job(self._checkpoint, names[missing[position]], searches)
                 emit(Event(JOB, "node block", done, len(jobs)))
 
         self._runner.map(label, _run, [jobs[k] for k in missing], self._rows, on_result=finished)
@@ -107,7 +106,7 @@ class RowPasses:
     ) -> None:
         self._passes, self._problem, self._checkpoint = passes, problem, checkpoint
         self._shared = passes.runner.share((problem, subset))
-        self._rounds = 0
+        self._record, self._rounds = "later", 0
 
     def blocks(self, nodes: Array) -> list[Array]:
         # A worker holds a few tasks' gradients, of p numbers per node, while the tree adds them.
@@ -116,11 +115,22 @@ class RowPasses:
 
     def run(self, label: str, jobs: Sequence[Job[Result]], resumable: bool = False) -> list[Result]:
         solver = NodeSolver(self._problem, self._evaluate, watch=self._report)
-        return [job(solver) for job in jobs]
+        if not resumable:
+            return [job(solver) for job in jobs]
+        results = []
+        for k, job in enumerate(jobs):
+            # Recorded passes are large. Each group's replace the last one's, whose result is kept.
+            name, self._record, self._rounds = f"{label}-group-{k}-of-{len(jobs)}", label, 0
+            if (searches := _saved_job(self._checkpoint, name)) is None:
+                searches = job(solver)
+                _save_job(self._checkpoint, name, searches)
+            results.append(searches)
+        self._record, self._rounds = "later", 0
+        return results
 
     def _evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
         self._rounds += 1
-        name = f"pass-{self._rounds}"
+        name = f"{self._record}-pass-{self._rounds}"
         saved = self._checkpoint.load(name, (Regressions, Derivatives))
         if saved and _same_request(saved[0], block) and np.array_equal(saved[1].free, free):
             found = saved[1]
@@ -133,6 +143,15 @@ class RowPasses:
         objective, residual, n_slopes = search.trace[-1]
         edges, tol = ((n_slopes + 1) // 2,), self._problem.tol
         emit(Event(JOB, "pass", self._passes.count, None, residual, tol, objective, edges))
+
+
+def _saved_job(checkpoint: Checkpoint, name: str) -> Any:
+    return checkpoint.load(name, (Search, Regressions, Round))
+
+
+def _save_job(checkpoint: Checkpoint, name: str, searches: Any) -> None:
+    if searches[-1].converged.all():  # the others may get further with a larger `max_passes`
+        checkpoint.save(name, searches)
 
 
 def _block_size(n: int, p: int) -> int:

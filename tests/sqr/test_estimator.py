@@ -48,6 +48,16 @@ def test_independent_columns_give_at_most_a_couple_of_edges(family, draw, standa
             assert model.alpha_ < 1.7 * chance
 
 
+def test_a_crowd_of_very_rare_columns_neither_hides_edges_nor_adds_any():
+    rare = np.random.default_rng(0).poisson(0.001, (2000, 600))
+    X = sp.csr_array(np.hstack([oracle.correlated_table("poisson", 2000, 8), rare]))
+    with pytest.warns(UserWarning, match="under 10 non-zeros"):
+        model = SquareRootGraphicalModel().fit(X)
+    assert len(pairs(model) & {(s, s + 1) for s in range(7)}) >= 6
+    assert max(map(max, pairs(model))) < 8
+    assert max(map(max, pairs(model.set_params(alpha=model.alpha_).fit(X)))) > 8
+
+
 def test_units_change_neither_graph_nor_strengths():
     minutes = datasets.airport_delays()
     first, second = (

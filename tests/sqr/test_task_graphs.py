@@ -1,3 +1,4 @@
+import cloudpickle
 import dask
 import dask.array as da
 import distributed
@@ -10,6 +11,10 @@ import zarr
 
 from palm_dist import InputError, ResourceError, SquareRootGraphicalModel, listening
 from palm_dist.sqr import tables, task_graphs
+from palm_dist.sqr.families import FAMILIES
+from palm_dist.sqr.margins import Margins
+from palm_dist.sqr.rows import Problem, standardised
+from palm_dist.sqr.task_graphs import RowPasses
 from tests.oracles import sqr as oracle
 
 COUNTS = oracle.correlated_table("poisson", 3000, 60)
@@ -117,6 +122,29 @@ def test_a_resumed_fit_repeats_no_pass(tmp_path, use_row_passes):
     np.testing.assert_array_equal(resumed.phi_, whole.phi_)
     with pytest.raises(InputError, match="other data"):  # even where nothing is left to compute
         fit(COUNTS[::-1], checkpoint=tmp_path / "saved")
+
+
+def test_node_groups_resume_even_on_workers_of_another_size(tmp_path, use_row_passes, monkeypatch):
+    def cut_into(count):
+        monkeypatch.setattr(RowPasses, "blocks", lambda _, nodes: np.array_split(nodes, count))
+
+    use_row_passes()
+    cut_into(3)
+    whole = fit(COUNTS)
+    for name in ("same", "other"):
+        fit_until("pass", 14, checkpoint=tmp_path / name)
+    resumed = fit(COUNTS, checkpoint=tmp_path / "same")
+    assert resumed.n_passes_ == whole.n_passes_ - 14
+    np.testing.assert_array_equal(resumed.phi_, whole.phi_)
+    cut_into(2)
+    np.testing.assert_allclose(
+        fit(COUNTS, checkpoint=tmp_path / "other").phi_, whole.phi_, atol=1e-9
+    )
+
+
+def test_prepared_rows_travel_without_their_kernel():
+    problem = Problem(FAMILIES["poisson"], Margins.of(np.sqrt(COUNTS)), 1e-6)
+    assert b"numba" not in cloudpickle.dumps(standardised(problem, [COUNTS]))
 
 
 def test_a_resumed_fit_solves_only_the_unfinished_blocks(tmp_path, monkeypatch):

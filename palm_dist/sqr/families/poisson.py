@@ -217,7 +217,7 @@ class Poisson(Family):
         return eta1, eta2 + 2 * eta1 * mean
 
     def point_mass(self, z: Array) -> tuple[Array, Array]:
-        sharpness = 20 + 100 * z * z
+        sharpness = 20 + np.minimum(100 * z * z, 1e10 / (1 + z * z))  # log terms keep 6 decimals
         return np.log(z * z + 0.5) - sharpness, 2 * sharpness * z
 
     def cdf(self, eta1: Array, eta2: Array, x: Array) -> Array:
