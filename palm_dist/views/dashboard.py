@@ -85,4 +85,4 @@ class Dashboard:
         )
         text = f"{job.latest.job}: {job.latest.status}" if job else "Starting"
         bundle = {"text/html": page, "text/plain": text}
-        display(bundle, raw=True, display_id=self._id, update=is_update)
+        display(bundle, raw=True, display_id=self._id, update=is_update)  # type: ignore[no-untyped-call]

@@ -8,6 +8,11 @@ from bokeh import models
 from bokeh.document import Document
 from bokeh.events import DocumentReady
 from bokeh.layouts import column, row
+from bokeh.models.annotations.labels import Title
+from bokeh.models.annotations.legends import ColorBar
+from bokeh.models.widgets.inputs import AutocompleteInput, Select
+from bokeh.models.widgets.markups import Div
+from bokeh.models.widgets.sliders import Slider
 from bokeh.palettes import interp_palette
 from bokeh.plotting import figure
 
@@ -41,8 +46,8 @@ def explorer_document(fitted: Fitted, positions: Any = None) -> Document:
     controls = _controls(content, best)
     network = _network(sources)
     matrix, mapper = _matrix(sources["cells"])
-    status = models.Div(name="status", render_as_text=True, disable_math=True)
-    listing = models.Div(name="listing", disable_math=True, width=SIDE, height=HEIGHT - SIDE - 50)
+    status = Div(name="status", render_as_text=True, disable_math=True)
+    listing = Div(name="listing", disable_math=True, width=SIDE, height=HEIGHT - SIDE - 50)
     listing.styles = {"overflow-y": "auto"}
     parts = {"network": network, "matrix": matrix, "mapper": mapper}
     parts |= {"status": status, "listing": listing, **sources, **controls}
@@ -116,19 +121,20 @@ def _source(columns: str) -> models.ColumnDataSource:
 def _controls(content: dict[str, Any], best: int) -> dict[str, Any]:
     modes, fits = content["modes"], content["fits"]
     first = max(range(len(modes)), key=lambda k: (modes[k]["is_placed"], len(modes[k]["labels"])))
+    names: list[Any] = [(str(k), mode["name"]) for k, mode in enumerate(modes)]
     controls: dict[str, Any] = {
-        "mode": models.Select(
+        "mode": Select(
             title="Mode",
-            options=[(str(k), mode["name"]) for k, mode in enumerate(modes)],
+            options=names,
             value=str(first),
             visible=len(modes) > 1,
             width=140,
         ),
-        "fit": models.Slider(
+        "fit": Slider(
             title="α", start=0, end=max(len(fits) - 1, 1), value=best, visible=len(fits) > 1
         ),
-        "count": models.Slider(title="Strongest edges", start=0, end=1, value=1, format="0,0"),
-        "finder": models.AutocompleteInput(
+        "count": Slider(title="Strongest edges", start=0, end=1, value=1, format="0,0"),
+        "finder": AutocompleteInput(
             title="Node",
             placeholder="type a label, or click a node",
             min_characters=1,
@@ -150,7 +156,7 @@ def _controls(content: dict[str, Any], best: int) -> dict[str, Any]:
     return controls
 
 
-def _network(sources: dict[str, models.ColumnDataSource]) -> figure:
+def _network(sources: dict[str, models.ColumnDataSource]) -> Any:
     plot = _figure("network", "pan,box_zoom,reset,save", height=HEIGHT)
     plot.update(sizing_mode="stretch_width", toolbar_location="left")
     plot.axis.visible = False
@@ -193,7 +199,7 @@ def _network(sources: dict[str, models.ColumnDataSource]) -> figure:
     return plot
 
 
-def _matrix(cells: models.ColumnDataSource) -> tuple[figure, models.LinearColorMapper]:
+def _matrix(cells: models.ColumnDataSource) -> tuple[Any, models.LinearColorMapper]:
     ranges = {"x_range": models.Range1d(), "y_range": models.Range1d()}
     plot = _figure("matrix", "pan,reset", frame_width=SIDE - 20, frame_height=SIDE - 20, **ranges)
     plot.update(toolbar_inner=True, outline_line_color=colours.FAINT)
@@ -211,17 +217,16 @@ def _matrix(cells: models.ColumnDataSource) -> tuple[figure, models.LinearColorM
         source=cells,
         name="cells",
     )
-    bar = models.ColorBar(
-        color_mapper=mapper, height=8, padding=4, major_label_text_font_size="10px"
-    )
+    bar = ColorBar(color_mapper=mapper, height=8, padding=4, major_label_text_font_size="10px")
     plot.add_layout(bar, "below")
-    plot.title = models.Title(text="Strengths", text_font_style="normal")
+    plot.title = Title(text="Strengths", text_font_style="normal")
     plot.add_tools(_hover(squares, _EDGE_TIPS))
     return plot, mapper
 
 
-def _figure(name: str, tools: str, **options: Any) -> figure:
-    plot = figure(name=name, tools=tools, **options)
+def _figure(name: str, tools: str, **options: Any) -> Any:
+    # Bokeh's annotations of a figure leave out some of the options that it takes.
+    plot: Any = figure(name=name, tools=tools, **options)
     plot.toolbar.logo, plot.grid.visible = None, False
     plot.add_tools(models.WheelZoomTool(modifiers={"ctrl": True}))  # or the page could not scroll
     return plot

@@ -24,12 +24,14 @@ def arrange(graph: Graph, nodes: Array) -> Array:
     order = np.argsort(component, kind="stable")
     groups = np.split(order, np.cumsum(np.bincount(component))[:-1])
     groups.sort(key=len, reverse=True)
+    alone = [group for group in groups if len(group) == 1]
     drawings = [
         _least_stress(links[group][:, group]) if len(group) > 2 else np.arange(len(group)) + 0j
-        for group in groups
+        for group in groups[: len(groups) - len(alone)]
     ]
+    drawings = _shelve(drawings) if drawings else []
     points = np.empty(len(nodes), complex)
-    points[np.concatenate(groups)] = np.concatenate(_shelve(drawings))
+    points[np.concatenate(groups)] = np.concatenate([*drawings, _strip(len(alone), drawings)])
     return np.column_stack([points.real, points.imag])
 
 
@@ -50,7 +52,8 @@ def _spanning_ends(graph: Graph) -> Array:
     """The edges of the strongest spanning forest, strongest first."""
     ends = graph.ends
     ranks = sp.csr_array((np.arange(1.0, len(ends) + 1), ends.T), shape=(graph.size,) * 2)
-    return ends[np.sort(csgraph.minimum_spanning_tree(ranks).data).astype(int) - 1]
+    kept: Array = np.sort(csgraph.minimum_spanning_tree(ranks).data).astype(int) - 1
+    return ends[kept]
 
 
 def _backbone(graph: Graph) -> sp.csr_array:
@@ -68,7 +71,7 @@ def _least_stress(links: sp.csr_array) -> Array:
     points = _classical_scaling(distances, marks) + generator.normal(0, 0.1, (size, 2)) @ [1, 1j]
     # A far landmark stands for the many nodes around it; a near one only for itself.
     weights = np.minimum(size / len(marks), distances**2) / np.maximum(distances, 1) ** 2
-    weights *= len(marks) / size  # against the weight of 1 that edges and close pairs have
+    weights *= math.sqrt(len(marks) / size)  # or they would drown the edges, whose weight is 1
     linked = np.column_stack(links.nonzero())
     for _ in range(SWEEPS):
         places = np.column_stack([points.real, points.imag])
@@ -80,7 +83,10 @@ def _least_stress(links: sp.csr_array) -> Array:
         wanted /= weights.sum(axis=1) + np.bincount(near, minlength=size)
         points += 0.9 * (wanted - points)
     points -= points.mean()
-    return np.asarray(points * np.exp(-0.5j * np.angle((points**2).sum())))  # long side level
+    points *= np.exp(-0.5j * np.angle((points**2).sum()))  # the long side level
+    # A tight knot gets room for its nodes, however few edges it is across.
+    area = (np.ptp(points.real) + 1) * (np.ptp(points.imag) + 1)
+    return np.asarray(points * max(1, math.sqrt(size / area)))
 
 
 def _aim(points: Array, others: Array, distances: Array | float) -> Array:
@@ -108,3 +114,15 @@ def _shelve(drawings: list[Array]) -> list[Array]:
         placed.append(points + complex(left - points.real.min(), top - points.imag.max()))
         left, row_height = left + across, max(row_height, down)
     return placed
+
+
+def _strip(count: int, drawings: list[Array]) -> Array:
+    """Places for nodes without an edge, in a low band under the drawings, or else in a square."""
+    if not drawings:
+        rows, columns = np.divmod(np.arange(count), math.ceil(math.sqrt(count)))
+        return np.asarray(columns - 1j * rows)
+    points = np.concatenate(drawings)
+    width, height = points.real.max(), np.ptp(points.imag) + 1
+    step = min(1.0, math.sqrt(0.1 * width * height / max(count, 1)))
+    rows, columns = np.divmod(np.arange(count), int(width / step) + 1)
+    return np.asarray(step * (columns - 1j * rows) + 1j * (points.imag.min() - 0.05 * height - 0.5))

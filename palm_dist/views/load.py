@@ -41,7 +41,9 @@ class LoadGauge:
             if isinstance(client, distributed.Client):
                 self._measure_cluster(client)
                 return
-        except (OSError, RuntimeError, ValueError):  # the cluster is closing; the fit will say so
+        except (
+            Exception
+        ):  # a client that is closing raises errors of many kinds; the fit reports it
             return
         cpu, memory = self._process.cpu_percent() / 100, self._process.memory_info().rss
         self.loads = [Load("this process", CPU_COUNT, cpu, memory, MEMORY_LIMIT)]
@@ -49,12 +51,13 @@ class LoadGauge:
 
     def _measure_cluster(self, client: distributed.Client) -> None:
         if client is not self._client:
+            self._client, self.link = client, None
             # A scheduler has a link even when it has no dashboard. A lambda travels by value, so
             # the scheduler needs no palm_dist.
             is_served = client.run_on_scheduler(
                 lambda dask_scheduler: bool(dask_scheduler.http_application.applications)
             )
-            self._client, self.link = client, client.dashboard_link if is_served else None
+            self.link = client.dashboard_link if is_served else None
         workers = client.scheduler_info(n_workers=-1).get("workers", {})
         self.loads = _few([_load_of(address, worker) for address, worker in workers.items()])
 

@@ -50,19 +50,14 @@ def pairs(edges):
     return [f"{edge.source} — {edge.target}" for edge in edges.itertuples()][::-1]
 
 
-def test_the_slider_and_the_mode_change_the_picture(page, show, tensor):
+def test_the_slider_changes_the_picture(page, show, tensor):
     show(tensor, positions=datasets.airports())
-    edges = dict(list(tensor.edges().groupby("mode")))
-    assert drawn(page, "edges", "pair") == pairs(edges["airport"].head(60))
+    edges = tensor.edges().query("mode == 'airport'")
+    assert drawn(page, "edges", "pair") == pairs(edges.head(60))
     with repainting(page):
         page.get_by_role("slider").last.press("ArrowLeft")
     page.get_by_text("30 nodes, 59 of").wait_for()
-    assert drawn(page, "edges", "pair") == pairs(edges["airport"].head(59))
-
-    page.locator("select").select_option(label="hour")
-    page.get_by_text(f"7 nodes, {len(edges['hour'])} of").wait_for()
-    page.wait_for_function(f"{MODEL}('labels').data_source.get_length() == 7")
-    assert drawn(page, "edges", "weight") == list(edges["hour"]["weight"])[::-1]
+    assert drawn(page, "edges", "pair") == pairs(edges.head(59))
 
 
 def test_sliding_alpha_shows_each_fit_of_the_path(page, show, search):
@@ -103,6 +98,22 @@ def test_a_node_among_5000_is_found_by_its_label(page, show, large):
     page.keyboard.press("Enter")
     page.get_by_text("4990: 2 neighbours").wait_for()
     assert "4990" in drawn(page, "labels", "label")
+
+
+def test_zooming_changes_the_labels_and_a_new_mode_undoes_it(page, show, tensor):
+    show(tensor, positions=datasets.airports())
+    assert "SEA" in drawn(page, "labels", "label")
+    page.mouse.move(*node_on_screen(page, drawn(page, "nodes", "label").index("JFK")))
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -500)
+    page.keyboard.up("Control")
+    page.wait_for_function(f"!{MODEL}('labels').data_source.data.label.includes('SEA')")
+    assert "PHL" in drawn(page, "labels", "label")
+
+    page.locator("select").select_option(label="hour")
+    page.wait_for_function(f"{MODEL}('labels').data_source.data.label.filter(Number).length == 7")
+    hours = tensor.edges().query("mode == 'hour'")
+    assert drawn(page, "edges", "weight") == list(hours["weight"])[::-1]
 
 
 def test_the_page_says_when_it_holds_only_some_edges(page, show, tensor, monkeypatch):

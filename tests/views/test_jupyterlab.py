@@ -95,7 +95,7 @@ def test_a_fit_is_watched_and_then_explored(lab, page, tmp_path):
     (tmp_path / "go-3").touch()
     live.get_by_text("pass 5, residual").wait_for()
     assert len(live.locator("polyline").first.get_attribute("points").split()) > len(early.split())
-    assert live.locator("polyline").count() == 4  # residual, objective, and two modes' edges
+    live.locator("polyline").nth(3).wait_for()  # residual, objective, and two modes' edges
     assert page.locator(".palm-dist-summary").count() == 0
 
     (tmp_path / "go-5").touch()

@@ -93,7 +93,7 @@ def _pooled(ends: Array, graph: Graph, values: str, block: int) -> Array:
     for pairs in (ends, ends[:, ::-1]):
         np.maximum.at(highest, tuple(pairs.T), graph.edges[values].to_numpy(float))
         np.minimum.at(lowest, tuple(pairs.T), graph.edges[values].to_numpy(float))
-    return np.where(highest >= -lowest, highest, lowest)
+    return np.asarray(np.where(highest >= -lowest, highest, lowest))
 
 
 def _ticks(size: int) -> Array:
@@ -102,4 +102,4 @@ def _ticks(size: int) -> Array:
     if size <= MOST_NAMED:
         return np.arange(size)
     ticks = np.asarray(MaxNLocator(12, steps=[1, 2, 5, 10]).tick_values(0, size - 1), int)
-    return ticks[ticks < size]
+    return np.asarray(ticks[ticks < size])

@@ -65,13 +65,16 @@ class LabelPlacer(Artist):
     def _place(
         self, label: Annotation, centre: Array, sides: Array, taken: Array, renderer: Any
     ) -> Array | None:
-        pixels, half = renderer.points_to_pixels(1.0), label.get_window_extent(renderer).size / 2
+        pixels = renderer.points_to_pixels(1.0)
+        half = np.array(label.get_window_extent(renderer).size) / 2
         gaps = _GAP * pixels / np.linalg.norm(sides, axis=1, keepdims=True)
         margin = pixels * np.array([4, 1])  # or neighbours would read as one word
-        for offset in sides * (half + gaps):
-            low, high = centre + offset - half, centre + offset + half
-            is_inside = self._ax.bbox.contains(*low) and self._ax.bbox.contains(*high)
-            if is_inside and not ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=1).any():
-                label.set_position(tuple(offset / pixels))
+        frame = self._ax.bbox
+        if not frame.contains(*centre):
+            return None
+        for middle in np.clip(centre + sides * (half + gaps), frame.min + half, frame.max - half):
+            low, high = middle - half, middle + half
+            if not ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=1).any():
+                label.set_position(tuple((middle - centre) / pixels))
                 return np.concatenate([low - margin, high + margin])
         return None

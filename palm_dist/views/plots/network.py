@@ -81,7 +81,8 @@ def _draw(ax: "Axes", graph: Graph, places: Places | None) -> None:
     _draw_edges(ax, graph, places.points)
     area = float(np.clip(1500 / max(len(nodes), 1), 1.5, 26))
     for chosen, colour in ((pull[nodes] == 0, FAINT), (pull[nodes] > 0, INK)):
-        ax.scatter(*places.points[nodes[chosen]].T, s=area, c=colour, linewidths=0, zorder=3)
+        x, y = places.points[nodes[chosen]].T
+        ax.scatter(x, y, s=area, c=colour, linewidths=0, zorder=3)
     ax.margins(0.09)
     labels, count = graph.labels, MOST_LABELS if len(named) <= MOST_LABELS else LABELS_IN_A_CROWD
     texts, away = [labels[node] for node in named[:count]], _away_from_edges(graph, places.points)

@@ -2,9 +2,10 @@
 // what changed. Labels reach the page only as text nodes and canvas text.
 
 const FIRST_EDGES_PER_NODE = 2
+const FEW_NODES = 36 // in view; up to here, the faint ones are named too
 const LONGEST_LABEL = 32
 const MOST_LABELS = 100
-const LABELS_IN_A_CROWD = 30
+const LABELS_IN_A_CROWD = 50
 const LISTED_EDGES = 200
 
 const layout = modes[Number(mode.value)]
@@ -109,16 +110,19 @@ function drawLabels() {
     .filter((node) => within(layout.x[node], across) && within(layout.y[node], down))
     .sort((a, b) => rank(b) - rank(a))
   const most = inView.length > 3 * MOST_LABELS ? LABELS_IN_A_CROWD : MOST_LABELS
+  const isWorthNaming = (node) => colour[node] === palette.INK || inView.length <= FEW_NODES
   const placed = []
-  for (const node of inView.slice(0, most)) {
+  const isClear = (box) => (other) =>
+    Math.abs(other.x - box.x) > other.half + box.half || Math.abs(other.y - box.y) > 13
+  const pickedDot = {x: layout.x[picked()] * xPixels, y: -layout.y[picked()] * yPixels, half: 8}
+  for (const node of inView.filter(isWorthNaming).slice(0, most)) {
     const label = shortened(layout.labels[node])
     const half = 3.6 * label.length + 2
     const centre = layout.x[node] * xPixels
     const x = clamp(centre, across.start * xPixels + half, across.end * xPixels - half)
-    const free = [-13, 14]
+    const free = [-14, 15]
       .map((offset) => ({node, label, half, offset, x, y: offset - layout.y[node] * yPixels}))
-      .find((box) =>
-        placed.every((p) => Math.abs(p.x - x) > p.half + half || Math.abs(p.y - box.y) > 13))
+      .find((box) => (picked() === undefined ? placed : [pickedDot, ...placed]).every(isClear(box)))
     if (free) placed.push(free)
   }
   labels.data = columns(placed, {
