@@ -23,7 +23,7 @@ from palm_dist.selection.path import Split
 from palm_dist.sqr.chance import HANDFUL, too_rare
 from palm_dist.sqr.distribution import Law, SquareRootDistribution
 from palm_dist.sqr.edges import edge_table
-from palm_dist.sqr.families import FAMILIES, family_named
+from palm_dist.sqr.families import FAMILIES, Family, family_named
 from palm_dist.sqr.fitting import Fitter
 from palm_dist.sqr.given import given_joint
 from palm_dist.sqr.joint import Joint
@@ -181,6 +181,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
 
     def _fit(self, fitter: Fitter) -> Self:
         passes, margins = fitter.passes, fitter.problem.margins
+        _warn_if_too_spread(fitter.problem.family, margins)
         penalty = self._penalty(margins)
         nodes, rounds = fitter.regress(penalty)
         regressed, axis = passes.count, passes.source.axes[1]
@@ -243,9 +244,9 @@ class SquareRootGraphicalModel(SquareRootDistribution):
             names = ", ".join(axis.describe(int(s)) for s in unfinished[:3])
             warnings.warn(
                 f"The regressions of {len(unfinished)} of {axis.size} columns are unfinished, such "
-                f"as {names}: the residual is {residual:.2e}, short of tol={self.tol:g}. The others "
-                f"are sound. {self._law.joint.family.difficulty} A larger alpha or max_passes may "
-                "help.",
+                f"as {names}: the residual is {residual:.2e}, short of tol={self.tol:g}. The "
+                f"others are sound. {self._law.joint.family.difficulty} A larger alpha or "
+                "max_passes may help.",
                 ConvergenceWarning,
                 stacklevel=4,
             )
@@ -257,6 +258,16 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         self._adopt(Parameters.from_dataset(content))
 
 
+def _warn_if_too_spread(family: Family, margins: Margins) -> None:
+    count, p = (
+        np.count_nonzero(margins.varies & (margins.spread > family.widest)),
+        len(margins.mean),
+    )
+    if count > p / 2:
+        message = f"{count:,} of {p:,} columns are too spread out for the {family.name} family."
+        warnings.warn(f"{message} {family.difficulty}", stacklevel=4)
+
+
 def _matrix(joint: Joint) -> Array | sp.csr_array:
     return joint.phi if len(joint.theta) > DENSE_UP_TO else joint.phi.toarray()
 
@@ -265,7 +276,7 @@ def _conditional_spread(joint: Joint) -> Array:
     """With no data to average over, each variable's spread when its neighbours are typical."""
     try:
         typical = closest_independent(joint, None)
-    except InputError:  # counts too large to represent: `sample` and `score` will say so
+    except InputError:  # counts too large to work with: `sample` and `score` will say so
         return np.full(len(joint.theta), 0.5)
     return np.sqrt(joint.family.moments(typical.diagonal, typical.theta).variance)
 

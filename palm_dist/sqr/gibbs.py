@@ -104,5 +104,6 @@ def independent_draws(base: Joint, n: int, rng: np.random.Generator) -> Array:
     family, p = base.family, len(base.theta)
     if family.exact_draws:
         return run_chain(base, np.zeros(p), n, 1, rng)
-    x = family.quantile(*np.broadcast_arrays(base.diagonal, base.theta, rng.random((n, p))))
-    return family.root(x)
+    levels = np.sort(rng.random((p, n)))  # quantiles are cheap in rising order
+    x = family.quantile(*np.broadcast_arrays(base.diagonal[:, None], base.theta[:, None], levels))
+    return np.ascontiguousarray(rng.permuted(family.root(x), axis=1).T)

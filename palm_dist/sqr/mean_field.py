@@ -14,6 +14,7 @@ from palm_dist.sqr.joint import Joint
 from palm_dist.sqr.sparse_rows import Compressed
 
 OVERFLOW = 1e8  # stands for the mean of z in a law too large to sum
+LARGEST_MEAN = 1e5  # of z, in a mode that chains start from
 DECISIVE = 5.0  # a mode that leads another by this many nats holds all the mass that matters
 
 
@@ -83,10 +84,10 @@ def closest_independent(joint: Joint, margins: Joint | None) -> Joint:
                 [gains > DECISIVE, gains > -DECISIVE], [rival, (rival + state) / 2], means
             )
             replaced |= gains > -DECISIVE
-        if not (means < OVERFLOW / 2).all():
+        if not (means[replaced] < LARGEST_MEAN).all():
             raise InputError(
                 f"The model has a runaway mode, where variable {np.argmax(means)} takes counts "
-                "too large to represent. Weaken Φ, or fit with a larger alpha or stabilize=True."
+                "beyond ten billion. Weaken Φ, or fit with a larger alpha or stabilize=True."
             )
     theta, diagonal = joint.theta + joint.coupling @ means, joint.diagonal
     if margins is not None:

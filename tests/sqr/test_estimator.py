@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -237,13 +235,12 @@ def test_the_command_fits_a_csv_file(tmp_path):
     assert "exponential family would fit" in result.output
 
 
-def test_raw_rna_counts_converge_or_point_to_the_family_that_does(shared_data):
+def test_raw_rna_counts_converge_and_point_to_the_family_that_suits_them(shared_data):
     X = pd.read_csv(shared_data / "brca_raw.csv.gz")
     assert SquareRootGraphicalModel("exponential").fit(X).converged_
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with pytest.warns(UserWarning, match="too spread out.*exponential family"):
         model = SquareRootGraphicalModel("poisson").fit(X)
-    assert model.converged_ or "exponential family" in str(caught[0].message)
+    assert model.converged_
     assert np.isfinite(model.phi_).all()
 
 

@@ -39,6 +39,8 @@ class Family(ABC):
         The values that x takes, in words.
     difficulty : str
         What usually lies behind a regression that does not converge.
+    widest : float
+        The standard deviation of z beyond which the family fits poorly.
     discrete : bool
         Whether x is a whole number. If not, η₁ must be negative.
     curved : bool
@@ -54,6 +56,7 @@ class Family(ABC):
     name: ClassVar[str]
     support: ClassVar[str]
     difficulty: ClassVar[str] = "Other columns may predict them exactly."
+    widest: ClassVar[float] = np.inf
     discrete: ClassVar[bool]
     curved: ClassVar[bool] = True
     signed: ClassVar[bool] = False

@@ -119,20 +119,30 @@ def _sum_around_modes(
 
 @kernel
 def _accumulate(eta1: Array, eta2: Array, log_partition: Array, x: Array, mass: Array) -> None:
-    """Add probabilities from zero up, until `x` or `mass` is reached; store both as reached."""
+    """Add probabilities from zero up, until `x` or `mass` is reached; store both as reached.
+
+    Quantiles of one law at rising levels share one walk.
+    """
+    mode = foot = log_peak = count = total = before = 0.0
     for i in range(len(x)):
-        mode = foot = _upper_mode(eta1[i], eta2[i])
-        while 0 < foot < math.inf and _log_ratio(eta1[i], eta2[i], foot, mode) > -2 * NEGLIGIBLE:
-            foot -= 1
-        log_peak = _log_ratio(eta1[i], eta2[i], mode, 0.0) - log_partition[i]
-        count, total = 0.0, 0.0
+        same = i > 0 and eta1[i] == eta1[i - 1] and eta2[i] == eta2[i - 1]
+        if not same:
+            mode = foot = _upper_mode(eta1[i], eta2[i])
+            while (
+                0 < foot < math.inf and _log_ratio(eta1[i], eta2[i], foot, mode) > -2 * NEGLIGIBLE
+            ):
+                foot -= 1
+            log_peak = _log_ratio(eta1[i], eta2[i], mode, 0.0) - log_partition[i]
+        if not (same and x[i] == math.inf and before < mass[i]):
+            count = before = 0.0  # `before` is the probability below `count`
+        total = before
         while count <= x[i]:
             log_term = log_peak + _log_ratio(eta1[i], eta2[i], count, mode)
-            total += math.exp(log_term)
+            total = before + math.exp(log_term)
             spent = not log_term > -2 * NEGLIGIBLE
             if total >= mass[i] or (spent and count >= mode):
                 break
-            count = max(count + 1, foot) if spent else count + 1
+            count, before = max(count + 1, foot) if spent else count + 1, total
         x[i], mass[i] = count, min(total, 1.0)
 
 
@@ -143,6 +153,7 @@ class Poisson(Family):
         "Counts that vary far more than Poisson counts, such as raw RNA-seq, suit the exponential "
         "family better."
     )
+    widest = 3.0  # a Poisson count has 0.5, and only a spike at zero takes this law far beyond
     discrete = True
     exact_draws = False
     may_run_away = True
