@@ -1,13 +1,14 @@
-"""Worker processes on one machine: data larger than memory, traffic, speed-up and start-up.
+"""Worker processes on one Linux machine: data larger than memory, traffic, speed-up, start-up."""
 
-Traffic is read from the loopback interface's counter, so nothing else should be using it.
-"""
-
+import contextlib
 import os
 import resource
 import shutil
+import socket
+import struct
 import subprocess
 import sys
+import time
 
 import dask
 import dask.array as da
@@ -49,8 +50,23 @@ def _store(path, size, draw):
     return path
 
 
-def loopback_bytes():
-    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+def bytes_received():
+    """By the kernel's count, on this process's connections, which dask keeps open."""
+    total = 0
+    for connection in psutil.Process().net_connections("tcp"):
+        with (
+            contextlib.suppress(OSError),  # it has just been closed
+            socket.fromfd(connection.fd, connection.family, connection.type) as copy,
+        ):
+            info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)
+            total += struct.unpack_from("Q", info, 128)[0]  # tcpi_bytes_received
+    return total
+
+
+def totals(client):
+    """The bytes moved between any two processes so far, and the workers' processor time."""
+    moved = bytes_received() + sum(client.run(bytes_received).values())
+    return np.array([moved, sum(client.run(time.process_time).values())])
 
 
 def health(dask_worker):
@@ -62,18 +78,19 @@ def on_small_workers(estimator, path, warm_up):
     """The figures of a fit on two new workers of 1 GB."""
     with local_cluster(2, threads=1, memory="1GB") as client:
         estimator.fit(warm_up)
-        pids, sent = {pid for pid, _, _ in client.run(health).values()}, loopback_bytes()
+        pids, before = {pid for pid, _, _ in client.run(health).values()}, totals(client)
         seconds, model = timed(lambda: estimator.fit(path), 1)
-        sent = loopback_bytes() - sent
+        moved, core_seconds = totals(client) - before
         alive, peaks, spilled = zip(*client.run(health).values(), strict=True)
     return {
         "seconds": seconds,
+        "core_seconds": core_seconds,
         "passes": model.n_passes_,
         "converged": model.converged_,
         "worker_peak_GB": max(peaks) / 1e9,
         "spilled": any(spilled),
         "restarts": len(pids - set(alive)),
-        "MB_moved_per_pass": sent / model.n_passes_ / 1e6,
+        "MB_moved_per_pass": moved / model.n_passes_ / 1e6,
     }
 
 
@@ -89,6 +106,7 @@ def ten_times_the_data(scratch, estimator, write):
     report(
         "10 GB over 1 GB",
         time=ratio["seconds"],
+        core_time=ratio["core_seconds"],
         time_per_pass=ratio["seconds"] / ratio["passes"],
         memory=ratio["worker_peak_GB"],
         traffic_per_pass=ratio["MB_moved_per_pass"],

@@ -4,12 +4,13 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator
+from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 _lock = threading.Lock()
 _requests: list[int] = []
-_original = contextlib.ExitStack()
+_own_limits: list[int] = []
 
 
 @contextlib.contextmanager
@@ -21,34 +22,34 @@ def blas_threads(count: int, may_raise: bool = False) -> Iterator[None]:
     """
     with _lock:
         if not _requests:
-            _original.enter_context(_blas().limit(limits=None))
-        if not may_raise:
-            count = min([count, *(library.num_threads for library in _blas().lib_controllers)])
+            _own_limits[:] = [library.num_threads for library in _libraries()]
+        count = count if may_raise else min([count, *_own_limits])
         _requests.append(count)
-        _set(min(_requests))
+        _apply()
     try:
         yield
     finally:
         with _lock:
             _requests.remove(count)
-            if _requests:
-                _set(min(_requests))
-            else:
-                _original.close()
+            _apply()
 
 
 def use_one_blas_thread() -> None:
     """For a process that runs nothing but tasks."""
-    _set(1)
+    with _lock:
+        _own_limits[:] = [1] * len(_libraries())
+        _apply()
 
 
-def _set(count: int) -> None:
-    for library in _blas().lib_controllers:
-        library.set_num_threads(count)
+def _apply() -> None:
+    for library, own_limit in zip(_libraries(), _own_limits, strict=True):
+        library.set_num_threads(min(_requests, default=own_limit))
+    # Or threadpoolctl would from now on ignore every thread but this one.
+    OpenBLASController.clear_controlling_thread()
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
+def _libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)

@@ -4,6 +4,8 @@ All workers are asked before the job's first task. Each task then checks its own
 covers those that join later.
 """
 
+import functools
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -15,12 +17,20 @@ from palm_dist.engine.blas import blas_threads
 from palm_dist.engine.landmarks import Landmark
 from palm_dist.errors import ResourceError
 
+USABLE_MEMORY = 0.75  # dask pauses a worker at 0.8 of its limit
+
 
 class Terms(NamedTuple):
     """The driver's version of palm_dist, and the bytes that the largest task needs."""
 
     version: str
     memory: int = 0
+
+    def side_by_side(self, threads: int, memory: int | None) -> int:
+        """How many tasks may run at once: one per thread, unless they would not fit together."""
+        if not (memory and self.memory):
+            return threads
+        return max(1, min(threads, int(USABLE_MEMORY * memory / self.memory)))
 
 
 def require_able_workers(
@@ -50,7 +60,10 @@ def run_checked(terms: Terms, width: int, function: Callable[..., Any], *argumen
     """A task on a worker, whose threads are shared between `width` such tasks."""
     worker = distributed.get_worker()
     _require_terms(worker, terms)
-    with blas_threads(max(1, worker.state.nthreads // width), may_raise=True):
+    threads = worker.state.nthreads
+    places = terms.side_by_side(threads, worker.memory_manager.memory_limit)
+    blas = blas_threads(threads // min(width, places), may_raise=True)
+    with _places(worker.address, places), blas:
         return function(*arguments)
 
 
@@ -67,6 +80,11 @@ def require_visible(stores: Iterable[Landmark], worker: distributed.Worker | Non
             f"{_name(worker or distributed.get_worker())} cannot see {store.name}{cause}. Keep the "
             "data where every worker can read them: on a shared file system, or at a URL."
         )
+
+
+@functools.cache
+def _places(address: str, count: int) -> threading.Semaphore:
+    return threading.Semaphore(count)
 
 
 def _check(

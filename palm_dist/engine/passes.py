@@ -146,9 +146,10 @@ class Passes:
     ) -> tuple[Graph, list[Any]]:
         """One task per slab or, if their results are to be combined, per run of slabs."""
         graph = {} if self._reads_in_task else self._slabs()
-        name, references = self.runner.name(label), self.runner.references(graph, arguments)
+        name, step = self.runner.name(label), self._run_length() if combine else 1
+        references = self.runner.references(graph, arguments, math.ceil(len(self.bounds) / step))
         if self._reads_in_task:
-            source, step = self.source.unlabelled(), self._run_length() if combine else 1
+            source = self.source.unlabelled()
             runs = [
                 SlabRun(source, first, self.bounds[first : first + step], self._stores)
                 for first in range(0, len(self.bounds), step)
@@ -165,7 +166,8 @@ class Passes:
         return graph | {task.key: task for task in tasks}, [task.key for task in tasks]
 
     def _run_length(self) -> int:
-        if self.runner.client is None or len(self.bounds) < 2 * TASKS_PER_THREAD:
+        is_long = self._reads_in_task and len(self.bounds) >= 2 * TASKS_PER_THREAD
+        if self.runner.client is None or not is_long:
             return 1
         return run_length(len(self.bounds), max(1, self.runner.current_threads()))
 

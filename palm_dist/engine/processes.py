@@ -16,6 +16,8 @@ import psutil
 
 from palm_dist.errors import InputError, ResourceError
 
+LEAST_MEMORY = 400_000_000
+
 
 class WorkerProcesses:
     """`count` workers that start on entry, wait for `connect`, and end on exit or with the driver.
@@ -77,6 +79,15 @@ class WorkerProcesses:
             # Not kill(): multiprocessing's resource tracker ignores this, and removes semaphores.
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.terminate()
+
+
+def require_worker_memory(limit: int) -> None:
+    """With less, the libraries alone fill a worker, and dask pauses or restarts it for ever."""
+    if limit < LEAST_MEMORY:
+        raise InputError(
+            f"Each worker would have {limit / 1e6:.0f} MB of memory, and needs at least "
+            f"{LEAST_MEMORY / 1e6:.0f} MB. Use fewer workers, or more memory."
+        )
 
 
 def log_ending(log: Path) -> str:

@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import pickle
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import cloudpickle
 import dask
 import dask.local
 import dask.multiprocessing
@@ -27,8 +29,12 @@ from palm_dist.errors import ResourceError
 
 Graph = dict[Any, Any]
 Result = TypeVar("Result")
+# Where a cluster says what its workers will be like, so that a job can be planned, or refused,
+# while they wait in a queue.
+EXPECTED_WORKER = "palm_dist expected worker"
 # The width of a graph whose tasks each get one BLAS thread, however many cores there are.
 _NARROW = 2**20
+_COPIED_BYTES = 2**19
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,7 @@ class Runner:
         return f"{label}-{self._token}{next(self._graphs):08x}"
 
     def require_memory(self, needed: float, purpose: str, remedy: str) -> None:
-        """Refuse a task that no worker could run."""
+        """Refuse a task that no worker could run, and from now on run no more than fit at once."""
         if needed > self.worker_memory:
             holder = "this machine" if self.client is None else "the smallest worker"
             raise ResourceError(
@@ -139,11 +145,18 @@ class Runner:
         self._cleanup.callback(_release, futures)
         return dict(zip(keys, futures, strict=True))
 
-    def references(self, graph: Graph, arguments: Sequence[Any]) -> list[TaskRef]:
-        """Put each argument into `graph` once, however many tasks take it."""
+    def references(self, graph: Graph, arguments: Sequence[Any], tasks: int = 1) -> list[Any]:
+        """What to give `tasks` tasks of `graph` so that they receive `arguments`.
+
+        A large argument goes into the graph once. A small one goes with each task, which spares
+        a cluster three round trips.
+        """
         references = []
         for argument in arguments:
             if not isinstance(argument, Shared):
+                if self.client is None or tasks == 1 or tasks * _size(argument) <= _COPIED_BYTES:
+                    references.append(argument)
+                    continue
                 key = self.name("parameters")
                 argument = Shared(key, {key: DataNode(key, argument)})
             graph.update(argument.graph)
@@ -156,8 +169,7 @@ class Runner:
         """Run one task; under a `Client`, on a worker. `wide` gives BLAS all of its threads."""
         graph: Graph = {}
         key = self.name(label)
-        inputs = [self.references(graph, [a])[0] if isinstance(a, Shared) else a for a in arguments]
-        graph[key] = Task(key, function, *inputs)
+        graph[key] = Task(key, function, *self.references(graph, arguments))
         result: Result = self.compute(graph, [key], width=1 if wide else _NARROW)[0]
         return result
 
@@ -174,7 +186,7 @@ class Runner:
         `on_result(position, result)` is called here, in the driver, as each task ends.
         """
         graph: Graph = {}
-        name, references = self.name(label), self.references(graph, arguments)
+        name, references = self.name(label), self.references(graph, arguments, len(items))
         keys = [(name, position) for position in range(len(items))]
         for key, item in zip(keys, items, strict=True):
             graph[key] = roaming_task(key, function, item, *references)
@@ -203,8 +215,12 @@ class Runner:
                 on_result(positions[key], result)
 
         callbacks = [(None, None, None, after_task, None)] if on_result else None
-        with blas_threads(max(1, CPU_COUNT // (width or min(len(keys), self.threads)))):
-            return list(self._get(graph, keys, callbacks=callbacks, **self._options))
+        options, width = dict(self._options), width or min(len(keys), self.threads)
+        places = self._terms.side_by_side(self.threads, self.worker_memory)
+        if places < self.threads:
+            options["num_workers"], width = places, min(width, places)
+        with blas_threads(max(1, CPU_COUNT // width)):
+            return list(self._get(graph, keys, callbacks=callbacks, **options))
 
     def _submit(
         self, client: distributed.Client, graph: Graph, keys: list[Any], width: int
@@ -251,11 +267,20 @@ class Runner:
     def _measure_cluster(self, client: distributed.Client) -> None:
         while not (workers := list(client.scheduler_info(n_workers=-1)["workers"].values())):
             emit(Event("Waiting for workers", "workers:", 0))
+            if expected := client.get_metadata([EXPECTED_WORKER], None):
+                workers = [expected]
+                break
             client.submit(int, pure=False).result()  # an adaptive cluster grows only for a task
         limits = [int(worker["memory_limit"] or MEMORY_LIMIT) for worker in workers]
         threads = [int(worker["nthreads"]) for worker in workers]
         self.workers, self.threads, self.worker_memory = len(workers), sum(threads), min(limits)
         self.task_memory = min(limit // n for limit, n in zip(limits, threads, strict=True))
+
+
+def _size(value: Any) -> int:
+    buffers: list[pickle.PickleBuffer] = []
+    frame = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return len(frame) + sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
 def _release(futures: list[Any]) -> None:

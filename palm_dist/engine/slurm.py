@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import distributed
-from dask.utils import parse_bytes
 
 from palm_dist.engine.clusters import own_scheduler, supervised
 from palm_dist.engine.processes import log_ending
+from palm_dist.engine.runner import EXPECTED_WORKER
 from palm_dist.engine.slurm_settings import SlurmSettings
 from palm_dist.engine.tls import read_credentials, write_credentials
 from palm_dist.errors import InputError, ResourceError
@@ -50,6 +50,8 @@ def slurm_cluster(settings: PathLike, *, dashboard: bool = False) -> Iterator[di
                 client, scheduler = stack.enter_context(own_scheduler(dashboard, security, **place))
             except RuntimeError as error:
                 raise InputError(f"{error}. Check host or interface in {settings}.") from error
+            worker = {"nthreads": chosen.cores // chosen.processes}
+            client.set_metadata([EXPECTED_WORKER], worker | {"memory_limit": chosen.worker_memory})
             jobs = Jobs(chosen, folder, client, scheduler.address)
             scheduler.add_plugin(jobs)
             stack.callback(jobs.cancel)
@@ -127,7 +129,7 @@ def worker_job(settings: SlurmSettings, folder: Path, address: str, name: str) -
         name=name,
         cores=settings.cores,
         processes=settings.processes,
-        memory=parse_bytes(settings.memory),
+        memory=settings.worker_memory * settings.processes,
         walltime=settings.walltime,
         job_name=folder.name,
         job_script_prologue=settings.setup,

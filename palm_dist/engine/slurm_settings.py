@@ -8,6 +8,7 @@ from typing import Any
 
 from dask.utils import parse_bytes, parse_timedelta
 
+from palm_dist.engine.processes import require_worker_memory
 from palm_dist.errors import InputError
 from palm_dist.io.paths import PathLike, absolute
 
@@ -41,8 +42,7 @@ class SlurmSettings:
             raise InputError(f"{self.processes} processes cannot share {self.cores} cores evenly.")
         if self.host and self.interface:
             raise InputError("Give host or interface, not both.")
-        if self._amount("memory", parse_bytes, "16GB") < 2**28 * self.processes:
-            raise InputError(f"memory = {self.memory!r} leaves a process less than 256 MiB.")
+        require_worker_memory(self.worker_memory)
         if not 0 < self.lifetime_seconds < self.wall_seconds or self.poll_seconds <= 0:
             raise InputError("lifetime must be shorter than walltime, and all times above zero.")
 
@@ -59,6 +59,10 @@ class SlurmSettings:
             return cls(**given)
         except ValueError as error:
             raise InputError(f"In {path}: {error}") from error
+
+    @property
+    def worker_memory(self) -> int:
+        return int(self._amount("memory", parse_bytes, "16GB")) // self.processes
 
     @property
     def wall_seconds(self) -> int:

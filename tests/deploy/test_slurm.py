@@ -9,6 +9,7 @@ from pathlib import Path
 import dask
 import psutil
 import pytest
+import zarr
 
 import palm_dist
 from tests.engine import rigs
@@ -90,6 +91,14 @@ def test_a_job_that_fails_is_reported_with_its_log(slurm, tmp_path):
     assert "ended before its workers" in errors and "/no/python: No such file" in errors
     assert "Traceback" not in errors and not slurm.queue()
     assert [file.name for file in folder.glob("palm-dist-*/*")] == ["job1.log"]
+
+
+def test_a_fit_that_is_too_large_does_not_wait_in_the_queue(slurm, tmp_path):
+    zarr.create_array(tmp_path / "long.zarr", shape=(9, 10**6), chunks=(1, 10**6), dtype="f4")
+    command = [*rigs.COMMAND, "fit", "sylvester", "long.zarr", "-o", "model.zarr"]
+    with start(slurm, tmp_path, command, sbatch=["--hold"]) as fit:
+        assert "TiB of memory, but the smallest worker has 1.86 GiB" in fit.communicate()[1]
+    assert not slurm.queue()
 
 
 def test_a_job_that_slurm_refuses_is_reported(slurm, tmp_path):

@@ -34,7 +34,7 @@ def test_workers_leave_shortly_before_the_wall_time(tmp_path):
         ({"core": 4}, "no key 'core'"),
         ({"memory": None}, "must give memory"),
         ({"memory": 16}, "memory must be text"),
-        ({"memory": "16"}, "less than 256 MiB"),
+        ({"memory": "16"}, "needs at least 400 MB"),
         ({"memory": "plenty"}, 'memory must be like "16GB"'),
         ({"jobs": 0}, "jobs must be a whole number from 1"),
         ({"setup": "module load python"}, "setup must be a list"),

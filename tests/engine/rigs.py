@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -50,15 +51,18 @@ def listeners(processes):
 
 @contextlib.contextmanager
 def running(command, **options):
-    """A process in a group of its own, which does not outlive the block."""
+    """A process in a group of its own, which does not outlive the block and cannot hang it."""
     # Tests that run in the background, or under nohup, would pass on their deafness to signals.
     hearing = ["env", "--default-signal"] if sys.platform == "linux" else []
     with subprocess.Popen(
         [*hearing, *command], start_new_session=True, text=True, **options
     ) as process:
+        watchdog = threading.Timer(900, os.killpg, (process.pid, signal.SIGKILL))
+        watchdog.start()
         try:
             yield process
         finally:
+            watchdog.cancel()
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
 

@@ -35,6 +35,8 @@ def test_a_local_cluster_from_start_to_end():
         with Runner() as runner:
             assert runner.call("blas", blas, wide=True) == 3
             assert runner.map("blas", blas, range(6)) == [runner.call("blas", blas)] * 6 == [1] * 6
+            runner.require_memory(runner.worker_memory / 2, "Half a worker", "")
+            assert runner.map("blas", blas, range(6)) == [3] * 6  # in turn, on all the threads
             runner._terms = runner._terms._replace(memory=2**60)
             with pytest.raises(ResourceError, match=r"The worker at .* the job needs about"):
                 runner.call("large", int)
@@ -50,7 +52,10 @@ def test_a_local_cluster_from_start_to_end():
 
 
 def test_workers_that_cannot_start_say_why():
-    with pytest.raises(ResourceError, match="plenty"), palm_dist.local_cluster(1, memory="plenty"):
+    with (
+        pytest.raises(ResourceError, match="have 50 MB"),
+        palm_dist.local_cluster(1, memory="50MB"),
+    ):
         pass
     with pytest.raises(InputError, match="counted from 1"), palm_dist.local_cluster(0):
         pass

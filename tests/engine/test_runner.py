@@ -1,5 +1,6 @@
 import operator
 import os
+import threading
 
 import dask
 import pytest
@@ -47,6 +48,14 @@ def test_a_refusal_gives_the_memory_needed_and_the_memory_there_is():
     runner.require_memory(2**30, "This", "")
     with pytest.raises(ResourceError, match=r"This needs about 3.00 GiB .* has 1.00 GiB. Shrink"):
         runner.require_memory(3 * 2**30, "This", "Shrink it.")
+
+
+def test_no_more_tasks_run_at_once_than_fit_together():
+    with dask.config.set(num_workers=4), Runner() as runner:
+        meeting = threading.Barrier(4, timeout=60)
+        assert sorted(runner.map("meet", lambda _: meeting.wait(), range(4))) == [0, 1, 2, 3]
+        runner.require_memory(runner.worker_memory / 2, "Half the machine", "")
+        assert len(set(runner.map("thread", lambda _: threading.get_ident(), range(50)))) == 1
 
 
 @pytest.mark.parametrize(("own_limit", "wide"), [(4, 4), (2, 2)])

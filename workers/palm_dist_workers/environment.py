@@ -22,6 +22,14 @@ def limit_threads() -> None:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
 
 
+def limit_heaps() -> None:
+    """glibc keeps freed memory in a heap per thread, and zarr reads on many threads.
+
+    dask's own remedy, handing all memory back at once, makes a pass much slower.
+    """
+    os.environ.setdefault("MALLOC_ARENA_MAX", "2")
+
+
 def scratch_folder() -> Path:
     """A private folder until exit: in the temporary folder or, if that is read-only, in memory."""
     for parent in (os.environ.get("TMPDIR"), "/tmp", SHARED_MEMORY, os.environ.get("TEMP")):

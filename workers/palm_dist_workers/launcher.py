@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from palm_dist.engine.processes import require_worker_memory
 from palm_dist.errors import InputError, ResourceError
 from palm_dist_workers import environment
 
@@ -51,6 +52,7 @@ def main(
     try:
         scratch = attached or environment.scratch_folder()
         environment.limit_threads()
+        environment.limit_heaps()
         environment.use_scratch(scratch)
         if CAN_FORK:
             _start_fork_server(warm_up, scratch)
@@ -77,12 +79,18 @@ def _start_fork_server(warm_up: bool, scratch: Path) -> None:
 
 def _shares(nworkers: int, nthreads: int | None, memory_limit: str | None) -> list[str]:
     from dask.system import CPU_COUNT
+    from dask.utils import parse_bytes
     from distributed.system import MEMORY_LIMIT
 
+    try:
+        memory = parse_bytes(memory_limit) if memory_limit else MEMORY_LIMIT // nworkers
+    except ValueError as error:
+        raise InputError(f"The memory limit must be like 4GB; got {memory_limit!r}.") from error
+    require_worker_memory(memory)
     return [
         f"--nworkers={nworkers}",
         f"--nthreads={nthreads or max(1, CPU_COUNT // nworkers)}",
-        f"--memory-limit={memory_limit or MEMORY_LIMIT // nworkers}",
+        f"--memory-limit={memory}",
     ]
 
 
@@ -97,8 +105,7 @@ def _listening_options(options: list[str]) -> list[str]:
     """By default, dask's workers and their web servers would listen on every interface."""
     import dask
     from distributed.cli import dask_worker
-    from distributed.comm import get_address_host
-    from distributed.comm.addressing import unparse_host_port
+    from distributed.comm.addressing import get_address_host, unparse_host_port
     from distributed.utils import get_ip
 
     context = dask_worker.main.make_context("palm-dist-worker", list(options))
