@@ -16,32 +16,40 @@ import palm_dist
 
 factors = [palm_dist.random_sparse_factor(32, random_state=k) for k in range(3)]
 truth = palm_dist.SylvesterGraphicalModel.from_parameters(factors)
-truth.sample(1000, random_state=0, lazy=True).rechunk({0: 100}).to_zarr("samples.zarr")
+truth.sample(1500, random_state=0, lazy=True).rechunk({0: 100}).to_zarr("samples.zarr")
+watches = [contextlib.nullcontext, palm_dist.live_dashboard]
 
-def seconds(model, watch):
+def seconds(fit, watch):
     start = time.perf_counter()
     with watch():
-        model.fit("samples.zarr")
+        fit()
     return time.perf_counter() - start
 
-def compare(**settings):
-    model = palm_dist.SylvesterGraphicalModel(**settings)
-    watches = [contextlib.nullcontext, palm_dist.live_dashboard]
-    seconds(model, watches[1])
+def idle_cores(fit, watch):
+    "The kernel's use of the CPU while it has nothing to do but redraw."
+    with watch():
+        fit()
+        start = time.process_time()
+        time.sleep(2)
+        return (time.process_time() - start) / 2
+
+def compare(data, **settings):
+    fit = lambda: palm_dist.SylvesterGraphicalModel(**settings).fit(data)
+    seconds(fit, watches[1])
     # The two take turns at going first.
-    turns = [1, -1] * 3
-    print(json.dumps([[seconds(model, watch) for watch in watches[::k]][::k] for k in turns]))
+    pairs = [[seconds(fit, watch) for watch in watches[::k]][::k] for k in [1, -1] * 4]
+    print(json.dumps([pairs, idle_cores(fit, watches[1]) - idle_cores(fit, watches[0])]))
 """
 FITS = {
-    "threads": "compare()",
-    "threads, PALM's many passes": "compare(solver='palm', tol=1e-3)",
-    "2 workers": "with palm_dist.local_cluster(2): compare()",
+    "N = 1,500 from zarr, threads": "compare('samples.zarr')",
+    "N = 1,500 from zarr, 2 workers": "with palm_dist.local_cluster(2): compare('samples.zarr')",
+    "N = 60, PALM's many short passes": "compare(truth.sample(60, 0), solver='palm', tol=1e-3)",
 }
 
 
 @case
 def dashboard(scratch):
-    """32 × 32 × 32, N = 1,000, from zarr. No browser runs: its drawing is not the kernel's work."""
+    """32 × 32 × 32. No browser runs: its drawing is not the kernel's work."""
     import nbclient
     from nbformat.v4 import new_code_cell, new_notebook
 
@@ -49,7 +57,8 @@ def dashboard(scratch):
     nbclient.execute(notebook, cwd=scratch)
     for name, cell in zip(FITS, notebook.cells[1:], strict=True):
         (text,) = [output.text for output in cell.outputs if output.get("name") == "stdout"]
-        plain, watched = np.array(json.loads(text)).T
+        pairs, cores = json.loads(text)
+        plain, watched = np.array(pairs).T
         ratios = watched / plain
         report(
             name,
@@ -57,6 +66,7 @@ def dashboard(scratch):
             watched_over_plain=np.median(ratios),
             lowest=ratios.min(),
             highest=ratios.max(),
+            percent_of_a_core=100 * cores,
         )
 
 

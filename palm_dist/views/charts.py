@@ -60,7 +60,9 @@ def _pixels(values: Array, start: float, stop: float, is_log: bool) -> Array:
 def _ends(values: Array) -> list[str]:
     """The least and the largest value, with enough digits to tell them apart."""
     ends = values.min(), values.max()
-    if max(map(abs, ends)) < 1e7 and (np.ptp(values) > 1000 or (values % 1 == 0).all()):
+    if max(map(abs, ends)) < 1e7 and (
+        np.ptp(values) > 20 and min(map(abs, ends)) > 20 or (values % 1 == 0).all()
+    ):
         return [f"{end:,.0f}" for end in ends]
-    digits = next((n for n in (3, 4, 5) if f"{ends[0]:.{n}g}" != f"{ends[1]:.{n}g}"), 3)
+    digits = next((n for n in range(3, 8) if f"{ends[0]:.{n}g}" != f"{ends[1]:.{n}g}"), 3)
     return [f"{end:.{digits}g}" for end in ends]

@@ -50,7 +50,7 @@ class Job:
             charts.append(line_chart(name, unit, counts, values, log_y=name == "residual"))
         if any(charts):
             return charts
-        seconds = [round(time - self.start, 1) for time, _ in steps]
+        seconds = [time - self.start for time, _ in steps]
         return [line_chart(f"{unit} count", "seconds", seconds, [e.done for _, e in steps])]
 
 
