@@ -60,9 +60,8 @@ def _pixels(values: Array, start: float, stop: float, is_log: bool) -> Array:
 def _ends(values: Array) -> list[str]:
     """The least and the largest value, with enough digits to tell them apart."""
     ends = values.min(), values.max()
-    if max(map(abs, ends)) < 1e7 and (
-        np.ptp(values) > 20 and min(map(abs, ends)) > 20 or (values % 1 == 0).all()
-    ):
+    needs_no_decimals = (values % 1 == 0).all() or min(np.ptp(values), *np.abs(ends)) > 20
+    if needs_no_decimals and np.abs(ends).max() < 1e7:
         return [f"{end:,.0f}" for end in ends]
     digits = next((n for n in range(3, 8) if f"{ends[0]:.{n}g}" != f"{ends[1]:.{n}g}"), 3)
     return [f"{end:.{digits}g}" for end in ends]
