@@ -173,7 +173,10 @@ class GraphicalModel(Summarised, ABC):
             if any(other.labels is not None for other in self.axes_) and len(self.axes_) > 1:
                 labels = labels.astype(object)  # or pandas would turn 3 into 3.0 beside 52.5
             part = table[table["mode"] == k].sort_values(["source", "target"])
-            ends = {end: labels[part[end].to_numpy(int)] for end in ("source", "target")}
+            ends = {
+                end: pd.Series(labels[part[end].to_numpy(int)], part.index, labels.dtype)
+                for end in ("source", "target")
+            }
             parts.append(part.assign(mode=axis.name or k, **ends))
         edges = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
         edges = edges.iloc[np.argsort(-edges["strength"].abs().to_numpy(), kind="stable")]
@@ -199,8 +202,18 @@ class GraphicalModel(Summarised, ABC):
                 "features as input."
             )
         if found != needed:
-            raise InputError(f"The samples of {source.name} have shape {found}, not {needed}.")
+            is_series = found == needed[1:] or (source.window and found[1:] == needed[1:])
+            hint = f" Cut the series into windows of {needed[0]} (--window)." if is_series else ""
+            raise InputError(
+                f"The samples of {source.name} have shape {found}, not {needed}.{hint}"
+            )
+        names = [axis.name for axis in axes]
         for k, (theirs, ours) in enumerate(zip(source.axes[1:], axes, strict=True)):
+            if theirs.name != ours.name and theirs.name and theirs.name in names:
+                order = [axis.name for axis in source.axes[1:]]
+                raise InputError(
+                    f"The axes of {source.name} are in the order {order}, not {names}."
+                )
             # Times move on from one data set to the next; other labels must not.
             if theirs.labels is None or ours.labels is None or ours.labels.dtype.kind == "M":
                 continue
@@ -232,7 +245,11 @@ class GraphicalModel(Summarised, ABC):
 
 def _first_difference(left: Any, right: Any) -> int | None:
     if left.dtype.kind in "iuf" and right.dtype.kind in "iuf":
-        same = np.isclose(left, right, rtol=1e-6, atol=0, equal_nan=True)
+        if np.float32 in (left.dtype, right.dtype):  # one file may have stored them in single
+            left, right = left.astype(np.float32), right.astype(np.float32)
+        same = np.isclose(
+            left, right, rtol=1e-13, atol=1e-14 * np.ptp(np.nan_to_num(right)), equal_nan=True
+        )
     else:
         same = pd.Index(left).map(str) == pd.Index(right).map(str)
     return None if same.all() else int(same.argmin())

@@ -40,8 +40,8 @@ def to_networkx(model: HasGraph, mode: Mode = None) -> Any:
         own = edges[edges["mode"].astype(str) == str(name)] if "mode" in edges else edges
         # Two modes may well use the same labels: 0, 1, 2.
         nodes = {label: (name, label) if len(modes) > 1 else label for label in labels}
-        if len(nodes) < len(labels):
-            raise InputError(f"The labels along {name} repeat, so they cannot name nodes.")
+        if len(nodes) < len(labels) or any(label != label for label in labels):
+            raise InputError(f"Labels along {name} repeat or are NaN, so they cannot name nodes.")
         for label, node in nodes.items():
             graph.add_node(node, **({"mode": name, "label": label} if len(modes) > 1 else {}))
         for edge in own.to_dict("records"):

@@ -112,9 +112,10 @@ class Source:
         return math.prod(self.array.shape) * self.dtype.itemsize
 
     @property
-    def novelty(self) -> float:
-        """The share of a sample that the one before it does not hold too."""
-        return 1.0 if self.window is None else min(1.0, self.window.stride / self.window.length)
+    def distinct_samples(self) -> float:
+        """How many samples' worth of values there are: overlapping windows repeat theirs."""
+        novelty = 1.0 if self.window is None else min(1.0, self.window.stride / self.window.length)
+        return 1 + (len(self) - 1) * novelty
 
     @property
     def samples_per_chunk(self) -> int:

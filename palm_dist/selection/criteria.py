@@ -43,7 +43,7 @@ class ExtendedBIC(LowestScore):
     """−2 log-likelihood of the refit, plus log(observations) + 4γ log(nodes) for each edge.
 
     A mode of a tensor is observed once per fibre of each sample. Overlapping windows count for
-    their new part only.
+    their new part only, and the mean takes one sample.
     """
 
     gamma: float
@@ -54,7 +54,7 @@ class ExtendedBIC(LowestScore):
 
     def score(self, source: Source, whole: PathFit, others: list[PathFit]) -> float:
         assert whole.edges is not None
-        samples, sizes = max(1.0, len(source) * source.novelty), np.array(source.shape[1:])
+        samples, sizes = max(1.0, source.distinct_samples - 1), np.array(source.shape[1:])
         costs = np.log(samples * sizes.prod() / sizes) + 4 * self.gamma * np.log(sizes)
         return float(
             2 * samples * whole.refit_loss + costs[whole.edges["mode"].to_numpy(int)].sum()
@@ -75,9 +75,10 @@ class CrossValidation(LowestScore):
         for start, stop in itertools.pairwise(ends):
             train = _rows([(0, start - gap), (stop + gap, n)])
             if start == stop or train.size < 2:
+                overlap = f" that each overlap {gap} others on either side" if gap else ""
                 raise InputError(
-                    f"{n} samples are too few for {self.folds}-fold cross-validation. Use fewer "
-                    "folds, or criterion='ebic'."
+                    f"{n} samples{overlap} are too few for {self.folds}-fold cross-validation. "
+                    "Choose α by the extended BIC (ebic) instead."
                 )
             splits.append(Split(train, _rows([(start, stop)])))
         return splits
@@ -101,12 +102,11 @@ class StARS:
     def splits(self, source: Source) -> list[Split]:
         n = len(source)
         # A block is long enough that windows in different blocks share little.
-        length = max(math.ceil(n / MOST_BLOCKS), round(1 / source.novelty))
-        independent = n * source.novelty
+        length = max(math.ceil(n / MOST_BLOCKS), round(n / source.distinct_samples))
         blocks = math.ceil(n / length)
-        drawn = max(1, int(blocks * min(0.8, 10 / math.sqrt(independent))))
+        drawn = max(1, int(blocks * min(0.8, 10 / math.sqrt(source.distinct_samples))))
         if blocks < 4:
-            raise InputError(f"{n} samples are too few for StARS. Use criterion='ebic'.")
+            raise InputError(f"{n} samples are too few for StARS. Use the extended BIC (ebic).")
         generator, splits = np.random.default_rng(self.random_state), []
         for _ in range(self.subsamples):
             starts = np.sort(generator.choice(blocks, drawn, replace=False)) * length

@@ -65,7 +65,7 @@ class Grid:
     def add(self, alphas: Array) -> None:
         by_split = self.path.trace(alphas.tolist(), self._criterion.refits)
         for alpha, (whole, *others) in zip(alphas, zip(*by_split, strict=True), strict=True):
-            has_failed = any(fit.edges is None for fit in (whole, *others))
+            has_failed = any(_failure(fit, alpha) for fit in (whole, *others))
             score = np.nan if has_failed else self._criterion.score(self._source, whole, others)
             self.points.append(Point(float(alpha), whole, others, score))
         self.points.sort(key=lambda point: -point.alpha)
@@ -92,6 +92,7 @@ class Grid:
         rows = []
         for point in self.points:
             fits = [point.whole, *point.others]
+            failures = (_failure(fit, point.alpha) for fit in fits)
             unscored = "The refit did not converge." if np.isnan(point.score) else ""
             rows.append(
                 {
@@ -100,7 +101,7 @@ class Grid:
                     "score": point.score,
                     "converged": all(fit.converged for fit in fits),
                     "residual": float(np.max([fit.residual for fit in fits])),
-                    "error": next((fit.error for fit in fits if fit.error), unscored),
+                    "error": next(filter(None, failures), unscored),
                 }
             )
         return pd.DataFrame(rows)
@@ -113,3 +114,10 @@ class Grid:
                 return
             between = np.geomspace(fitted[above - 1].alpha, fitted[above].alpha, EXTENSION + 2)
             self.add(between[1:-1])
+
+
+def _failure(fit: PathFit, alpha: float) -> str:
+    """Why the fit cannot be scored, if it cannot. One that is nearly converged can."""
+    if fit.edges is None or fit.converged or fit.residual <= 10 * PATH_TOL * alpha:
+        return fit.error
+    return "The fit is far from converged."

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
@@ -110,8 +111,17 @@ class AlphaSearch(Summarised):
         self.results_, self.best_alpha_ = grid.table(), best.alpha
         self.best_index_ = grid.points.index(best)
         self._tables = [point.whole.edges for point in grid.points]
-        self.explanation_ = self._explain(grid)
-        if not best.edges or (self.n_edges is None and grid.is_cut_short()):
+        # An edge or two may come or go on the way from the path's tolerance to the estimator's.
+        self.results_.loc[self.best_index_, "edges"] = found = len(model._edge_table())
+        self.explanation_ = self._explain(grid, found)
+        if (failed := self.results_["error"].astype(bool)).any():
+            warnings.warn(
+                f"{failed.sum()} of {len(failed)} values of α could not be scored. "
+                f"{self.results_['error'][failed].iloc[0]} See the table of results.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        if self.n_edges is None and (not found or grid.is_cut_short()):
             warnings.warn(self.explanation_, SearchWarning, stacklevel=2)
         return self
 
@@ -120,6 +130,8 @@ class AlphaSearch(Summarised):
         check_is_fitted(self)
         if index is None or index == self.best_index_:
             return self.best_estimator_.edges()
+        if not -len(self._tables) <= index < len(self._tables):
+            raise InputError(f"results_ has {len(self._tables)} rows, and no row {index}.")
         if (table := self._tables[index]) is None:
             raise InputError(f"The fit in row {index} failed: {self.results_['error'].iloc[index]}")
         return self.best_estimator_._label_edges(table)
@@ -129,17 +141,19 @@ class AlphaSearch(Summarised):
         check_is_fitted(self)
         return self.best_estimator_.score(X)
 
-    def _explain(self, grid: Grid) -> str:
+    def _explain(self, grid: Grid, found: int) -> str:
         best, path = grid.best(), grid.path
         names = {"ebic": "The extended BIC", "cv": "Cross-validation", "stars": "StARS"}
         who = names[self.criterion] if self.n_edges is None else f"Asking for {self.n_edges} edges"
-        text = f"{who} chose α = {best.alpha:.3g} of {len(grid.points)} values: {best.edges} edges."
-        if not best.edges:
+        text = f"{who} chose α = {best.alpha:.3g} of {len(grid.points)} values: {found} edges."
+        if self.results_["error"].astype(bool).any():
+            text += " Some values could not be scored, so it may not be the best."
+        elif not found and self.n_edges != 0:
             text += (
-                f" The graph is empty: the first edge enters at α = {path.empty_alpha:.3g}, and "
-                f"noise alone can reach {path.noise_alpha:.3g}. Either the variables are "
-                "independent or the samples are too few. To see the likeliest edges all the same, "
-                "give n_edges (--edges)."
+                f" The graph is empty: the first edge enters at α = {path.empty_alpha:.3g}, noise "
+                f"alone can reach {path.noise_alpha:.3g}, and no edge earned its place. The "
+                "variables may be independent, or the samples too few. To see the likeliest edges "
+                "all the same, give n_edges (--edges)."
             )
         elif grid.is_cut_short():
             text += " That is the smallest α tried, so a denser graph may suit the data better."

@@ -4,13 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.optimize
 import scipy.special
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 
 # How many pairs of one mode, on average, noise alone may carry past `alpha="auto"`.
-CHANCE_EDGES = 0.01
+# It is small because the shrinkage of true edges lets some false ones in as well.
+CHANCE_EDGES = 0.003
 
 
 def noise_alphas(variances: list[Array], degrees: float) -> Array:
@@ -20,12 +22,27 @@ def noise_alphas(variances: list[Array], degrees: float) -> Array:
     are the `variances` of the mode's slices and n the `degrees` of freedom.
     """
     entries = math.prod(map(len, variances))
-    alphas = []
-    for slices in variances:
-        pairs = max(1, math.comb(len(slices), 2))
-        spread = math.sqrt(np.sort(slices)[-2:].mean() / (2 * degrees * entries / len(slices)))
-        alphas.append(-scipy.special.ndtri(CHANCE_EDGES / (2 * pairs)) * spread)
-    return np.array(alphas)
+    levels = [_chance_level(slices) for slices in variances]
+    fibres = np.array([entries / len(slices) for slices in variances])
+    return np.asarray(levels / np.sqrt(degrees * fibres))
+
+
+def _chance_level(slices: Array) -> float:
+    """The level that `CHANCE_EDGES` pairs pass, if pair (a, b) has variance (s_a + s_b) / 4."""
+    if len(slices) == 1:
+        slices = np.repeat(slices, 2)
+    # Slices of like variance count together, so that the cost is not the square of their number.
+    _, groups, counts = np.unique(
+        np.round(100 * slices / slices.max()), return_inverse=True, return_counts=True
+    )
+    means = np.bincount(groups, slices) / counts
+    spreads = np.sqrt(np.add.outer(means, means)) / 2
+    pairs = (np.outer(counts, counts) - np.diag(counts)) / 2
+
+    def surplus(level: float) -> float:
+        return float(np.sum(pairs * 2 * scipy.special.ndtr(-level / spreads))) - CHANCE_EDGES
+
+    return float(scipy.optimize.brentq(surplus, 0, 10 * spreads.max()))
 
 
 def given_alphas(alpha: Any, modes: int) -> Array | None:

@@ -28,6 +28,8 @@ from palm_dist.sylvester.tensors import symmetric
 # Below this length of mode, BLAS threads cost more than they give.
 WIDE_MODE = 200
 SINGLE_PRECISION = 1e-7
+# The spreads of a mode's slices may differ by this factor at most.
+WIDEST_RANGE = 1e4
 PRODUCTS_IN_A_SEARCH, EXPLICIT_BYTES = 25, 160 * 2**20
 
 
@@ -78,7 +80,9 @@ class TensorData:
 
     @functools.cached_property
     def noise_alphas(self) -> Array:
-        return noise_alphas(self._variances(0), self.degrees * self.passes.source.novelty)
+        source = self.passes.source
+        degrees = self.degrees * source.distinct_samples / len(source)
+        return noise_alphas(self._variances(0), degrees)
 
     @functools.cached_property
     def surrogates(self) -> list[Shared]:
@@ -177,13 +181,25 @@ class TensorData:
 
 
 def _require_variance(grams: list[Array], source: Source, rows: Rows | None) -> None:
+    """The model has one noise level, so a slice far fainter than the rest has no place in it."""
     for k, (gram, axis) in enumerate(zip(grams, source.axes[1:], strict=True)):
-        if (flat := np.flatnonzero(gram.diagonal() <= 1e-28 * np.trace(gram))).size:
+        variances = gram.diagonal()
+        if not (faint := np.flatnonzero(variances * WIDEST_RANGE**2 <= variances.max())).size:
+            continue
+        first, mode = int(faint[0]), f"mode {k}{f' ({axis.name})' if axis.name else ''}"
+        place = f"{faint.size} slice(s) of {mode}; the first is index {axis.describe(first)}"
+        if rows is not None:
             raise InputError(
-                f"{'' if rows is None else 'A fold or subsample of '}{source.name} has no variance "
-                f"in {flat.size} slice(s) of mode {k}{f' ({axis.name})' if axis.name else ''}; the "
-                f"first is index {axis.describe(int(flat[0]))}. Drop them: they fit no model."
+                f"A fold or subsample of {source.name} has next to no variance in {place}. "
+                "Choose α by the extended BIC, which uses all the samples."
             )
+        if variances[first] <= 1e-28 * variances.max():
+            raise InputError(f"{source.name} has no variance in {place}. Drop such slices.")
+        raise InputError(
+            f"{source.name} has next to no variance in {place}, whose spread is "
+            f"{math.sqrt(variances[first] / variances.max()):.0e} of the widest slice's. If the "
+            "slices are in different units, scale each to a similar spread; otherwise drop these."
+        )
 
 
 def _require_memory(source: Source, layout: Layout, runner: Runner, subsets: int) -> None:

@@ -43,15 +43,15 @@ def descend(
     current, length, moved = start, 1.0, np.inf
     levels, residuals = [0.0], [start.residual]
     identity_product = surrogate.layout.join(surrogate.grams)
-    metric: Metric = DiagonalMetric(surrogate)
+    metric: Metric
     while residuals[-1] > tol and len(residuals) <= MOST_STEPS:
         if surrogate.has_run_away(current.point):
             break
         is_slow = min(residuals) * GAIN > min(residuals[:-PATIENCE], default=np.inf)
         if not is_stiff and (is_slow or length < SHORTEST):
-            is_stiff, length = True, 1.0
-        if is_stiff and moved > 0.2:
-            metric, moved = SpectralMetric(surrogate, current.barrier.curvature()), 0.0
+            is_stiff, length, moved = True, 1.0, np.inf
+        if moved > (0.2 if is_stiff else 1.0):
+            metric, moved = _metric_at(current, surrogate, is_stiff), 0.0
         target = metric.proximal_step(
             current.point, length * current.gradient, length * current.weights
         )
@@ -67,17 +67,22 @@ def descend(
         step = following.point - current.point
         curvature = float(step @ (following.gradient - current.gradient))
         length = metric.squared_norm(step) / curvature if curvature > 0 else 1.0
+        # The barrier is self-concordant: its Hessian holds while this length stays small.
+        moved += max(0.0, curvature - float(step @ (following.product - current.product))) ** 0.5
         if is_stiff:
-            # The barrier is self-concordant: its Hessian holds while this length stays small.
-            moved += (
-                max(0.0, curvature - float(step @ (following.product - current.product))) ** 0.5
-            )
             length = 1.0 if moved > 1 else float(np.clip(length, 0.01, 10))
         else:
             levels.append(levels[-1] + following.rise_from(current))
         residuals.append(following.residual)
         current = following
     return current, is_stiff
+
+
+def _metric_at(current: Iterate, surrogate: Surrogate, is_stiff: bool) -> Metric:
+    if is_stiff:
+        return SpectralMetric(surrogate, current.barrier.curvature())
+    modes = zip(*map(surrogate.layout.split, (current.gradient, current.product)), strict=True)
+    return DiagonalMetric(surrogate, [total.diagonal() - q.diagonal() for total, q in modes])
 
 
 def line_search(

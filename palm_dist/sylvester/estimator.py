@@ -181,7 +181,10 @@ class SylvesterGraphicalModel(GraphicalModel):
         normal, source, k = self._normal(), dense_source(past), self._mode_position(mode)
         _require_count("steps", 1 if steps is None else steps)
         axes = list(self.axes_)
-        axes[k] = Axis(axes[k].size - 1, axes[k].name)
+        size, name, labels = axes[k]
+        # Numbers and dates along the mode move on with time; names must stay as they were.
+        names_stay = labels is not None and labels.dtype.kind in "OU"
+        axes[k] = Axis(size - 1, name, labels[:-1] if labels is not None and names_stay else None)
         self._require_same_axes(source, tuple(axes))
         forecaster = Forecaster(normal, k)
         mean = queries.lazy_forecast(forecaster, source, k, steps or 1)
@@ -221,6 +224,8 @@ class SylvesterGraphicalModel(GraphicalModel):
         for name, known in choices.items():
             if (given := getattr(self, name)) not in known:
                 raise InputError(f"{name} must be one of {', '.join(known)}; got {given!r}.")
+        if self.center not in (True, False):
+            raise InputError(f"center must be True or False; got {self.center!r}.")
         return source
 
     def _objective(self, data: TensorData) -> Objective:

@@ -31,11 +31,19 @@ class Metric(Protocol):
 
 
 class DiagonalMetric:
-    """The diagonal of Q. Its steps are cheap, and suffice on well-conditioned data."""
+    """Roughly the Hessian's diagonal. Its steps are cheap, and suffice on well-conditioned data.
 
-    def __init__(self, surrogate: Surrogate) -> None:
+    Parameters
+    ----------
+    pulls
+        The diagonal of the barrier's gradient, by mode.
+    """
+
+    def __init__(self, surrogate: Surrogate, pulls: list[Array]) -> None:
+        modes = zip(surrogate.grams, pulls, surrogate.layout.fibres, strict=True)
         self._scales = surrogate.layout.join(
-            np.add.outer(gram.diagonal(), gram.diagonal()) for gram in surrogate.grams
+            np.add.outer(half := gram.diagonal() / 2, half) + np.outer(pull / fibres, pull)
+            for gram, pull, fibres in modes
         )
 
     def squared_norm(self, step: Array) -> float:

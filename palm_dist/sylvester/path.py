@@ -14,6 +14,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.events import Event, emit
+from palm_dist.errors import InputError
 from palm_dist.penalties import L1
 from palm_dist.selection.path import PATH_TOL, PathFit, Split
 from palm_dist.sylvester.data import TensorData
@@ -60,10 +61,11 @@ class SylvesterPath:
         self._data, self._objective, self._tol = data, objective, tol
         self._splits, self._finish = splits, finish
         has_pairs = np.array(data.layout.sizes) > 1
-        given = np.where(has_pairs, objective.alphas, 0.0)
-        ratios = given if given[has_pairs].all() and given.any() else data.noise_alphas
-        self._ratios = ratios / (ratios[has_pairs].max() if has_pairs.any() else ratios.max())
-        self.noise_alpha = float(np.min(data.noise_alphas / self._ratios.clip(1e-300)))
+        ratios = np.array(objective.alphas)
+        if not ratios.all():
+            raise InputError("In a search, alpha gives the modes' ratios, so none may be 0.")
+        self._ratios = ratios / ratios[has_pairs if has_pairs.any() else ...].max()
+        self.noise_alpha = float(np.min(data.noise_alphas / self._ratios))
         self._points: dict[float, tuple[Array, Array]] = {}
         self._refits: dict[bytes, float] = {}
 
@@ -165,7 +167,7 @@ class SylvesterPath:
         return Track(
             number,
             objective,
-            max(self._tol, PATH_TOL * alpha * self._ratios[self._ratios > 0].min()),
+            max(self._tol, PATH_TOL * alpha * self._ratios.min()),
         )
 
     def _refit_track(self, point: Array, tol: float) -> Track:

@@ -23,7 +23,7 @@ from palm_dist.sylvester.solver import Data, Standing
 
 # Secants travel with each round's task, so large factors keep fewer.
 MOST_SECANTS, FEWEST_SECANTS, SECANT_BYTES = 12, 3, 64 * 2**20
-# The solver gives up after this many passes without a new lowest residual or objective.
+# The solver gives up after this many passes in which neither residual nor objective clearly falls.
 PATIENCE = 6
 
 
@@ -102,8 +102,8 @@ def next_round(
     # There is no use in solving the surrogate much more closely than it matches F.
     closeness = min(0.3 * anchor.residual / previous.residual, 0.1)
     following = _propose(anchor, surrogate, secants, state.is_stiff, tol, closeness)
-    has_fallen = anchor.value < previous.value - 1e-8 * objective.layout.entries
-    is_idle = anchor.residual >= state.lowest_residual and not has_fallen
+    has_fallen = anchor.value < previous.value - 1e-4 * objective.layout.entries
+    is_idle = anchor.residual > 0.9 * state.lowest_residual and not has_fallen
     idle_passes = state.idle_passes + 1 if is_idle else 0
     return replace(
         following,

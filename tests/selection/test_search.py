@@ -3,12 +3,15 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import (
     AlphaSearch,
     InputError,
+    SquareRootGraphicalModel,
     SylvesterGraphicalModel,
     ar1_factor,
+    datasets,
     load,
     open_source,
     random_sparse_factor,
@@ -88,8 +91,8 @@ def test_ebic_scores_are_those_of_dense_refits(small, either_product):
     for index, score in search.results_["score"].items():
         support = graphs(search.edges(index), (4, 5))
         loss = oracle.optimum(covariance, (4, 5), [0, 0], "likelihood", support)[1]
-        cost = sum(s.sum() * (np.log(30 * 20 / len(s)) + 2 * np.log(len(s))) for s in support)
-        assert score == pytest.approx(2 * 30 * loss + cost, abs=0.2)
+        cost = sum(s.sum() * (np.log(29 * 20 / len(s)) + 2 * np.log(len(s))) for s in support)
+        assert score == pytest.approx(2 * 29 * loss + cost, abs=0.2)
 
 
 def test_cross_validation_scores_are_those_of_separate_fits(small, either_product):
@@ -159,7 +162,9 @@ def test_one_failure_does_not_lose_the_path(small, monkeypatch):
         return honest(objective, *arguments)
 
     monkeypatch.setattr(path, "next_round", fragile)
-    search = AlphaSearch(SylvesterGraphicalModel(1.0), alphas=[0.6, 0.3, 0.1, 0.001]).fit(small)
+    search = AlphaSearch(SylvesterGraphicalModel(1.0), alphas=[0.6, 0.3, 0.1, 0.001])
+    with pytest.warns(ConvergenceWarning, match="1 of 4 values"):
+        search.fit(small)
     assert list(search.results_["converged"]) == [True, False, True, True]
     assert "Eigenvalues" in search.results_["error"][1]
     assert search.best_alpha_ == 0.1
@@ -179,6 +184,7 @@ def test_little_memory_gives_the_same_path(small, monkeypatch):
         ({"criterion": "cv", "n_edges": 3}, "not both"),
         ({"criterion": "cv", "cv": 40}, "too few"),
         ({"alphas": [0.1, -1]}, "alphas"),
+        ({"estimator": SylvesterGraphicalModel([0.1, 0])}, "ratios"),
         ({"gamma": 2}, "gamma"),
         ({"estimator": SylvesterGraphicalModel(checkpoint="folder")}, "checkpoint"),
     ],
@@ -186,3 +192,24 @@ def test_little_memory_gives_the_same_path(small, monkeypatch):
 def test_bad_settings_are_named(small, settings, message):
     with pytest.raises(InputError, match=message):
         AlphaSearch(**{"estimator": SylvesterGraphicalModel()} | settings).fit(small)
+
+
+@pytest.mark.filterwarnings("ignore::palm_dist.errors.SearchWarning")
+def test_two_samples_of_noise_give_hardly_an_edge():
+    noises = (np.random.default_rng(seed).standard_normal((2, 30, 30)) for seed in range(3))
+    assert sum(len(AlphaSearch(SylvesterGraphicalModel()).fit(x).edges()) for x in noises) <= 3
+
+
+@pytest.mark.filterwarnings("ignore::palm_dist.errors.SearchWarning")
+def test_unconverged_fits_are_not_taken_for_independence():
+    search = AlphaSearch(SquareRootGraphicalModel("exponential", max_passes=1))
+    with pytest.warns(ConvergenceWarning, match="could not be scored"):
+        search.fit(datasets.airport_delays())
+    assert "independent" not in search.explanation_
+
+
+def test_the_table_counts_the_edges_of_the_model_that_is_returned():
+    search = AlphaSearch(SquareRootGraphicalModel("exponential")).fit(datasets.airport_delays())
+    assert search.results_["edges"][search.best_index_] == len(search.edges())
+    with pytest.raises(InputError, match="no row 99"):
+        search.edges(99)

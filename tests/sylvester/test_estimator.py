@@ -93,6 +93,34 @@ def test_overlapping_windows_count_for_their_new_part_only(X):
     np.testing.assert_allclose(overlapping.alpha_, apart.alpha_, rtol=0.1)
 
 
+def test_one_window_is_one_sample(X):
+    fits = [SylvesterGraphicalModel().fit(x) for x in (windows(X, 40), X[np.newaxis])]
+    np.testing.assert_allclose(fits[0].alpha_, fits[1].alpha_)
+
+
+def test_data_in_another_order_than_the_models_are_refused(X):
+    named = xr.DataArray(X[:, :, :4, :4], dims=["sample", "lat", "lon", "site"])
+    named = named.assign_coords(site=list("abcd"), lon=10**9 + np.arange(4))
+    model = SylvesterGraphicalModel().fit(named)
+    with pytest.raises(InputError, match="order"):
+        model.score(named.transpose("sample", "lon", "lat", "site"))
+    with pytest.raises(InputError, match="along lon"):
+        model.score(named.isel(lon=[1, 0, 2, 3]))
+    with pytest.raises(InputError, match="along site"):
+        model.forecast(named.isel(site=[2, 1, 0]), "site")
+    with pytest.raises(InputError, match="windows of 4"):
+        model.score(named[:, 0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_dates_label_edges(X):
+    days = pd.date_range("2001-01-01", periods=4)
+    dated = xr.DataArray(X, {"day": days}, ["sample", "day", "lat", "lon"])
+    edges = SylvesterGraphicalModel().fit(dated).edges()
+    assert set(edges.loc[edges["mode"] == "day", "source"]) <= set(days)
+    assert {type(label) for label in edges.loc[edges["mode"] == "lat", "source"]} == {int}
+
+
 def test_edges_carry_labels_and_a_signed_strength():
     model = SylvesterGraphicalModel().fit(datasets.airport_hours())
     edges = model.edges()
@@ -136,6 +164,7 @@ def with_values(X, value, *places):
         (lambda X: with_values(X[:1], -np.inf, (0, 1, 0, 0)), r"\(0, 1, 0, 0\)"),
         (lambda X: with_values(X, 0.1, np.s_[:, :, 4]), r"no variance.*mode 1.*index 4"),
         (lambda X: np.full((1, 3, 3), 0.1), "no variance"),
+        (lambda X: X * [1, 1, 1e-6, 1, 1], r"index 2, whose spread is \de-0[67].*different units"),
         (lambda X: X * 1e200, "overflow"),
         (lambda X: X[:0], "empty"),
         (lambda X: X + 1j, "Complex"),
@@ -165,6 +194,7 @@ def test_a_missing_chunk_is_named(X, tmp_path):
         {"loss": "huber"},
         {"solver": "newton"},
         {"penalty": "l2"},
+        {"center": "no"},
         {"tol": 0},
         {"max_passes": 0},
     ],
