@@ -141,7 +141,7 @@ def speed_up(scratch):
     zarr.create_array(scratch / "wide.zarr", data=counts, chunks=(2500, 1000))
     fits = {
         "Sylvester": (SylvesterGraphicalModel(), tensor_store(scratch / "tensors.zarr", 2e9)),
-        "SQR, blocks of nodes": (SquareRootGraphicalModel(alpha=0.01), scratch / "wide.zarr"),
+        "SQR, blocks of nodes": (SquareRootGraphicalModel(), scratch / "wide.zarr"),
     }
     os.sync()
     for name, (estimator, path) in fits.items():

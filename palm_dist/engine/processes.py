@@ -49,7 +49,8 @@ class WorkerProcesses:
                     stderr=log,
                     bufsize=0,
                     env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                    start_new_session=True,  # Ctrl-C is for the driver, which then ends them
+                    # Ctrl-C is for the driver, which then ends them.
+                    process_group=0 if os.name == "posix" else None,
                 )
             stack.enter_context(self._launcher)
             stack.callback(self._stop)

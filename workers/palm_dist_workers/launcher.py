@@ -59,7 +59,7 @@ def main(
         options = _shares(nworkers, nthreads, memory_limit) + (_tls_options(tls) if tls else [])
         options += [*arguments, _attach(attached)] if attached else arguments
         options += _listening_options(options)
-        options += ["--preload=palm_dist_workers.preload"] if warm_up else []
+        options += ["--preload=palm_dist_workers.preload"] if warm_up and not CAN_FORK else []
         _run_workers(options)
     except (InputError, ResourceError) as error:
         raise click.ClickException(str(error)) from error
