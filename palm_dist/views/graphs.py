@@ -40,8 +40,9 @@ class Graph:
     @property
     def labels(self) -> list[str]:
         labels = pd.Index(self.axis.labels_or_positions(), tupleize_cols=False)
-        if labels.dtype == np.float64:
-            return [f"{label:.10g}" for label in labels]
+        if labels.dtype.kind == "f":
+            digits = 7 if labels.dtype == np.float32 else 10
+            return [f"{label:.{digits}g}" for label in labels]
         return [str(label) for label in labels.astype(str)]
 
     @property
