@@ -10,6 +10,7 @@ from typing import Any
 
 import dask
 import distributed
+from distributed.comm.addressing import get_address_host_port
 
 from palm_dist.engine.processes import WorkerProcesses
 from palm_dist.engine.tls import read_credentials
@@ -68,6 +69,7 @@ def join_cluster(address: str, tls: PathLike | None = None) -> Iterator[distribu
     if address.startswith("tls://") and not security.get_tls_config_for_role("client")["cert"]:
         raise InputError(f"{address} needs credentials. Give their folder with --tls.")
     try:
+        get_address_host_port(address)  # a Client that fails on this would stay the default one
         client = distributed.Client(address, security=security)
     except ValueError as error:
         raise InputError(f"{address} is not the address of a scheduler: {error}") from error

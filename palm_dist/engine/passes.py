@@ -12,6 +12,7 @@ import scipy.sparse
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.engine.digest import MODULUS, slab_digest
+from palm_dist.engine.parcel import Parcel
 from palm_dist.engine.runner import Graph, Runner, Shared, roaming_task
 from palm_dist.engine.slabs import LARGEST_SLAB, Slab, SlabRun, slab_bounds, slab_graph
 from palm_dist.engine.sums import Combine, add, pairwise_sum
@@ -116,6 +117,8 @@ class Passes:
         self.verify()
         graph, key = self._slabs(), self.runner.name(label)
         joined = Task(None, _join, *map(TaskRef, self._keys))
+        if self.runner.client is not None:
+            function = partial(Parcel.of, function)
         graph[key] = Task(key, function, joined, *self.runner.references(graph, arguments))
         self.count += 1
         return Shared(key, self.runner.hold(graph, [key]))

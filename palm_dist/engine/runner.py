@@ -2,14 +2,12 @@
 
 import contextlib
 import itertools
-import pickle
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import cloudpickle
 import dask
 import dask.local
 import dask.multiprocessing
@@ -25,6 +23,7 @@ from palm_dist.engine.blas import blas_threads, use_one_blas_thread
 from palm_dist.engine.checks import Terms, require_able_workers, run_checked
 from palm_dist.engine.events import Event, emit
 from palm_dist.engine.landmarks import Landmark, landmarks
+from palm_dist.engine.parcel import pickled
 from palm_dist.errors import ResourceError
 
 Graph = dict[Any, Any]
@@ -278,9 +277,8 @@ class Runner:
 
 
 def _size(value: Any) -> int:
-    buffers: list[pickle.PickleBuffer] = []
-    frame = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    return len(frame) + sum(memoryview(buffer).nbytes for buffer in buffers)
+    frame, buffers = pickled(value)
+    return len(frame) + sum(map(len, buffers))
 
 
 def _release(futures: list[Any]) -> None:

@@ -109,9 +109,11 @@ def test_an_ended_command_leaves_nothing_behind(tmp_path, number):
         (["--scheduler=tls://127.0.0.1:1"], "needs credentials"),
         (["--scheduler=tcp://127.0.0.1:1", "--tls=folder"], "must start with tls://"),
         (["--scheduler=127.0.0.1:1", "--tls=nowhere"], "nowhere/ca.crt"),
+        (["--scheduler=127.0.0.1"], "not the address of a scheduler"),
         (["--scheduler=pigeon://127.0.0.1:1"], "not the address of a scheduler"),
     ],
 )
 def test_options_that_make_no_sense_are_explained(options, message):
     result = CliRunner().invoke(main, ["demo", *options])
     assert result.exit_code and message in result.output
+    assert Runner().client is None

@@ -85,7 +85,7 @@ def test_a_client_without_the_credentials_is_refused(cluster, credentials):
         stranger.tls_ca_file = str(credentials[0] / "ca.crt")
         with pytest.raises(OSError):
             distributed.Client(scheduler.address, security=stranger)
-    assert set(scheduler.clients) == clients
+    assert set(scheduler.clients) == clients and distributed.default_client() is cluster[0]
 
 
 def test_launched_workers_are_warm_and_serve_the_command(cluster, credentials, tmp_path):
