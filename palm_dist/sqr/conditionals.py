@@ -25,20 +25,23 @@ class NodeConditional:
     ----------
     eta1 : float
     eta2 : (n,)
+    centre : float
+        A z near the mass, about which densities are computed without cancellation.
     """
 
     family: Family
     eta1: float
     eta2: Array
+    centre: float = 0.0
 
     def logpdf(self, x: ArrayLike) -> Array:
         """The log density, or log probability for counts; −inf outside the support."""
         x = np.asarray(x, float)
         inside = np.isfinite(x) & self.family.allows(x)
         safe = np.where(inside, x, 0.0)
-        z = self.family.root(safe)
-        weight = (self.eta1 * z + self.eta2) * z + self.family.log_base(safe)
-        weight -= self.family.moments(self.eta1, self.eta2).log_partition
+        gap, slope = self.family.root(safe) - self.centre, self.eta2 + 2 * self.eta1 * self.centre
+        weight = (self.eta1 * gap + slope) * gap + self.family.log_base(safe)
+        weight -= self.family.moments(self.eta1, slope, self.centre).log_partition
         return np.where(inside, weight, np.where(np.isnan(x), np.nan, -np.inf))
 
     def pdf(self, x: ArrayLike) -> Array:
@@ -83,7 +86,7 @@ class RadialConditional:
         self._scales, spacing = self._cover()
         log_masses = self._log_weight(self._scales) + np.log(spacing)
         masses = np.exp(log_masses - log_masses.max())
-        self.log_partition = float(log_masses.max() + np.log(masses.sum()))
+        self._log_total = float(log_masses.max() + np.log(masses.sum()))
         self._masses = masses / masses.sum()
         if self._family.discrete:
             self._cumulative = np.cumsum(self._masses)
@@ -96,7 +99,7 @@ class RadialConditional:
         inside = (r >= 0) & (r < np.inf) & ((r == np.floor(r)) | (not self._family.discrete))
         if not self._family.curved:
             inside &= np.isin(r, self._scales)
-        weight = self._log_weight(np.where(inside, r, 1.0)) - self.log_partition
+        weight = self._log_weight(np.where(inside, r, 1.0)) - self._log_total
         return np.where(inside, weight, np.where(np.isnan(r), np.nan, -np.inf))
 
     def pdf(self, r: ArrayLike) -> Array:
@@ -117,8 +120,10 @@ class RadialConditional:
         return np.asarray(np.interp(_levels(level), self._cumulative, self._scales))
 
     def _log_weight(self, r: Array) -> Array:
-        z = self._family.root(r)
-        weight = np.asarray((self.eta1 * z + self.eta2) * z)
+        # Measured from a continuous law's peak, the squares of a large scale do not cancel.
+        peak = 0.0 if self._family.discrete else max(-0.5 * self.eta2 / self.eta1, 0.0)
+        gap = self._family.root(r) - peak
+        weight = np.asarray((self.eta1 * gap + (0.0 if peak else self.eta2)) * gap)
         for part, repeats in zip(self._parts, self._repeats, strict=True):
             weight = weight + repeats * self._family.log_base(r * part)
         if self._family.discrete or len(self.direction) == 1:

@@ -44,7 +44,7 @@ class Law:
     largest_total
         The largest row total of the training data.
     estimates
-        The log-partitions found so far, by seed and settings.
+        The log-partitions found so far, by seed and settings, less the joint's offset.
     """
 
     joint: Joint
@@ -75,11 +75,18 @@ class SquareRootDistribution(GraphicalModel):
         joint, node = self._joint(), self._position(column)
         with Runner() as runner:
             eta2 = likelihood.fields(self._passes(X, runner), joint, node)
-        return NodeConditional(joint.family, float(joint.diagonal[node]), eta2)
+        return NodeConditional(
+            joint.family, float(joint.diagonal[node]), eta2, float(joint.centre[node])
+        )
 
     def radial_conditional(self, direction: ArrayLike) -> RadialConditional:
         """The law of the scale r in x = r·v, where v is `direction` (p,) over its ℓ1 norm."""
-        return RadialConditional(self._joint(), direction)
+        joint = self._joint()
+        if isinstance(direction, pd.Series):
+            self._require_same_axes(
+                open_table(pd.DataFrame([direction.to_numpy()], columns=direction.index))
+            )
+        return RadialConditional(joint, direction)
 
     def mixing(self, random_state: Any = 0) -> Mixing:
         """Run the pilot chains from which `sample` takes its burn-in and thinning."""
@@ -154,14 +161,16 @@ class SquareRootDistribution(GraphicalModel):
             else:
                 with Runner() as runner:
                     known[key] = anneal(runner, joint, self._law.base, tol, max_updates, seed)
-        return self._with_warnings(known[key])
+        return self._with_warnings(known[key])._replace(value=known[key].value + joint.offset)
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row, (n,), under the best `log_partition` found so far."""
         with Runner() as runner:
             weights = likelihood.log_weights(self._passes(X, runner), self._joint())
-        best = self._law.best_estimate
-        return weights - (self.log_partition() if best is None else self._with_warnings(best)).value
+        if best := self._law.best_estimate:
+            return weights - self._with_warnings(best).value
+        self.log_partition()
+        return weights - next(iter(self._law.estimates.values())).value
 
     def relative_likelihood(self, X: Any) -> float:
         """exp of the mean gain in log-likelihood over the independent model; above 1 is better.
@@ -175,7 +184,7 @@ class SquareRootDistribution(GraphicalModel):
             passes = self._passes(source, runner)
             if independent is None:
                 margins = survey(passes, family)
-                own = fit_independent(Problem(family, margins, self.tol))
+                own = fit_independent(Problem(family, margins, self.tol)).own
                 independent = Joint.from_standard(family, margins, own)
             baseline = likelihood.log_weights(passes, independent).mean()
         gain = self.score(source) - baseline + independent.node_log_partitions().sum()

@@ -10,22 +10,23 @@ from palm_dist.arrays import Array
 def edge_table(coupling: sp.csr_array, regressions: sp.csr_array, spread: Array) -> pd.DataFrame:
     """The columns of `GraphicalModel.edges`, with positions for labels.
 
-    The strength is 2Φ_st times the conditional standard deviations `spread` of z_s and z_t. For the
-    Gaussian family that is the partial correlation.
+    The strength is the regressions' mean 2Φ_st, times the conditional standard deviations `spread`
+    of z_s and z_t. For the Gaussian family that is the partial correlation. Mending the joint says
+    nothing about the dependencies, so it changes the weights alone.
     """
     pairs = coupling.tocoo()
     upper = pairs.row < pairs.col
     rows, columns, values = pairs.row[upper], pairs.col[upper], pairs.data[upper]
-    both = np.empty(0, bool)
+    one = other = np.empty(0)
     if len(rows):
-        both = (regressions[rows, columns] != 0) & (regressions[columns, rows] != 0)
+        one, other = regressions[rows, columns], regressions[columns, rows]
     return pd.DataFrame(
         {
             "mode": np.zeros(len(rows), np.int64),
             "source": rows.astype(np.int64),
             "target": columns.astype(np.int64),
             "weight": values / 2,
-            "strength": values * spread[rows] * spread[columns],
-            "both": both,
+            "strength": (one + other) / 2 * spread[rows] * spread[columns],
+            "both": (one != 0) & (other != 0),
         }
     )

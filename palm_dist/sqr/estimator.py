@@ -79,6 +79,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
     alpha_ : float
     shrinkage_ : float
         Off the diagonal, `phi_` is this factor times the regressions' average; usually 1.
+        The attraction of heavy-tailed exponential columns may be weakened besides.
 
     See `GraphicalModel` for the attributes that both models have.
     """
@@ -123,7 +124,8 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         """
         joint, axis = given_joint(family_named(family), phi, theta)
         model = cls(family)
-        spread = _conditional_spread(joint)
+        mean, spread = _typical(joint)
+        joint = joint.centred(mean, spread)
         law = Law(joint, None, np.empty(0, np.int64))
         model._adopt(Parameters(axis, law, joint, spread, alpha=0.0, shrinkage=1.0))
         model.converged_, model.n_passes_, model.history_ = True, 0, _history([], [])
@@ -146,8 +148,6 @@ class SquareRootGraphicalModel(SquareRootDistribution):
 
     def _edge_table(self) -> pd.DataFrame:
         regressions, spread = self._parameters.regressions, self._parameters.spread
-        # Mending the joint says nothing about the dependencies, so the strengths leave it out.
-        spread = spread / np.sqrt(self.shrinkage_)
         return edge_table(self._joint().coupling, regressions.coupling, spread)
 
     def _open_source(self, X: Any) -> Source:
@@ -207,12 +207,21 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         remedy: Remedy = "any" if self.stabilize else "none"
         if self.stabilize == "auto" and self.alpha != "auto":
             remedy = "diagonal"
-        model, variance, runaway = symmetrise(fitter.problem, nodes, fitter.refit, remedy)
+        model, variance, runaway = symmetrise(
+            fitter.problem, fitter.independent, nodes, fitter.refit, remedy
+        )
         independent = Joint.from_standard(family, margins, fitter.independent.own)
         law = Law(model.joint, independent, runaway, margins.largest_total)
         regressions = Joint.from_standard(family, margins, nodes.own, nodes.slopes)
         spread = margins.spread * np.sqrt(variance)
         self._adopt(Parameters(axis, law, regressions, spread, alpha, model.shrinkage))
+        if (kept := abs(model.solution.slopes).sum()) < (total := abs(nodes.slopes).sum()) / 2:
+            warnings.warn(
+                f"To make a sound distribution, phi_ keeps only {kept / total:.0%} of the "
+                "regressions' weights, so samples and likelihoods understate the dependencies. "
+                "node_phi_, and the edges and their strengths, are not affected.",
+                stacklevel=4,
+            )
         return model.solution
 
     def _adopt(self, parameters: Parameters) -> None:
@@ -272,13 +281,14 @@ def _matrix(joint: Joint) -> Array | sp.csr_array:
     return joint.phi if len(joint.theta) > DENSE_UP_TO else joint.phi.toarray()
 
 
-def _conditional_spread(joint: Joint) -> Array:
-    """With no data to average over, each variable's spread when its neighbours are typical."""
+def _typical(joint: Joint) -> tuple[Array, Array]:
+    """With no data to average over, the mean and spread of each z among typical neighbours."""
     try:
         typical = closest_independent(joint, None)
     except InputError:  # counts too large to work with: `sample` and `score` will say so
-        return np.full(len(joint.theta), 0.5)
-    return np.sqrt(joint.family.moments(typical.diagonal, typical.theta).variance)
+        return np.zeros(len(joint.theta)), np.full(len(joint.theta), 0.5)
+    moments = joint.family.moments(typical.diagonal, typical.theta)
+    return moments.mean, np.sqrt(moments.variance)
 
 
 def _history(passes: list[int], rounds: list[Round]) -> pd.DataFrame:

@@ -68,7 +68,7 @@ class Fitter:
     def _of(
         cls, passes: Passes, problem: Problem, checkpoint: Checkpoint, rows: Rows | None
     ) -> "Fitter":
-        independent = Solution.edgeless(fit_independent(problem))
+        independent = fit_independent(problem)
         return cls(passes, problem, independent, choose_graph(passes, problem, checkpoint, rows))
 
     def regress(self, penalty: SlopePenalty) -> tuple[Solution, list[Round]]:

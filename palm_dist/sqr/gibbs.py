@@ -18,8 +18,9 @@ def _sweep(
     strength: float,
     z: Array,
 ) -> float:
-    """Update each node, with η₁ and θ in `own` and the coupling times `strength`.
+    """Update each node, with the coupling times `strength`.
 
+    `own` holds η₁, the slope and the centre, from which `z` is measured in all three kernels.
     Returns Σ_{s>t} coupling_st z_s z_t at the new state.
     """
     pointers, columns, data = neighbours
@@ -30,7 +31,9 @@ def _sweep(
             term = data[e] * z[columns[e]]
             field += term
             earlier += term if columns[e] < s else 0.0
-        z[s] = draw(own[0, s], own[1, s] + strength * field, z[s], rng)
+        eta1, centre = own[0, s], own[2, s]
+        eta2 = own[1, s] + strength * field - 2 * eta1 * centre
+        z[s] = draw(eta1, eta2, z[s] + centre, rng) - centre
         pairs += earlier * z[s]
     return pairs
 
@@ -68,6 +71,7 @@ def _anneal(
         for s in range(states.shape[1]):
             own[0, s] = start[0, s] + strengths[k] * change[0, s]
             own[1, s] = start[1, s] + strengths[k] * change[1, s]
+            own[2, s] = start[2, s]
         for chain in range(len(states)):
             z = states[chain]
             gain = _sweep(draw, rng, own, neighbours, strengths[k], z)
@@ -80,8 +84,11 @@ def run_chain(
     joint: Joint, z: Array, n_states: int, thinning: int, rng: np.random.Generator
 ) -> Array:
     """Advance `z` (p,) in place, and return every `thinning`-th state, (n_states, p)."""
-    states, own = np.empty((n_states, len(z))), np.array([joint.diagonal, joint.theta])
+    states, own = np.empty((n_states, len(z))), _own(joint)
+    z -= joint.centre
     _run(joint.family.compiled_draw(), rng, own, joint.neighbours, z, thinning, states)
+    z += joint.centre
+    states += joint.centre
     return states
 
 
@@ -89,11 +96,10 @@ def annealed_log_weights(
     base: Joint, joint: Joint, n_chains: int, n_steps: int, rng: np.random.Generator
 ) -> Array:
     """Carry chains from the edgeless `base` to `joint`; mean(exp) estimates exp(A − A_base)."""
-    start = np.array([base.diagonal, base.theta])
-    change = np.array([joint.diagonal, joint.theta]) - start
+    start, change = _own(base), _own(joint) - _own(base)
     # Correlations, and with them the weights' variance, build up near the end: slow down there.
     strengths = 1 - np.linspace(1, 0, n_steps + 1) ** 1.5
-    states, log_weights = independent_draws(base, n_chains, rng), np.zeros(n_chains)
+    states, log_weights = independent_draws(base, n_chains, rng) - base.centre, np.zeros(n_chains)
     draw = joint.family.compiled_draw()
     _anneal(draw, rng, start, change, joint.neighbours, strengths, states, log_weights)
     return log_weights
@@ -107,3 +113,7 @@ def independent_draws(base: Joint, n: int, rng: np.random.Generator) -> Array:
     levels = np.sort(rng.random((p, n)))  # quantiles are cheap in rising order
     x = family.quantile(*np.broadcast_arrays(base.diagonal[:, None], base.theta[:, None], levels))
     return np.ascontiguousarray(rng.permuted(family.root(x), axis=1).T)
+
+
+def _own(joint: Joint) -> Array:
+    return np.array([joint.diagonal, joint.slope, joint.centre])

@@ -23,6 +23,8 @@ def given_joint(family: Family, phi: Any, theta: Any) -> tuple[Joint, Axis]:
     axis = Axis(shape[0])
     if isinstance(phi, pd.DataFrame):
         axis = Axis(shape[0], phi.columns.name, phi.columns.to_numpy())
+        if not (isinstance(phi.index, pd.RangeIndex) or phi.index.equals(phi.columns)):
+            raise InputError("The labels of phi's rows differ from those of its columns.")
         if isinstance(theta, pd.Series) and not theta.index.equals(phi.columns):
             raise InputError("The labels of theta differ from the columns of phi.")
     matrix = sp.csr_array(phi if sp.issparse(phi) else np.asarray(phi, float), dtype=float)

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from palm_dist.arrays import Array
 from palm_dist.sqr.regressions import OWN, Regressions
 from palm_dist.sqr.rows import DenseRows, Problem
+from palm_dist.sqr.search import Solution
 from palm_dist.sqr.solver import NodeSolver
 
 
-def fit_independent(problem: Problem) -> Array:
-    """c and a of every column, (p, 2); zeros for constant columns."""
+def fit_independent(problem: Problem) -> Solution:
+    """Constant columns are left with zeros for c and a."""
     margins = problem.margins
     nodes = np.flatnonzero(margins.varies)
     mean, spread = margins.mean[nodes], margins.spread[nodes]
@@ -22,6 +22,7 @@ def fit_independent(problem: Problem) -> Array:
     pair = replace(margins, n_rows=2, squares=margins.squares * 2 / margins.n_rows)
     stand_in = replace(problem, margins=pair, tol=problem.tol / 100, max_rounds=100)
     rows = DenseRows(stand_in, [margins.mean + np.outer([-1, 1], margins.spread)])
-    own = np.zeros((len(margins.mean), OWN))
-    own[nodes] = NodeSolver(stand_in, rows.evaluate, scope="own").solve(start).block.values
-    return own
+    search = NodeSolver(stand_in, rows.evaluate, scope="own").solve(start)
+    # Its stricter tolerance only gives the regressions a good start; they judge convergence.
+    search.converged[:] = True
+    return Solution.edgeless(np.zeros((len(margins.mean), OWN))).updated([search])

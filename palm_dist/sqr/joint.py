@@ -1,7 +1,7 @@
 """The joint distribution, log Pr(x) = θᵀz + zᵀΦz + Σ_s B(x_s) − A(θ, Φ)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +11,8 @@ from palm_dist.sqr.families import Family
 from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.regressions import CURVATURE, INTERCEPT
 from palm_dist.sqr.sparse_rows import Compressed, compressed
+
+FAR = 3e3  # standard deviations from zero; nearer, the squares keep nine decimals
 
 
 @dataclass(frozen=True)
@@ -22,23 +24,29 @@ class Joint:
     theta, diagonal : (p,)
     coupling : (p, p) sparse
         2Φ off the diagonal. It is symmetric, except where it holds the separate regressions.
+    centre : (p,)
+        Zero, except where z lies so far from zero that its squares would cancel. Log weights and
+        log-partitions are given less `offset`, the exponent at the centre.
     """
 
     family: Family
     theta: Array
     diagonal: Array
     coupling: sp.csr_array
+    centre: Array
 
     @classmethod
     def from_phi(cls, family: Family, phi: Array | sp.csr_array, theta: Array) -> "Joint":
         matrix = sp.csr_array(phi)
         coupling = sp.csr_array(2 * (matrix - sp.diags_array(matrix.diagonal())))
         coupling.eliminate_zeros()
-        return cls(family, theta, matrix.diagonal(), coupling)
+        return cls(family, theta, matrix.diagonal(), coupling, np.zeros(len(theta)))
 
     @classmethod
     def edgeless(cls, family: Family, theta: Array, diagonal: Array) -> "Joint":
-        return cls(family, theta, diagonal, sp.csr_array((len(theta), len(theta))))
+        return cls(
+            family, theta, diagonal, sp.csr_array((len(theta), len(theta))), np.zeros(len(theta))
+        )
 
     @classmethod
     def from_standard(
@@ -51,7 +59,23 @@ class Joint:
         theta = own[:, INTERCEPT] * gain - 2 * diagonal * margins.mean - coupling @ margins.mean
         constant = ~margins.varies
         diagonal[constant], theta[constant] = family.point_mass(margins.highest[constant])
-        return cls(family, theta, diagonal, coupling)
+        spread = np.where(constant, np.inf, margins.spread)
+        return cls(family, theta, diagonal, coupling, np.zeros(p)).centred(margins.mean, spread)
+
+    def centred(self, mean: Array, spread: Array) -> "Joint":
+        far = (np.abs(mean) > FAR * spread) & (not self.family.discrete)
+        return replace(self, centre=np.where(far, mean, 0.0))
+
+    @property
+    def slope(self) -> Array:
+        """The exponent's gradient at the centre."""
+        return np.asarray(
+            self.theta + 2 * self.diagonal * self.centre + self.coupling @ self.centre
+        )
+
+    @property
+    def offset(self) -> float:
+        return float((self.theta + self.slope) @ self.centre / 2)
 
     @property
     def phi(self) -> sp.csr_array:
@@ -68,24 +92,29 @@ class Joint:
 
     def __getitem__(self, nodes: Array) -> "Joint":
         coupling = self.coupling[nodes][:, nodes]
-        return Joint(self.family, self.theta[nodes], self.diagonal[nodes], coupling)
+        return Joint(
+            self.family, self.theta[nodes], self.diagonal[nodes], coupling, self.centre[nodes]
+        )
 
     def node_log_partitions(self) -> Array:
         """A(Φ_ss, θ_s) of each node; for isolated nodes, their share of the joint's."""
-        return self.family.moments(self.diagonal, self.theta).log_partition
+        slope = self.theta + 2 * self.diagonal * self.centre
+        return self.family.moments(self.diagonal, slope, self.centre).log_partition
 
     def exact_log_partition(self) -> float | None:
         """A(θ, Φ), if it has a closed form."""
         if not self.coupling.nnz:
             return float(self.node_log_partitions().sum())
-        return self.family.joint_log_partition(self.phi, self.theta)
+        return self.family.joint_log_partition(self.phi, self.slope)
 
     def log_weight(self, x: Array | sp.csr_array) -> Array:
         """log Pr(x) + A for each row of `x` (n, p)."""
         z = entrywise(self.family.root, x)
+        if self.centre.any():
+            z = np.asarray(z - self.centre)
         pairs = ((z @ self.coupling) * z).sum(axis=1) / 2
         base = entrywise(self.family.log_base, x).sum(axis=1)
-        return np.asarray(z @ self.theta + (z * z) @ self.diagonal + pairs + base)
+        return np.asarray(z @ self.slope + (z * z) @ self.diagonal + pairs + base)
 
 
 def scaled(matrix: sp.csr_array, factors: Array) -> sp.csr_array:

@@ -34,8 +34,11 @@ def mean_pseudo_likelihood(passes: Passes, joint: Joint) -> float:
 def pseudo_likelihood(tile: Table, joint: Joint) -> float:
     """Σ_rows Σ_s log Pr(x_s | the rest): the regressions' loss, in the data's own units."""
     n_nonzero = int(np.count_nonzero(tile)) if isinstance(tile, np.ndarray) else tile.nnz
-    rows = standardised(Problem(joint.family, Margins.unit(tile.shape, n_nonzero), 1e-9), [tile])
-    own, loss = np.column_stack([joint.theta, joint.diagonal]), 0.0
+    if joint.centre.any():  # the sparse kernels centre after summing, which would cancel
+        n_nonzero = tile.shape[0] * tile.shape[1]
+    margins = Margins.unit(tile.shape[0], joint.centre, n_nonzero)
+    rows = standardised(Problem(joint.family, margins, 1e-9), [tile])
+    own, loss = np.column_stack([joint.slope, joint.diagonal]), 0.0
     for nodes in np.array_split(np.arange(len(own)), -(-len(own) // 512)):
         block = Regressions.from_matrix(nodes, own[nodes], joint.coupling)
         loss += rows.evaluate(block, np.zeros_like(nodes), scans=False)[0].loss.sum()

@@ -51,11 +51,11 @@ class Margins:
         return cls(n, mean, squares, cubes, fourths, lowest, highest, *whole)
 
     @classmethod
-    def unit(cls, shape: tuple[int, ...], n_nonzero: int) -> "Margins":
-        """Margins under which standardising changes nothing."""
-        n, p = shape
+    def unit(cls, n: int, centre: Array, n_nonzero: int) -> "Margins":
+        """Margins under which standardising only subtracts `centre`."""
+        p = len(centre)
         zeros, ones = np.zeros(p), np.ones(p)
-        return cls(n, zeros, n * ones, zeros, zeros, zeros, ones, ones * n_nonzero / p, 0.0)
+        return cls(n, centre, n * ones, zeros, zeros, zeros, ones, ones * n_nonzero / p, 0.0)
 
     def __add__(self, other: "Margins") -> "Margins":
         n = self.n_rows + other.n_rows

@@ -93,4 +93,4 @@ def closest_independent(joint: Joint, margins: Joint | None) -> Joint:
     if margins is not None:
         theta = np.where(replaced, theta, margins.theta)
         diagonal = np.where(replaced, diagonal, margins.diagonal)
-    return Joint.edgeless(family, theta, diagonal)
+    return replace(Joint.edgeless(family, theta, diagonal), centre=joint.centre)

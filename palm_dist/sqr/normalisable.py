@@ -19,16 +19,21 @@ CERTAIN = 1 - 1e-10  # a tension below this is below 1 despite rounding
 ENUMERABLE = 12  # linked nodes whose subsets can all be tried
 
 
+def attraction(joint: Joint) -> sp.csr_array:
+    """The size of each entry of K that can make zᵀKz grow."""
+    matrix = _unit_coupling(joint)
+    return abs(matrix) if joint.family.signed else matrix.maximum(0)
+
+
 def tension(joint: Joint) -> float:
     """An upper bound on zᵀKz / ‖z‖² over the support. It is proportional to the off-diagonals."""
-    matrix = _unit_coupling(joint)
-    attraction = abs(matrix) if joint.family.signed else matrix.maximum(0)
-    if (row_bound := float(attraction.sum(axis=1).max())) < 0.9:
+    pulls = attraction(joint)
+    if (row_bound := float(pulls.sum(axis=1).max())) < 0.9:
         return row_bound
-    bound = _top_eigenpair(matrix)[0]
+    bound = _top_eigenpair(_unit_coupling(joint))[0]
     if joint.family.signed or bound < 0.9:
         return bound
-    return min(bound, _top_eigenpair(attraction)[0])
+    return min(bound, _top_eigenpair(pulls)[0])
 
 
 def require_normalisable(joint: Joint, axis: Axis) -> None:

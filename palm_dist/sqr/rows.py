@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.sqr.dense_rows import dense_derivatives
 from palm_dist.sqr.families import Family
-from palm_dist.sqr.joint import entrywise
+from palm_dist.sqr.joint import FAR, entrywise
 from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.regressions import CURVATURE, Derivatives, Regressions, Scan
 from palm_dist.sqr.sparse_rows import compressed, sparse_correlations, sparse_derivatives
@@ -32,6 +32,14 @@ class Problem:
     def accuracy(self) -> float:
         """The error allowed in tabulated moments: well inside `tol`, and above rounding."""
         return min(max(self.tol / 30, 1e-13), 1e-7)
+
+    def stays_sparse(self, given_sparse: bool) -> bool:
+        """Whether rows are laid out for the sparse kernels."""
+        margins = self.margins
+        if given_sparse:  # beyond this, dense columns are the smaller form
+            return margins.density < 0.5
+        # The sparse kernels centre after summing, which cancels for a column far from zero.
+        return margins.density < SPARSE_BELOW and (np.abs(margins.mean) * margins.gain).max() < FAR
 
 
 class Rows(ABC):
@@ -107,14 +115,20 @@ class SparseRows(Rows):
 
 
 def standardised(problem: Problem, tiles: Iterable[Array | sp.csr_array]) -> Rows:
-    """Lay runs of rows of x out for the kernels. Sparse input stays sparse."""
+    """Lay runs of rows of x out for the kernels."""
     parts = []
     for tile in tiles:
-        sparse = sp.issparse(tile) or problem.margins.density < SPARSE_BELOW
-        parts.append(entrywise(problem.family.root, _as_sparse(tile) if sparse else tile))
+        sparse = problem.stays_sparse(sp.issparse(tile))
+        parts.append(
+            entrywise(problem.family.root, _as_sparse(tile) if sparse else _as_dense(tile))
+        )
     if sparse:
         return SparseRows(problem, sp.vstack(parts, format="csr") if parts[1:] else parts[0])
     return DenseRows(problem, parts)
+
+
+def _as_dense(tile: Array | sp.csr_array) -> Array:
+    return tile if isinstance(tile, np.ndarray) else np.asarray(tile.toarray())
 
 
 def _as_sparse(tile: Array | sp.csr_array) -> sp.csr_array:

@@ -1,6 +1,6 @@
 """Everything that a Square Root model holds, and its form in a saved store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -36,6 +36,7 @@ class Parameters:
                 content[f"{prefix}theta"] = "variable", joint.theta
                 for name in ("row", "col", "data"):
                     content[f"{prefix}phi_{name}"] = f"{prefix}entry", getattr(entries, name)
+        content["centre"] = "variable", law.joint.centre
         content["spread"] = "variable", self.spread
         content["runaway"] = "variable", np.isin(np.arange(self.axis.size), law.runaway)
         content["largest_total"] = law.largest_total
@@ -57,7 +58,8 @@ class Parameters:
         def joint(prefix: str) -> Joint:
             data, *places = (content[f"{prefix}phi_{n}"].values for n in ("data", "row", "col"))
             phi = sp.csr_array((data, tuple(places)), shape=(axis.size, axis.size))
-            return Joint.from_phi(family, phi, content[f"{prefix}theta"].values)
+            stored = Joint.from_phi(family, phi, content[f"{prefix}theta"].values)
+            return replace(stored, centre=content["centre"].values)
 
         independent = joint("independent_") if "independent_theta" in content else None
         runaway = np.flatnonzero(content["runaway"].values)

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.joint import Joint
-from palm_dist.sqr.normalisable import CERTAIN, tension
+from palm_dist.sqr.normalisable import CERTAIN, attraction, tension
 from palm_dist.sqr.regressions import CURVATURE, INTERCEPT
 from palm_dist.sqr.rows import Problem
 from palm_dist.sqr.runaway import runaway_nodes
@@ -25,6 +25,8 @@ Refit = Callable[[Solution, Array, Array], Solution]
 Remedy = Literal["none", "diagonal", "any"]
 
 TARGET_TENSION = 0.99
+BEARABLE = 0.8  # the sum of a flat node's attractions, where 1 is the edge of normalisability
+FLAT = 0.3  # in −a: the plain exponential law has 0.21, and a normal one 0.5 or more
 CAP_STEP, CAP_STEPS, SHRINK_STEP = 0.25, 2, 0.93
 
 
@@ -60,21 +62,28 @@ class Symmetriser:
         self.solution = replace(self.solution, slopes=self.solution.slopes * factor)
 
     def make_normalisable(self) -> None:
-        if tension(self.joint) < CERTAIN:
-            return
-        # A node with next to no curvature would force all the edges towards zero: give it some.
-        attraction = self.solution.slopes.maximum(0).sum(axis=1)
-        self.ceiling = -np.minimum(0.55 * attraction, 0.1)
-        if len(flat := np.flatnonzero(self.solution.own[:, CURVATURE] > self.ceiling - 1e-12)):
-            self.solution = self.refit(self.solution, flat[attraction[flat] > 0], self.ceiling)
+        """Weaken the attraction of flat nodes; only if that is not enough, shrink all the edges.
+
+        A heavy-tailed exponential node has next to no curvature, so it can bear next to no
+        attraction. One factor for all would take every edge down to that level.
+        """
         limit, boldness = CERTAIN, 1.0
         while (excess := tension(self.joint)) >= limit:
-            # Weaker edges are refitted with a flatter diagonal, which takes back part of each cut.
-            self.shrink((TARGET_TENSION / excess) ** boldness)
+            slopes, stiffness = self.solution.slopes.copy(), -self.solution.own[:, CURVATURE]
+            loads = np.where(stiffness < FLAT, attraction(self.joint).sum(axis=1), 0.0)
+            if loads.max() > TARGET_TENSION:
+                cuts = BEARABLE / np.maximum(loads, BEARABLE)
+                deeper = np.minimum(np.repeat(cuts, np.diff(slopes.indptr)), cuts[slopes.indices])
+                slopes.data *= np.where(slopes.data > 0, deeper, 1.0)
+                self.solution = replace(self.solution, slopes=slopes)
+            else:
+                # Weaker edges are refitted with a flatter diagonal, which takes back part of a cut.
+                self.shrink((TARGET_TENSION / excess) ** boldness)
+                boldness *= 1.6
             self.refit_linked()
-            limit, boldness = (1 + TARGET_TENSION) / 2, 1.6 * boldness
+            limit = (1 + TARGET_TENSION) / 2
 
-    def remove_runaway(self, may_shrink: bool) -> bool:
+    def remove_runaway(self, most_cuts: int, may_shrink: bool) -> bool:
         """Lower the diagonal of the nodes that run away; only if that fails, shrink the edges.
 
         The first costs little likelihood while the cut is small, and leaves the edges as they are.
@@ -84,7 +93,7 @@ class Symmetriser:
         while (far := runaway_nodes(self.joint, margins, cautious=True)).any():
             shrinkage, before = self.shrinkage, cuts.copy()
             while far.any():  # foresee the refit, so as to read the data few times
-                if (cut := far & (cuts < CAP_STEPS)).any():
+                if (cut := far & (cuts < most_cuts)).any():
                     cuts += cut
                     self._lower_diagonal(cut)
                 elif may_shrink and self.shrinkage > 1e-3:
@@ -115,7 +124,9 @@ class Joined(NamedTuple):
     runaway: Array
 
 
-def symmetrise(problem: Problem, nodes: Solution, refit: Refit, remedy: Remedy) -> Joined:
+def symmetrise(
+    problem: Problem, independent: Solution, nodes: Solution, refit: Refit, remedy: Remedy
+) -> Joined:
     """Join the regressions into a normalisable model."""
     average = sp.csr_array((nodes.slopes + nodes.slopes.T) / 2)
     average.eliminate_zeros()
@@ -128,7 +139,14 @@ def symmetrise(problem: Problem, nodes: Solution, refit: Refit, remedy: Remedy) 
     if not (problem.family.may_run_away and average.nnz):
         return Joined(model, variance, none)
     mended = replace(model, ceiling=unbounded.copy())
-    if remedy != "none" and mended.remove_runaway(may_shrink=remedy == "any"):
+    if remedy != "none" and mended.remove_runaway(CAP_STEPS, may_shrink=remedy == "any"):
+        # Large, overdispersed counts need their diagonal. The regressions count each edge twice,
+        # so it is worth half their gain; if mending cost more than that, only shrink.
+        linked = model.joint.linked
+        cost = (mended.solution.loss - model.solution.loss)[linked].sum()
+        if remedy == "any" and cost > (independent.loss - model.solution.loss)[linked].sum() / 2:
+            shrunk = replace(model, ceiling=unbounded.copy())
+            mended = shrunk if shrunk.remove_runaway(0, may_shrink=True) else mended
         return Joined(mended, variance, none)
     runaway = runaway_nodes(model.joint, problem.margins, cautious=False)
     return Joined(model, variance, np.flatnonzero(runaway))

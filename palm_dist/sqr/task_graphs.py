@@ -19,7 +19,7 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.selection.path import Rows as Subset
 from palm_dist.sqr.regressions import Derivatives, Regressions, Scan
-from palm_dist.sqr.rows import SPARSE_BELOW, Problem, Rows, standardised
+from palm_dist.sqr.rows import Problem, Rows, standardised
 from palm_dist.sqr.search import Round, Search
 from palm_dist.sqr.solver import HESSIAN_ENTRIES, NodeSolver
 from palm_dist.sqr.tables import Table, select, tiles
@@ -47,7 +47,7 @@ def choose_graph(
     """Blocks of nodes if the rows, while they are being prepared, fit the smallest worker."""
     source, margins, runner = passes.source, problem.margins, passes.runner
     n, p = margins.n_rows, source.shape[1]
-    sparse = source.is_sparse or margins.density < SPARSE_BELOW
+    sparse = problem.stays_sparse(source.is_sparse)
     prepared = 64 * margins.n_nonzero.sum() if sparse else 16 * n * p
     scratch = 8 * (12 * n + 2 * _block_size(n, p) * (n + 2 * p) + HESSIAN_ENTRIES)
     side_by_side = runner.worker_memory // runner.task_memory

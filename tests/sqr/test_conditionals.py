@@ -88,6 +88,14 @@ def test_a_poisson_radial_conditional_agrees_with_the_joint_on_the_lattice():
     np.testing.assert_array_equal(law.quantile(LEVELS), np.searchsorted(law.cdf(r), LEVELS))
 
 
+def test_a_labelled_direction_must_have_the_labels_of_the_model():
+    X = pd.DataFrame(oracle.correlated_table("exponential", 200, 4), columns=list("abcd"))
+    model = SquareRootGraphicalModel("exponential").fit(X)
+    assert model.radial_conditional(X.iloc[0]).eta2 == model.radial_conditional(X.values[0]).eta2
+    with pytest.raises(InputError, match=r"labels.*found 0 \('d'\)"):
+        model.radial_conditional(X.iloc[0, ::-1])
+
+
 def test_a_bernoulli_ray_holds_two_points():
     model, _ = fitted("bernoulli")
     masses = np.exp(model.score_samples([[0, 0, 0, 0], [1, 0, 1, 0]]))

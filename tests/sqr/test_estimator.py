@@ -71,6 +71,15 @@ def test_a_large_offset_changes_no_gaussian_edge():
     np.testing.assert_allclose(far.phi_, near.phi_, atol=1e-6)
 
 
+def test_columns_far_from_zero_are_fitted_in_any_layout():
+    X = np.hstack([oracle.correlated_table("gaussian", 300, 4), np.zeros((300, 30))])
+    near = SquareRootGraphicalModel("gaussian", 0.05).fit(X).phi_[:4, :4]
+    X[:, :4] += 1e7
+    for table in (X, sp.csr_array(X[:, :4])):
+        far = SquareRootGraphicalModel("gaussian", 0.05).fit(table)
+        np.testing.assert_allclose(far.phi_[:4, :4], near, atol=1e-6)
+
+
 def test_gaussian_strengths_are_partial_correlations():
     model = SquareRootGraphicalModel("gaussian").fit(oracle.correlated_table("gaussian", 300, 6))
     edges, scale = model.edges(), np.sqrt(-model.phi_.diagonal())
@@ -133,6 +142,7 @@ SHAPES = ["wide", "five rows", "one row", "one column"]
 
 @pytest.mark.parametrize("kind", COLUMNS + SHAPES)
 @pytest.mark.parametrize("alpha", ["auto", 0.1])
+@pytest.mark.filterwarnings("ignore:To make a sound distribution")
 def test_awkward_data_just_work(kind, family, alpha):
     X = awkward(kind, family)
     model = SquareRootGraphicalModel(family, alpha).fit(X)
@@ -235,6 +245,7 @@ def test_the_command_fits_a_csv_file(tmp_path):
     assert "exponential family would fit" in result.output
 
 
+@pytest.mark.filterwarnings("ignore:To make a sound distribution")
 def test_raw_rna_counts_converge_and_point_to_the_family_that_suits_them(shared_data):
     X = pd.read_csv(shared_data / "brca_raw.csv.gz")
     assert SquareRootGraphicalModel("exponential").fit(X).converged_

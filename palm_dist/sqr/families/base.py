@@ -110,16 +110,18 @@ class Family(ABC):
         return np.asarray(moments.variance + moments.mean**2)
 
     def joint_log_partition(self, phi: sp.csr_array, theta: Array) -> float | None:
-        """A(θ, Φ) of the joint, if the family has a closed form for it."""
+        """A(θ, Φ) of the joint, if it has a closed form that holds about any centre."""
         return None
 
-    def moments(self, eta1: Array | float, eta2: Array | float) -> Moments:
-        """A(η₁, η₂) and the moments of z, elementwise."""
+    def moments(
+        self, eta1: Array | float, eta2: Array | float, centre: Array | float = 0.0
+    ) -> Moments:
+        """A(η₁, η₂) and the moments of z, elementwise; with a `centre`, see `scalar_moments`."""
         shape = np.broadcast_shapes(np.shape(eta1), np.shape(eta2))
-        pairs = np.empty((2, *shape))
-        pairs[0], pairs[1] = eta1, eta2
-        result = np.empty((5, pairs.size // 2))
-        _map_moments(self.compiled_moments(), pairs.reshape(2, -1), result)
+        laws = np.empty((3, *shape))
+        laws[0], laws[1], laws[2] = eta1, eta2, centre
+        result = np.empty((5, laws.size // 3))
+        _map_moments(self.compiled_moments(), laws.reshape(3, -1), result)
         return Moments(*result.reshape(5, *shape))
 
     @classmethod
@@ -140,8 +142,8 @@ class Family(ABC):
 
 
 @kernel
-def _map_moments(moments: MomentsFunction, pairs: Array, result: Array) -> None:
-    for i in range(pairs.shape[1]):
-        values = moments(pairs[0, i], pairs[1, i], 0.0)
+def _map_moments(moments: MomentsFunction, laws: Array, result: Array) -> None:
+    for i in range(laws.shape[1]):
+        values = moments(laws[0, i], laws[1, i], laws[2, i])
         for k in range(5):
             result[k, i] = values[k]

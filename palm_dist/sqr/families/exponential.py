@@ -7,7 +7,7 @@ integrals I_k = ∫ yᵏ exp(−y² + 2uy) dy over y > 0 obey I_{k+1} = u I_k + 
 import math
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr
+from scipy.special import erfc, erfcx
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import kernel
@@ -100,17 +100,15 @@ class Exponential(Family):
     def cdf(self, eta1: Array, eta2: Array, x: Array) -> Array:
         unit = 1 / np.sqrt(-eta1)
         u, y = 0.5 * eta2 * unit, np.sqrt(np.maximum(x, 0)) / unit
-        # Beyond y the density is a shifted copy: the tail is exp(−y² + 2uy) (I₁ + y I₀) at u − y.
-        shifted = u - y
-        log_i0 = np.where(
-            shifted < 0,
-            np.log(erfcx(np.abs(shifted)) / 2),
-            shifted**2 + log_ndtr(math.sqrt(2) * shifted),
-        ) + 0.5 * math.log(math.pi)
-        log_i1 = self.moments(-1.0, 2 * np.stack([shifted, u])).log_partition - math.log(2)
-        with np.errstate(divide="ignore"):
-            log_tail = y * (2 * u - y) + np.logaddexp(log_i1[0], np.log(y) + log_i0)
-        return np.asarray(np.clip(-np.expm1(log_tail - log_i1[1]), 0, 1))
+        # The mass beyond y is ½exp(−(y − u)²) + u √π/2 erfc(y − u), in units of exp(u²).
+        ahead, ends = np.maximum(u, 0), np.stack([y, np.zeros_like(y)])
+        masses = np.exp(-((ends - ahead) ** 2)) + ahead * math.sqrt(math.pi) * erfc(ends - ahead)
+        # For u < 0 that cancels. There it is exp(−y² + 2uy) (I₁ + y I₀), with the I at u − y.
+        behind = np.minimum(u, 0)
+        i1 = np.exp(self.moments(-1.0, 2 * (behind - ends)).log_partition) / 2
+        i0 = 0.5 * math.sqrt(math.pi) * erfcx(y - behind)
+        tail = np.exp(y * (2 * behind - y)) * (i1[0] + y * i0) / i1[1]
+        return np.asarray(np.clip(1 - np.where(u < 0, tail, masses[0] / masses[1]), 0, 1))
 
     def quantile(self, eta1: Array, eta2: Array, level: Array) -> Array:
         moments = self.moments(eta1, eta2)
