@@ -1,6 +1,7 @@
 """Worker processes on one Linux machine: data larger than memory, traffic, speed-up, start-up."""
 
 import contextlib
+import functools
 import os
 import resource
 import shutil
@@ -145,18 +146,20 @@ def speed_up(scratch):
     }
     os.sync()
     for name, (estimator, path) in fits.items():
-
-        def seconds(estimator=estimator, path=path):
-            estimator.fit(zarr.open_array(path)[:500])
-            return timed(lambda: estimator.fit(path), 1)[0]
-
-        times = {"threads": seconds()}
+        few, fit = zarr.open_array(path)[:500], functools.partial(estimator.fit, path)
+        estimator.fit(few)
+        times, cores = {"threads": timed(fit, 1)[0]}, {}
         for label, workers in (("one_worker", 1), ("two_workers", 2)):
-            with local_cluster(workers, threads=1):
-                times[label] = seconds()
+            with local_cluster(workers, threads=1) as client:
+                estimator.fit(few)
+                before = totals(client)
+                times[label], _ = timed(fit, 1)
+                # zarr reads on threads of its own, so one worker can keep more than one core busy.
+                cores[f"cores_busy_on_{workers}"] = (totals(client) - before)[1] / times[label]
         report(
             name,
             **times,
+            **cores,
             speed_up=times["one_worker"] / times["two_workers"],
             over_threads=times["two_workers"] / times["threads"],
         )
