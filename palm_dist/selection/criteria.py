@@ -29,12 +29,12 @@ class Criterion(Protocol):
     def score(self, source: Source, whole: PathFit, others: list[PathFit]) -> float:
         """Of one α, from its fit to all the rows and to each of `splits`. Lower is better."""
 
-    def choose(self, scores: Array) -> int:
-        """The position of the best of the scores, which are in order of falling α."""
+    def choose(self, scores: Array, densities: Array) -> int:
+        """The position of the best score, in order of falling α, given each graph's density."""
 
 
 class LowestScore:
-    def choose(self, scores: Array) -> int:
+    def choose(self, scores: Array, densities: Array) -> int:
         return int(np.nanargmin(scores))
 
 
@@ -89,7 +89,7 @@ class CrossValidation(LowestScore):
 
 @dataclass(frozen=True)
 class StARS:
-    """The smallest α down to which the subsamples' graphs disagree on at most `limit` of the pairs.
+    """The smallest α at which the subsamples' graphs disagree on at most `limit` of the pairs.
 
     Liu, Roeder and Wasserman (2010). Each subsample holds min(10√n, 0.8n) of the n rows.
     """
@@ -118,10 +118,11 @@ class StARS:
         pairs = sum(math.comb(size, 2) for size in source.shape[1:])
         return float(np.sum(2 * shares * (1 - shares)) / max(1, pairs))
 
-    def choose(self, scores: Array) -> int:
-        scored = np.flatnonzero(~np.isnan(scores))
-        stable = np.maximum.accumulate(scores[scored]) <= self.limit
-        return int(scored[max(0, stable.sum() - 1)])
+    def choose(self, scores: Array, densities: Array) -> int:
+        # Subsamples agree again once nearly every pair is an edge. The original rule avoids that by
+        # stopping at the first unstable α, but in a small graph that is where the true edges enter.
+        stable = np.flatnonzero((scores <= self.limit) & (densities <= 0.5))
+        return int(stable[-1] if len(stable) else np.flatnonzero(~np.isnan(scores))[0])
 
 
 @dataclass(frozen=True)

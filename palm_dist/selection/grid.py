@@ -75,7 +75,8 @@ class Grid:
         if np.isnan(scores).all():
             reasons = {reason for reason in self.table()["error"] if reason}
             raise InputError(f"No α could be scored. {' '.join(sorted(reasons))}")
-        best = self.points[self._criterion.choose(scores)]
+        densities = np.array([point.edges for point in self.points]) / max(1, self._pairs)
+        best = self.points[self._criterion.choose(scores, densities)]
         if self._criterion.refits and best.edges:
             # One graph has one refit. Its smallest α shrinks the weights least.
             best = [point for point in self.points if point.has_graph_of(best)][-1]

@@ -213,3 +213,12 @@ def test_the_table_counts_the_edges_of_the_model_that_is_returned():
     assert search.results_["edges"][search.best_index_] == len(search.edges())
     with pytest.raises(InputError, match="no row 99"):
         search.edges(99)
+
+
+def test_stars_passes_the_alpha_at_which_a_small_graphs_edges_all_enter():
+    X = np.random.default_rng(0).multivariate_normal(
+        np.zeros(12), np.linalg.inv(ar1_factor(12)), 300
+    )
+    edges = AlphaSearch(SquareRootGraphicalModel("gaussian"), "stars").fit(X).edges()
+    assert (edges["target"] - edges["source"] == 1).sum() == 11
+    assert len(edges) <= 16
