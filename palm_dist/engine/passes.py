@@ -13,8 +13,15 @@ from dask.task_spec import Task, TaskRef
 
 from palm_dist.engine.digest import MODULUS, slab_digest
 from palm_dist.engine.parcel import Parcel
-from palm_dist.engine.runner import Graph, Runner, Shared, roaming_task
-from palm_dist.engine.slabs import LARGEST_SLAB, Slab, SlabRun, slab_bounds, slab_graph
+from palm_dist.engine.runner import NARROW, Graph, Runner, Shared, roaming_task
+from palm_dist.engine.slabs import (
+    LARGEST_SLAB,
+    SMALLEST_SLAB,
+    Slab,
+    SlabRun,
+    slab_bounds,
+    slab_graph,
+)
 from palm_dist.engine.sums import Combine, add, pairwise_sum
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.source import Source
@@ -188,7 +195,10 @@ class Passes:
 
     def _run(self, graph: Graph, keys: list[Any]) -> list[Any]:
         self.count += 1
-        return self.runner.compute(graph, keys, min(len(self.bounds), self.runner.threads))
+        # On small products, BLAS threads gain nothing, and on a busy machine lose much.
+        is_small = self.source.nbytes < 2 * SMALLEST_SLAB
+        width = NARROW if is_small else min(len(self.bounds), self.runner.threads)
+        return self.runner.compute(graph, keys, width)
 
 
 def run_length(slabs: int, threads: int) -> int:

@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 # while they wait in a queue.
 EXPECTED_WORKER = "palm_dist expected worker"
 # The width of a graph whose tasks each get one BLAS thread, however many cores there are.
-_NARROW = 2**20
+NARROW = 2**20
 _COPIED_BYTES = 2**19
 
 
@@ -169,7 +169,7 @@ class Runner:
         graph: Graph = {}
         key = self.name(label)
         graph[key] = Task(key, function, *self.references(graph, arguments))
-        result: Result = self.compute(graph, [key], width=1 if wide else _NARROW)[0]
+        result: Result = self.compute(graph, [key], width=1 if wide else NARROW)[0]
         return result
 
     def map(

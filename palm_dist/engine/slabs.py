@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -82,20 +81,6 @@ def slab_graph(
         layout = replace(part, array=None)
         graph[name, i] = Task((name, i), _read_slab, layout, array, i, start, stores)
     return graph
-
-
-def lazy_array(source: Source) -> da.Array:
-    """Dense samples as a dask array with one block per slab."""
-    bounds, token = slab_bounds(source), uuid.uuid4().hex
-    graph = slab_graph(source, bounds, f"read-{token}")
-    for i in range(len(bounds)):
-        key = (f"samples-{token}", i) + (0,) * (source.ndim - 1)
-        graph[key] = Task(key, getattr, TaskRef((f"read-{token}", i)), "values")
-    chunks = (
-        tuple(stop - start for start, stop in bounds),
-        *((size,) for size in source.shape[1:]),
-    )
-    return da.Array(graph, f"samples-{token}", chunks, dtype=source.dtype)
 
 
 def _read_slab(

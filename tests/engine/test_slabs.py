@@ -11,7 +11,7 @@ from palm_dist import InputError, open_source, windows
 from palm_dist.engine import slabs
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
-from palm_dist.engine.slabs import SlabRun, lazy_array, slab_bounds, slab_graph
+from palm_dist.engine.slabs import SlabRun, slab_bounds, slab_graph
 from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source
 from tests.engine import rigs
@@ -77,9 +77,9 @@ def test_building_a_graph_reads_nothing(tmp_path):
     for data in (store.array(), da.from_zarr(store.array())):
         with Runner() as runner:
             Passes(open_source(data), runner)
-        lazy = lazy_array(open_source(data))
+        graph = slab_graph(open_source(data), [(0, len(values))], "read")
     assert store.reads() == []
-    np.testing.assert_array_equal(lazy.compute(), values)
+    np.testing.assert_array_equal(dask.get(graph, ("read", 0)).values, values)
 
 
 def test_a_failed_read_is_tried_again_and_then_named(monkeypatch):

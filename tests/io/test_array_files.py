@@ -12,7 +12,6 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import InputError, convert, open_source
-from palm_dist.engine.slabs import lazy_array
 from palm_dist.io import array_files, npy_file
 
 TENSOR = np.arange(6000.0).reshape(10, 20, 30)
@@ -70,7 +69,7 @@ def test_netcdf_is_unpacked_and_labelled(tmp_path, place, form):
     packing = {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -1}
     dataset.to_netcdf(tmp_path / "a.nc", format=form, encoding={"heat": packing})
     source = open_source(place(tmp_path / "a.nc"), sample_axis="day")
-    assert_allclose(lazy_array(source), TENSOR.swapaxes(0, 1))
+    assert_allclose(np.concatenate([source[:7], source[7:]]), TENSOR.swapaxes(0, 1))
     assert_array_equal(source.axes[0].labels, days)
 
 
