@@ -26,7 +26,9 @@ def main():
     if arguments.list:
         print(*chosen, sep="\n")
         return
-    kernel = threadpool_info()[0].get("architecture")
+    kernel = next(
+        (pool["architecture"] for pool in threadpool_info() if "architecture" in pool), "?"
+    )
     print(f"{os.cpu_count()} cores, BLAS kernel {kernel}, {matmul_rate() / 1e9:.0f} GFLOP/s")
     for name in chosen:
         print(name, flush=True)

@@ -1,5 +1,7 @@
 """What a fitted Sylvester model is used for: forecasts, physics, and choosing α."""
 
+import warnings
+
 import numpy as np
 import xarray as xr
 
@@ -7,6 +9,7 @@ from benchmarks.harness import case, real_data, report, timed
 from benchmarks.sylvester import draw, random_factors
 from palm_dist import (
     AlphaSearch,
+    SearchWarning,
     SylvesterGraphicalModel,
     diffusion_factor,
     fit_convection_diffusion,
@@ -62,6 +65,7 @@ def physics(scratch):
 
 @case
 def search(scratch):
+    warnings.simplefilter("ignore", SearchWarning)
     cube = draw(random_factors((32, 32, 32)), 1000)
     era5 = windows(real_data("era5_uk.zarr"), 8, 4)
     for name, X, alphas in (
