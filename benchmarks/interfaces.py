@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 
 import numpy as np
 import zarr
@@ -91,6 +92,7 @@ def features(folder, n):
 
 
 def compare(folder, size):
+    warnings.simplefilter("ignore", palm_dist.SearchWarning)
     shape, n, (rows, columns) = SIZES[size]
     samples = draw(random_factors(shape), n, lazy=True).astype(np.float32)
     samples.to_zarr(folder / "tensors.zarr")

@@ -29,7 +29,7 @@ from palm_dist.io.zarr_region import ZarrRegion
 
 FAN_IN = 4  # a power of two, as `pairwise_sum` needs
 # Workers keep stored data this small between passes; anything larger is read again.
-KEPT_PER_WORKER = 128 * 2**20
+KEPT_PER_THREAD = 128 * 2**20
 # On a cluster a task adds up a run of slabs, so that traffic does not grow with the data. There
 # remain enough tasks to even out the load, and none so long that losing it would hurt.
 TASKS_PER_THREAD = 8
@@ -73,7 +73,7 @@ class Passes:
         largest = min(LARGEST_SLAB, int(runner.task_memory / (5 * expansion)))
         self.bounds = slab_bounds(source, largest)
         self._stores = () if source.in_memory else runner.require_stores(source.array)
-        room = runner.workers * min(KEPT_PER_WORKER, runner.worker_memory // 8)
+        room = min(runner.threads * KEPT_PER_THREAD, runner.workers * runner.worker_memory // 8)
         self._keep = (source.in_memory or source.nbytes <= room) and not runner.uses_process_pool
         # A slab that is read by the task that uses it can never be sent to another worker.
         self._reads_in_task = not (

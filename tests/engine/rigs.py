@@ -101,7 +101,7 @@ def write_store(path, values, **options):
 def act_large(monkeypatch, kind):
     """Have small data treated as large ones are: in several slabs, each read again in each pass."""
     monkeypatch.setattr(slabs, "SMALLEST_SLAB", 1)
-    monkeypatch.setattr(passes, "KEPT_PER_WORKER", 0)
+    monkeypatch.setattr(passes, "KEPT_PER_THREAD", 0)
     if kind == "row passes":
         monkeypatch.setattr(task_graphs, "MEMORY_SHARE", 0)
 

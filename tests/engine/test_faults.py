@@ -87,7 +87,7 @@ def test_a_truncated_or_corrupt_chunk_is_named(client, kind, path, damage):
 def test_a_rewritten_store_gives_the_new_answer(
     client, kind, path, undisturbed, opened, monkeypatch
 ):
-    monkeypatch.setattr(passes_module, "KEPT_PER_WORKER", 2**20)
+    monkeypatch.setattr(passes_module, "KEPT_PER_THREAD", 2**20)
     rigs.write_store(path, rigs.samples(kind, seed=1))
     assert (rigs.parameters(rigs.fit(kind, opened(path))) != rigs.parameters(undisturbed)).any()
     rigs.write_store(path, rigs.samples(kind))

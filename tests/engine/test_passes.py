@@ -58,7 +58,7 @@ def test_map_and_gather_keep_the_order(form):
 
 @pytest.mark.parametrize(("room", "reads"), [(0, 3), (2**20, 1)])
 def test_only_data_for_which_there_is_room_are_kept(tmp_path, monkeypatch, room, reads):
-    monkeypatch.setattr(passes_module, "KEPT_PER_WORKER", room)
+    monkeypatch.setattr(passes_module, "KEPT_PER_THREAD", room)
     store = rigs.ScriptedStore(rigs.write_store(tmp_path / "x.zarr", VALUES), tmp_path / "log")
     with Runner() as runner:
         passes = Passes(
