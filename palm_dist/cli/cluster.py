@@ -2,16 +2,13 @@
 
 import contextlib
 import functools
-import signal
-import sys
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from palm_dist.cli.data import Command
 from palm_dist.cli.messages import note
+from palm_dist.cli.signals import tidy_on_signals
 from palm_dist.engine.processes import WorkerProcesses
 
 
@@ -42,7 +39,7 @@ def on_cluster(command: Command) -> Command:
             raise click.UsageError("Give only one of --workers, --scheduler and --slurm.")
         if tls is not None and scheduler is None:
             raise click.UsageError("--tls needs --scheduler.")
-        with _tidy_on_signals(), contextlib.ExitStack() as stack:
+        with tidy_on_signals(), contextlib.ExitStack() as stack:
             if workers is not None:
                 stack.enter_context(cluster_of(workers))
             elif scheduler is not None:
@@ -70,16 +67,3 @@ def _start_workers(context: click.Context, _: object, count: int | None) -> Work
     if count is None or context.resilient_parsing:
         return None
     return context.find_root().with_resource(WorkerProcesses(count))
-
-
-@contextlib.contextmanager
-def _tidy_on_signals() -> Iterator[None]:
-    """Have `kill` and a closed terminal unwind as Ctrl-C does, so that no job is left behind."""
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.Signals:
-                is_ending = number.name in ("SIGTERM", "SIGHUP")
-                if is_ending and signal.getsignal(number) is signal.SIG_DFL:  # not under nohup
-                    signal.signal(number, lambda received, _: sys.exit(128 + received))
-                    stack.callback(signal.signal, number, signal.SIG_DFL)
-        yield

@@ -128,7 +128,7 @@ def test_a_damaged_model_is_refused(saved, part, damage):
         np.array(["Zürich", "", "=1+1"], dtype=object),
         np.array([3, 1, 2]),
         np.array([52.5, 0.0, -1.0]),
-        pd.date_range("2019-03-01", periods=3, freq="h").to_numpy(),
+        pd.date_range("2019-03-01", periods=3, freq="h", unit="ns").to_numpy(),
     ],
 )
 def test_labels_come_back_as_they_were(tmp_path, labels):
@@ -136,3 +136,10 @@ def test_labels_come_back_as_they_were(tmp_path, labels):
     write_model(tmp_path / "m", xr.Dataset({"x": ("mode", np.ones(3))}, coordinates), False)
     axis = stored_axis(read_model(tmp_path / "m"), "mode", "place")
     np.testing.assert_array_equal(axis.labels, labels, strict=True)
+
+
+def test_dates_of_a_coarser_unit_come_back_as_the_same_dates(tmp_path):
+    days = np.array(["2019-03-01", "2019-03-03"], "M8[s]")
+    coordinates = axis_variables(Axis(2, "day", days), "mode")
+    write_model(tmp_path / "m", xr.Dataset({"x": ("mode", np.ones(2))}, coordinates), False)
+    np.testing.assert_array_equal(stored_axis(read_model(tmp_path / "m"), "mode", "day")[2], days)
