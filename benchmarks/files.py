@@ -22,10 +22,11 @@ process = psutil.Process()
 start = peak = process.memory_info().rss
 worker = threading.Thread(target=convert, args=sys.argv[1:])
 worker.start()
+begun = time.perf_counter()
 while worker.is_alive():
     peak = max(peak, process.memory_info().rss)
     time.sleep(0.005)
-print(peak - start)
+print(time.perf_counter() - begun, peak - start)
 """
 
 
@@ -41,11 +42,11 @@ def dated_table(rows, columns):
     return pd.DataFrame(values, index, [f"x{k}" for k in range(columns)])
 
 
-def cells(rows, columns):
+def cells(rows, columns, density=0.03):
     import anndata
 
     rng = np.random.default_rng(0)
-    counts = scipy.sparse.random_array((rows, columns), density=0.03, format="csr", rng=rng)
+    counts = scipy.sparse.random_array((rows, columns), density=density, format="csr", rng=rng)
     return anndata.AnnData((counts * 9).ceil().astype(np.float32))
 
 
@@ -124,10 +125,16 @@ def convert_memory(scratch):
         np.save(folder / "a.npy", values)
         xr.DataArray(values).to_netcdf(folder / "a.nc")
         zarr.create_array(folder / "by_column.zarr", data=values, chunks=(len(values), 10))
-        cells(len(values), 1000).write_h5ad(folder / "a.h5ad")
+        np.savez(folder / "dense.npz", values)
+        data = cells(len(values), 1000, density=0.3)
+        data.write_h5ad(folder / "by_row.h5ad")
+        scipy.sparse.save_npz(folder / "sparse.npz", data.X, compressed=False)
+        scipy.io.mmwrite(folder / "a.mtx", data.X)
+        data.X = data.X.tocsc()
+        data.write_h5ad(folder / "by_column.h5ad")
         for path in sorted(folder.iterdir()):
             output = scratch / f"{scale}-{path.name}.zarr"
             command = [sys.executable, "-c", PEAK_MEMORY, path, output]
-            peak = int(subprocess.run(command, check=True, capture_output=True).stdout)
+            seconds, peak = map(float, subprocess.check_output(command).split())
             size = open_source(output).nbytes
-            report(path.name, data_MiB=size // 2**20, peak_MiB=peak // 2**20, ratio=peak / size)
+            report(path.name, data_MiB=size >> 20, peak_MiB=int(peak) >> 20, seconds=seconds)

@@ -4,7 +4,6 @@ import functools
 import os
 import warnings
 from abc import ABC, abstractmethod
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from palm_dist import export
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, require_count, require_positive
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.model_store import write_model
 from palm_dist.io.paths import PathLike
@@ -88,10 +87,7 @@ class GraphicalModel(Summarised, ABC):
             After StARS only: the share of the subsamples that chose the edge.
         """
         check_is_fitted(self)
-        table = self._edge_table()
-        if self._stability is not None:
-            table["stability"] = self._stability
-        return self._label_edges(table)
+        return self._label_edges(self._unlabelled_edges())
 
     @abstractmethod
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any: ...
@@ -166,6 +162,10 @@ class GraphicalModel(Summarised, ABC):
     def _read_dataset(self, content: xr.Dataset) -> None:
         """The inverse of `_to_dataset`."""
 
+    def _unlabelled_edges(self) -> pd.DataFrame:
+        table = self._edge_table()
+        return table if self._stability is None else table.assign(stability=self._stability)
+
     def _label_edges(self, table: pd.DataFrame) -> pd.DataFrame:
         parts = []
         for k, axis in enumerate(self.axes_):
@@ -226,10 +226,8 @@ class GraphicalModel(Summarised, ABC):
 
     def _open_checkpoint(self, source: Source) -> Checkpoint:
         """Check the settings that every fit has, and open the checkpoint if there is one."""
-        if not (isinstance(self.tol, Real) and 0 < self.tol < np.inf):
-            raise InputError(f"tol must be a positive number; got {self.tol!r}.")
-        if not isinstance(self.max_passes, Integral) or self.max_passes < 1:
-            raise InputError(f"max_passes must be a whole number from 1; got {self.max_passes!r}.")
+        require_positive("tol", self.tol)
+        require_count("max_passes", self.max_passes)
         settings = self.get_params() | {"model": type(self).__name__, "shape": source.shape}
         del settings["checkpoint"], settings["max_passes"]
         return Checkpoint(self.checkpoint, settings)
@@ -241,6 +239,11 @@ class GraphicalModel(Summarised, ABC):
             ConvergenceWarning,
             stacklevel=3,
         )
+
+
+def root_seed(random_state: Any) -> int:
+    """The number from which each task derives its own random stream."""
+    return int(np.random.default_rng(random_state).integers(2**63))
 
 
 def _first_difference(left: Any, right: Any) -> int | None:

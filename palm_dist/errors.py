@@ -1,4 +1,8 @@
-"""Errors that the user can mend. The command line prints these without a traceback."""
+"""Errors that the user can mend, which the command line prints without a traceback."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
 
 
 class InputError(ValueError):
@@ -11,3 +15,18 @@ class ResourceError(RuntimeError):
 
 class SearchWarning(UserWarning):
     """A search for α ended at an empty graph, or at the end of its path."""
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number from {least}; got {value!r}.")
+
+
+def require_choice(name: str, value: object, known: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"{name} must be one of {', '.join(known)}; got {value!r}.")
+
+
+def require_positive(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{name} must be a positive number; got {value!r}.")

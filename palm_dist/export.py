@@ -10,7 +10,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.formats import compression_of, import_extra
 from palm_dist.io.paths import PathLike, open_file
 from palm_dist.io.publishing import require_target, staged_file
-from palm_dist.io.source import Axis
+from palm_dist.io.source import Axis, mode_position
 from palm_dist.io.writing import TABLE_FORMATS, write_array
 
 Mode = int | str | None
@@ -26,7 +26,7 @@ class HasGraph(Protocol):
 def edge_table(model: HasGraph, mode: Mode = None) -> pd.DataFrame:
     """`model.edges()`, or its rows for one mode of a tensor."""
     edges = model.edges()
-    modes = chosen_modes(model, mode)
+    modes = _chosen_modes(model, mode)
     if "mode" in edges:
         edges = edges[edges["mode"].astype(str).isin([str(name) for name in modes])]
     return edges.reset_index(drop=True)
@@ -34,7 +34,11 @@ def edge_table(model: HasGraph, mode: Mode = None) -> pd.DataFrame:
 
 def to_networkx(model: HasGraph, mode: Mode = None) -> Any:
     """The graph of `model`; see `GraphicalModel.to_networkx`."""
-    graph, edges, modes = import_extra("networkx").Graph(), model.edges(), chosen_modes(model, mode)
+    graph, edges, modes = (
+        import_extra("networkx").Graph(),
+        model.edges(),
+        _chosen_modes(model, mode),
+    )
     for name, axis in modes.items():
         labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False).tolist()
         own = edges[edges["mode"].astype(str) == str(name)] if "mode" in edges else edges
@@ -78,16 +82,10 @@ def write_edges(
         import_extra("networkx").write_graphml(graph, file, named_key_ids=True)
 
 
-def chosen_modes(model: HasGraph, mode: Mode) -> dict[int | str, Axis]:
+def _chosen_modes(model: HasGraph, mode: Mode) -> dict[int | str, Axis]:
     """The chosen axes, under the names that the edge table has for them."""
-    modes: dict[int | str, Axis] = {axis.name or k: axis for k, axis in enumerate(model.axes_)}
-    if mode is None:
-        return modes
-    names = {str(k): name for k, name in enumerate(modes)} | {str(name): name for name in modes}
-    if str(mode) not in names:
-        known = ", ".join(map(str, modes))
-        raise InputError(f"The model has no mode {mode!r}. Its modes are: {known}.")
-    return {names[str(mode)]: modes[names[str(mode)]]}
+    positions = range(len(model.axes_)) if mode is None else [mode_position(model.axes_, mode)]
+    return {model.axes_[k].name or k: model.axes_[k] for k in positions}
 
 
 def _one_type_per_column(edges: pd.DataFrame) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.errors import InputError
+from palm_dist.errors import require_choice
 
 
 class Penalty(Protocol):
@@ -73,8 +73,7 @@ PENALTIES: dict[str, Penalty] = {"l1": L1(), "scad": SCAD(), "mcp": MCP()}
 
 
 def penalty_named(name: str) -> Penalty:
-    if name not in PENALTIES:
-        raise InputError(f"penalty must be one of {', '.join(PENALTIES)}; got {name!r}.")
+    require_choice("penalty", name, PENALTIES)
     return PENALTIES[name]
 
 

@@ -22,6 +22,7 @@ def reading_options(command: Command) -> Command:
     @click.option("--variable", help="The array, sheet or layer to use, where DATA holds several.")
     @click.option(
         "--sample-axis",
+        default="auto",
         metavar="AXIS",
         help="The name or position of the samples' axis, or 'none' if DATA is one sample.  "
         "[default: the first]",
@@ -39,7 +40,7 @@ def reading_options(command: Command) -> Command:
     @click.option("--encoding", help="The encoding of a text file.  [default: UTF-8]")
     @functools.wraps(command)
     def with_reading(
-        sample_axis: str | None,
+        sample_axis: str,
         columns: tuple[str, ...],
         drop: tuple[str, ...],
         row_labels: str | None,
@@ -47,7 +48,7 @@ def reading_options(command: Command) -> Command:
     ) -> None:
         plain = ("variable", "transpose", "header_row", "decimal", "encoding")
         reading = {name: others.pop(name) for name in plain} | {
-            "sample_axis": _axis(sample_axis),
+            "sample_axis": None if sample_axis.lower() == "none" else sample_axis,
             "columns": _names(columns),
             "drop": _names(drop),
             "row_labels": False if row_labels == "none" else row_labels,
@@ -80,14 +81,6 @@ def reads_data(command: Command) -> Command:
         command(source=source, **others)
 
     return reading_options(with_source)
-
-
-def _axis(text: str | None) -> int | str | None:
-    if text is None:
-        return "auto"
-    if text.lower() == "none":
-        return None
-    return int(text) if text.removeprefix("-").isdecimal() else text
 
 
 def _names(lists: tuple[str, ...]) -> list[str] | None:

@@ -48,7 +48,6 @@ def forecast(
     targets = [output, std] if std else [output]
     for target in targets:
         check_output(target, overwrite, source.ndim - (steps is None))
-    axis = int(mode) if mode.removeprefix("-").isdecimal() else mode
-    results = fitted.forecast(source, axis, steps=steps, return_std=True)
+    results = fitted.forecast(source, mode, steps=steps, return_std=True)
     for result, target in zip(results, targets, strict=False):
         deliver(xr.DataArray(result), target, overwrite)

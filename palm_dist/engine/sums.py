@@ -14,6 +14,11 @@ def add(left: Any, right: Any) -> Any:
     return left._make(sums) if hasattr(left, "_make") else type(left)(sums)
 
 
+def combine_present(combine: Combine, left: list[Any], right: list[Any]) -> list[Any]:
+    """Combine two lists of results for subsets of rows. None stands for a subset with no row."""
+    return [combine(a, b) if a and b else a or b for a, b in zip(left, right, strict=True)]
+
+
 def pairwise_sum(combine: Combine, terms: Iterable[Any]) -> Any:
     """Combine neighbours, then neighbouring pairs, and so on, holding few terms at once.
 

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import zarr
 
-from palm_dist.arrays import Array
-from palm_dist.io.array_files import array_source, read_if_small
+from palm_dist.io.array_files import array_source, canonical_csr, read_if_small
 from palm_dist.io.choices import choose_variable, listing
 from palm_dist.io.formats import import_extra
 from palm_dist.io.paths import absolute, is_url, open_file
 from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source
+from palm_dist.io.sparse_pieces import compressed_part, compressed_pieces
 from palm_dist.io.zarr_region import ZarrRegion, refuse_pickle
 
 
@@ -36,8 +35,10 @@ def memory_source(data: Any, variable: str | None) -> Source:
     return replace(source, array_axes=_axes(data.obs_names, genes), notes=notes)
 
 
-def stored_source(store: str | zarr.Group, variable: str | None, name: str, lazy: bool) -> Source:
-    """A sparse matrix is read into memory, unless it is wanted `lazy`, as dense rows."""
+def stored_source(
+    store: str | zarr.Group, variable: str | None, name: str, in_pieces: bool
+) -> Source:
+    """A sparse matrix is read into memory, unless it is wanted `in_pieces`."""
     read = import_extra("anndata.io").read_elem
     with _root(store) as root:
         keys = {
@@ -59,13 +60,13 @@ def stored_source(store: str | zarr.Group, variable: str | None, name: str, lazy
         data, indices, pointers = (
             _region(store, root, f"{key}/{part}", name) for part in ("data", "indices", "indptr")
         )
-        by_rows = element.attrs["encoding-type"] == "csr_matrix"
-    shape = (axes[0].size, axes[1].size)
-    lines = _CompressedRows(data, indices, np.asarray(pointers), shape if by_rows else shape[::-1])
-    if lazy and by_rows:
-        return Source(Region.whole(lines, name), axes, notes=notes)
-    matrix = lines[slice(0, lines.shape[0]), slice(None)]
-    return Source(array_source(matrix if by_rows else matrix.T).array, axes, notes=notes)
+        form = element.attrs["encoding-type"].removesuffix("_matrix")
+    parts = form, (axes[0].size, axes[1].size), data, indices, np.asarray(pointers)
+    if in_pieces:
+        return Source(Region.whole(compressed_pieces(*parts), name), axes, notes=notes)
+    return Source(
+        canonical_csr(compressed_part(*parts, slice(0, parts[-1].max()))), axes, notes=notes
+    )
 
 
 @dataclass(frozen=True)
@@ -79,29 +80,6 @@ class _Hdf5Array:
     def __getitem__(self, box: tuple[slice, ...]) -> Any:
         with _root(self.path) as root:
             return root[self.key][box]
-
-
-@dataclass(frozen=True, eq=False)
-class _CompressedRows:
-    """A stored CSR matrix, of which a run of rows can be read alone."""
-
-    data: Region
-    indices: Region
-    pointers: Array
-    shape: tuple[int, int]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.data.dtype
-
-    def __getitem__(self, box: tuple[slice, ...]) -> Any:
-        rows, columns = box
-        pointers = self.pointers[rows.start : rows.stop + 1]
-        run = (slice(pointers[0], pointers[-1]),)
-        parts = np.asarray(self.data[run]), np.asarray(self.indices[run]), pointers - pointers[0]
-        matrix = scipy.sparse.csr_array(parts, shape=(len(pointers) - 1, self.shape[1]))
-        matrix.check_format(full_check=True)  # an index out of range would crash the process
-        return matrix if len(range(self.shape[1])[columns]) == self.shape[1] else matrix[:, columns]
 
 
 @contextlib.contextmanager

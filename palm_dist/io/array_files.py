@@ -1,24 +1,22 @@
-"""Open .npy, .npz, Matrix Market and NetCDF files, and arrays that are already in Python."""
+"""Open .npy and NetCDF files, and arrays that are already in Python."""
 
 import contextlib
-import posixpath
 from dataclasses import replace
 from typing import Any
 
 import dask.array as da
 import fsspec
 import numpy as np
-import pandas as pd
 import scipy.io
 import scipy.sparse
 import xarray as xr
 
 from palm_dist.errors import InputError
 from palm_dist.io.choices import choose_variable
-from palm_dist.io.formats import compression_of, import_extra
+from palm_dist.io.formats import import_extra
 from palm_dist.io.labels import plain_labels
 from palm_dist.io.npy_file import NpyFile
-from palm_dist.io.paths import absolute, exists, file_size, is_url, open_file
+from palm_dist.io.paths import absolute, file_size, is_url, open_file
 from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source
 
@@ -77,42 +75,15 @@ def read_if_small(source: Source) -> Source:
     return replace(source, array=np.asarray(source.array)) if small else source
 
 
+def stored_array_source(array: Any, name: str) -> Source:
+    """`array` is what a `Region` takes."""
+    if not array.shape:
+        raise InputError(f"{name} holds a single number.")
+    return Source(Region.whole(array, name), tuple(map(Axis, array.shape)))
+
+
 def npy_source(path: str) -> Source:
-    region = Region.whole(NpyFile.open(path), path)
-    if region.ndim == 0:
-        raise InputError(f"{path} holds a single number.")
-    return read_if_small(Source(region, tuple(map(Axis, region.shape))))
-
-
-def npz_source(path: str, variable: str | None) -> Source:
-    with open_file(path) as file:
-        if file.read(2) != b"PK":
-            raise ValueError("it is not a zip archive")
-        file.seek(0)
-        with np.load(file, allow_pickle=False) as archive:
-            if not {"format", "shape", "data"} <= set(archive.files):
-                return array_source(archive[choose_variable(archive.files, variable, path)])
-        if variable is not None:
-            raise InputError(f"variable={variable!r} was given, but {path} is a single matrix.")
-        file.seek(0)
-        matrix = scipy.sparse.load_npz(file)
-    if hasattr(matrix, "check_format"):  # an index out of range would crash the process later
-        matrix.check_format(full_check=True)
-    return array_source(matrix)
-
-
-def matrix_market_source(path: str) -> Source:
-    """With the gene names and barcodes beside it, if it comes from 10x Genomics' Cell Ranger."""
-    with open_file(path, compression=compression_of(path)) as file:
-        source = array_source(scipy.io.mmread(file, spmatrix=False))
-    genes, cells = _beside(path, "features", "genes"), _beside(path, "barcodes")
-    if genes is None or cells is None or (len(genes), len(cells)) != source.shape:
-        return source
-    axes = (
-        Axis(len(genes), "gene", genes.iloc[:, :2].iloc[:, -1].to_numpy(object)),
-        Axis(len(cells), "barcode", cells[0].to_numpy(object)),
-    )
-    return replace(source, array_axes=axes)
+    return read_if_small(stored_array_source(NpyFile.open(path, holder=path), path))
 
 
 def netcdf_source(path: str, variable: str | None) -> Source:
@@ -143,14 +114,3 @@ def netcdf_source(path: str, variable: str | None) -> Source:
         if is_url(path) and is_classic:  # scipy has read it whole already
             source = replace(source, array=np.asarray(source.array))
     return source
-
-
-def _beside(path: str, *names: str) -> pd.DataFrame | None:
-    folder, own = posixpath.split(path)
-    prefix, found, _ = own.rpartition("matrix.mtx")
-    for name in names if found else ():
-        for ending in (".tsv", ".tsv.gz"):
-            if exists(other := posixpath.join(folder, prefix + name + ending)):
-                with open_file(other, compression=compression_of(other)) as file:
-                    return pd.read_csv(file, sep="\t", header=None, dtype=str, na_filter=False)
-    return None

@@ -66,3 +66,21 @@ def labelled(values: Any, axes: Sequence[Axis], name: str | None = None) -> xr.D
     array = xr.DataArray(values, labels, dims)
     array.name = name  # xarray would take it from dask's key
     return array
+
+
+def axis_variables(axis: Axis, dimension: str) -> dict[str, xr.Variable]:
+    """How the labels of `axis` are stored: as the coordinate of `dimension`, if there are any."""
+    if axis.labels is None:
+        return {}
+    labels = pd.Index(axis.labels, tupleize_cols=False).infer_objects().to_numpy()
+    if labels.dtype == object:
+        labels = np.array([str(label) for label in labels], dtype=object)
+    return {dimension: xr.Variable(dimension, labels)}
+
+
+def stored_axis(content: xr.Dataset, dimension: str, name: str | None) -> Axis:
+    """The inverse of `axis_variables`."""
+    labels = content[dimension].to_numpy() if dimension in content.coords else None
+    if labels is not None and labels.dtype.kind == "T":
+        labels = labels.astype(object)
+    return Axis(content.sizes[dimension], name, labels)

@@ -7,15 +7,13 @@ import warnings
 from typing import Any
 
 import fsspec
-import numpy as np
-import pandas as pd
 import xarray as xr
 import zarr
 from zarr.codecs import ZstdCodec
 
 from palm_dist.errors import InputError
-from palm_dist.io.paths import PathLike, absolute, exists, is_url, require_writable, staged
-from palm_dist.io.source import Axis
+from palm_dist.io.paths import PathLike, absolute, exists, is_url
+from palm_dist.io.publishing import require_writable, staged
 from palm_dist.io.zarr_region import refuse_pickle
 
 FORMAT = "palm_dist model"
@@ -75,24 +73,6 @@ def read_model(path: PathLike) -> xr.Dataset:
         raise
     except (FileNotFoundError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"The model {path} is damaged: {error}") from error
-
-
-def axis_variables(axis: Axis, dimension: str) -> dict[str, xr.Variable]:
-    """How the labels of `axis` are stored: as the coordinate of `dimension`, if there are any."""
-    if axis.labels is None:
-        return {}
-    labels = pd.Index(axis.labels, tupleize_cols=False).infer_objects().to_numpy()
-    if labels.dtype == object:
-        labels = np.array([str(label) for label in labels], dtype=object)
-    return {dimension: xr.Variable(dimension, labels)}
-
-
-def stored_axis(content: xr.Dataset, dimension: str, name: str | None) -> Axis:
-    """The inverse of `axis_variables`."""
-    labels = content[dimension].to_numpy() if dimension in content.coords else None
-    if labels is not None and labels.dtype.kind == "T":
-        labels = labels.astype(object)
-    return Axis(content.sizes[dimension], name, labels)
 
 
 def _read(location: str, folder: str | None) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """Read any box of a .npy file, on a disk or at a URL, without reading the rest."""
 
 import math
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,8 @@ class NpyFile:
     is_fortran: bool = False
 
     @classmethod
-    def open(cls, path: str) -> "NpyFile":
+    def open(cls, path: str, holder: str) -> "NpyFile":
+        """`holder` is the file as the user knows it."""
         formats = np.lib.format
         with open_file(path) as file:
             first = formats.read_magic(file) == (1, 0)
@@ -35,9 +37,9 @@ class NpyFile:
             shape, is_fortran, dtype = read(file)
             offset = file.tell()
         if dtype.hasobject:
-            raise InputError(f"{path} is stored with pickle, which could run code.")
+            raise InputError(f"{holder} is stored with pickle, which could run code.")
         if file_size(path) < offset + math.prod(shape) * dtype.itemsize:
-            raise InputError(f"{path} is truncated: it is too short for its shape, {shape}.")
+            raise InputError(f"{holder} is truncated: it is too short for its shape, {shape}.")
         return cls(absolute(path), offset, shape, dtype, is_fortran)
 
     def __getitem__(self, box: tuple[slice, ...]) -> Array:
@@ -70,12 +72,12 @@ class NpyFile:
         return values
 
 
-def spill(blocks: Iterable[Array], path: Path) -> Region:
-    """Put blocks of rows into one file, and describe that. The first block sets the dtype."""
+def spill(blocks: Iterable[Array], folder: Path, name: str) -> Region:
+    """Put blocks of rows into a new file, and describe that. The first block sets the dtype."""
     shape, dtype = (0, 0), None
-    with path.open("wb") as file:
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
         for block in blocks:
             dtype = dtype or (block.dtype if block.dtype.kind == "f" else np.dtype(np.float64))
             file.write(np.ascontiguousarray(block, dtype).data)
             shape = (shape[0] + len(block), block.shape[1])
-    return Region.whole(NpyFile(str(path), 0, shape, np.dtype(dtype)), path.name)
+    return Region.whole(NpyFile(file.name, 0, shape, np.dtype(dtype)), name)

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, require_count
 from palm_dist.io.array_files import canonical_csr
 from palm_dist.io.choices import Choices, listing, tidy
 from palm_dist.io.labels import numbered
 from palm_dist.io.readers import opened
 from palm_dist.io.region import Region
-from palm_dist.io.source import Axis, Source, Window
+from palm_dist.io.source import Axis, Source, Window, axis_names, find_axis
+from palm_dist.io.sparse_pieces import in_bands
 from palm_dist.io.table import Table
 from palm_dist.io.table_source import table_source
 
@@ -63,7 +63,8 @@ def open_source(
     encoding
         That of a text file, if it is not UTF-8.
     scratch
-        A folder to unpack a table into, instead of memory. It must outlive the result.
+        A folder to unpack a table, an archive or a sparse matrix into, instead of memory.
+        It must outlive the result.
     is_series
         The result is for `windows`, so one axis is enough.
 
@@ -77,21 +78,23 @@ def open_source(
     columns, drop = ([names] if isinstance(names, str) else names for names in (columns, drop))
     columns, drop = (None if names is None else list(names) for names in (columns, drop))
     choices = Choices(variable, columns, drop, row_labels, header_row, decimal, encoding)
-    with opened(data, choices, lazy=scratch is not None) as stored:
+    with opened(data, choices, scratch) as stored:
         if isinstance(stored, Table):
-            own, choices = _split(choices, stored, transpose or sample_axis in (1, -1))
+            own, choices = _split(choices, stored, transpose or str(sample_axis) in ("1", "-1"))
             source = table_source(stored, own, None if isinstance(data, pd.DataFrame) else scratch)
         else:
             source = stored
-    if transpose and source.ndim != 2:
-        raise InputError(f"{source.name} has {source.ndim} axes: choose a sample axis instead.")
-    if transpose or sample_axis != "auto":
-        source = _with_sample_axis(source, 1 if transpose else sample_axis)
-    elif source is not data and not isinstance(stored, Table):
-        source = _with_usual_sample_axis(source)
-    _require_real_samples(source, fewest_axes=1 if is_series else 2)
-    if choices.columns is not None or choices.drop:
-        source = _with_columns(source, choices)
+        if transpose and source.ndim != 2:
+            raise InputError(f"{source.name} has {source.ndim} axes: choose a sample axis instead.")
+        if transpose or sample_axis != "auto":
+            source = _with_sample_axis(source, 1 if transpose else sample_axis)
+        elif source is not data and not isinstance(stored, Table):
+            source = _with_usual_sample_axis(source)
+        _require_real_samples(source, fewest_axes=1 if is_series else 2)
+        if choices.columns is not None or choices.drop:
+            source = _with_columns(source, choices)
+        if scratch is not None:
+            source = in_bands(source, scratch)
     return _with_distinct_labels(source)
 
 
@@ -112,9 +115,8 @@ def windows(series: Any, length: int, stride: int = 1, **reading: Any) -> Source
     Source of shape (n, length, ...)
     """
     source = open_source(series, is_series=True, **reading)
-    for name, value in (("length", length), ("stride", stride)):
-        if not isinstance(value, Integral) or value < 1:
-            raise InputError(f"The window {name} must be a whole number from 1; got {value!r}.")
+    require_count("The window length", length)
+    require_count("The window stride", stride)
     if source.window is not None or source.sample_axis is None or source.is_sparse:
         raise InputError(f"{source.name} is not one dense series, so it has no windows.")
     if length > len(source):
@@ -151,16 +153,11 @@ def _with_usual_sample_axis(source: Source) -> Source:
 
 def _with_sample_axis(source: Source, sample_axis: SampleAxis) -> Source:
     axes = source.array_axes
-    names = [axis.name for axis in axes]
-    if sample_axis is None:
-        position = None
-    elif sample_axis in names:
-        position = names.index(str(sample_axis))
-    elif isinstance(sample_axis, Integral) and -len(axes) <= int(sample_axis) < len(axes):
-        position = int(sample_axis) % len(axes)
-    else:
-        known = ", ".join(name or str(position) for position, name in enumerate(names))
-        raise InputError(f"{source.name} has no axis {sample_axis!r}. Its axes are: {known}.")
+    position = None if sample_axis is None else find_axis(axes, sample_axis)
+    if position is None and sample_axis is not None:
+        raise InputError(
+            f"{source.name} has no axis {sample_axis!r}. Its axes are: {axis_names(axes)}."
+        )
     if position == 0:
         return source
     if source.window is not None or source.sample_axis != 0:

@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all, on a disk or at a URL."""
 
 import contextlib
+import os
 import tempfile
 import uuid
 from collections.abc import Collection, Iterator
@@ -10,17 +11,46 @@ import fsspec
 
 from palm_dist.errors import InputError
 from palm_dist.io.formats import FORMATS, format_of, import_extra
-from palm_dist.io.paths import (
-    STORE_MARKERS,
-    PathLike,
-    absolute,
-    exists,
-    is_url,
-    require_writable,
-    staged,
-)
+from palm_dist.io.paths import PathLike, absolute, exists, is_url
 
+STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _WRITERS = {"Parquet": "pyarrow", "NetCDF": "netCDF4", "GraphML": "networkx"}
+
+
+def require_writable(path: PathLike, overwrite: bool) -> None:
+    """Raise now, before any long work, if `path` could not or must not be written."""
+    if exists(path) and not overwrite:
+        raise InputError(f"{path} already exists. Replace it with --overwrite (overwrite=True).")
+    if is_url(path):
+        return
+    target = Path(absolute(path))
+    is_store = any((target / marker).exists() for marker in STORE_MARKERS)
+    if target.is_dir() and not is_store and any(target.iterdir()):
+        raise InputError(f"{path} is a folder of other files, so it will not be replaced.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {target.parent}.")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: the folder {target.parent} is read-only.")
+
+
+@contextlib.contextmanager
+def staged(path: PathLike, overwrite: bool) -> Iterator[Path]:
+    """Yield a temporary name to write a local file or folder to, then move it to `path`."""
+    require_writable(path, overwrite)
+    target = Path(absolute(path))
+    with tempfile.TemporaryDirectory(
+        prefix=f".{target.name}.", dir=target.parent, ignore_cleanup_errors=True
+    ) as folder:
+        draft, replaced = Path(folder) / target.name, Path(folder) / f"{target.name}.replaced"
+        yield draft
+        require_writable(path, overwrite)
+        try:
+            if target.is_dir() or (target.exists() and draft.is_dir()):
+                target.rename(replaced)  # a rename can replace only a file with a file
+            draft.replace(target)
+        finally:
+            if replaced.exists() and not target.exists():
+                replaced.rename(target)
 
 
 def require_target(path: PathLike, overwrite: bool, formats: Collection[str]) -> str:

@@ -15,6 +15,8 @@ from palm_dist.errors import InputError
 from palm_dist.io import anndata_source, array_files, table_files
 from palm_dist.io.choices import Choices
 from palm_dist.io.formats import FORMATS, format_of
+from palm_dist.io.matrix_market import matrix_market_source
+from palm_dist.io.npz_file import npz_source
 from palm_dist.io.paths import absolute, exists, is_url
 from palm_dist.io.source import Source
 from palm_dist.io.table import Table
@@ -28,13 +30,13 @@ _TABLE_READERS = {
 
 
 @contextlib.contextmanager
-def opened(data: Any, choices: Choices, lazy: bool) -> Iterator[Table | Source]:
+def opened(data: Any, choices: Choices, scratch: Path | None) -> Iterator[Table | Source]:
     """`data` as it is stored: a table that can be read within the block, or a source.
 
-    `lazy` asks for a sparse matrix to be left in its file where it can be, to be read as dense.
+    With a `scratch` folder, a sparse matrix is left in its file, as `Pieces`.
     """
     if not isinstance(data, str | os.PathLike):
-        yield _from_object(data, choices, lazy)
+        yield _from_object(data, choices, in_pieces=scratch is not None)
         return
     path = os.fspath(data)
     kind = format_of(path) or "zarr"
@@ -45,17 +47,17 @@ def opened(data: Any, choices: Choices, lazy: bool) -> Iterator[Table | Source]:
             with _TABLE_READERS[kind](path, choices) as table:
                 yield table
         else:
-            yield replace(_from_path(path, kind, choices, lazy), name=path)
+            yield replace(_from_path(path, kind, choices, scratch), name=path)
 
 
-def _from_object(data: Any, choices: Choices, lazy: bool) -> Table | Source:
+def _from_object(data: Any, choices: Choices, in_pieces: bool) -> Table | Source:
     if isinstance(data, pd.DataFrame):
         choices.allow_only("a DataFrame", "row_labels")
         return Table.of(data)
     has_variables = isinstance(data, zarr.Group | xr.Dataset) or anndata_source.is_anndata(data)
     choices.allow_only("an array", *["variable"] * has_variables)
     if isinstance(data, zarr.Array | zarr.Group):
-        return _from_store(data, choices.variable, str(data.store_path), lazy)
+        return _from_store(data, choices.variable, str(data.store_path), in_pieces)
     if isinstance(data, xr.Dataset):
         return array_files.dataset_source(data, choices.variable, "The dataset")
     if has_variables:
@@ -65,30 +67,31 @@ def _from_object(data: Any, choices: Choices, lazy: bool) -> Table | Source:
     return data if isinstance(data, Source) else array_files.array_source(data)
 
 
-def _from_path(path: str, kind: str, choices: Choices, lazy: bool) -> Source:
+def _from_path(path: str, kind: str, choices: Choices, scratch: Path | None) -> Source:
+    in_pieces = scratch is not None
     choices.allow_only(path, *["variable"] * (kind not in ("npy", "Matrix Market")))
     match kind:
         case "npy":
             return array_files.npy_source(path)
         case "npz":
-            return array_files.npz_source(path, choices.variable)
+            return npz_source(path, choices.variable, scratch)
         case "Matrix Market":
-            return array_files.matrix_market_source(path)
+            return matrix_market_source(path, in_pieces)
         case "NetCDF":
             return array_files.netcdf_source(path, choices.variable)
         case "AnnData":
-            return anndata_source.stored_source(path, choices.variable, path, lazy)
+            return anndata_source.stored_source(path, choices.variable, path, in_pieces)
     if kind != "zarr" or (not is_url(path) and Path(absolute(path)).is_file()):
         known = " ".join(suffix for suffix, name in FORMATS.items() if name != "GraphML")
         raise InputError(f"Cannot tell the format of {path}. Its name must end in one of: {known}.")
-    return _from_store(open_store(path), choices.variable, path, lazy, path)
+    return _from_store(open_store(path), choices.variable, path, in_pieces, path)
 
 
 def _from_store(
-    node: Any, variable: str | None, name: str, lazy: bool, path: str | None = None
+    node: Any, variable: str | None, name: str, in_pieces: bool, path: str | None = None
 ) -> Source:
     if anndata_source.is_anndata(node):
-        return replace(anndata_source.stored_source(node, variable, name, lazy), name=name)
+        return replace(anndata_source.stored_source(node, variable, name, in_pieces), name=name)
     return zarr_source(node, variable, name, path)
 
 

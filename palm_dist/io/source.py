@@ -1,6 +1,7 @@
 """`Source`: a labelled description of samples that reads nothing until it is asked to."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
 
 from palm_dist.arrays import Array
+from palm_dist.errors import InputError
 
 
 class Axis(NamedTuple):
@@ -27,6 +29,23 @@ class Axis(NamedTuple):
         if self.labels is None:
             return str(position)
         return f"{position} ({str(pd.Index(self.labels)[position])!r})"
+
+
+def find_axis(axes: Sequence[Axis], key: object) -> int | None:
+    """The position of the axis that `key` names or numbers. A number may come as text."""
+    positions = {str(k): k % len(axes) for k in range(-len(axes), len(axes))}
+    return (positions | {str(a.name): k for k, a in enumerate(axes) if a.name}).get(str(key))
+
+
+def axis_names(axes: Sequence[Axis]) -> str:
+    return ", ".join(str(axis.name or k) for k, axis in enumerate(axes))
+
+
+def mode_position(axes: Sequence[Axis], mode: int | str) -> int:
+    """Like `find_axis`, among the axes of a model."""
+    if (position := find_axis(axes, mode)) is None:
+        raise InputError(f"The model has no mode {mode!r}. Its modes are: {axis_names(axes)}.")
+    return position
 
 
 class Window(NamedTuple):

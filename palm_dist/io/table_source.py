@@ -43,7 +43,7 @@ def table_source(table: Table, choices: Choices, scratch: Path | None = None) ->
         parts = list(matrices())
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
     else:
-        values = spill(matrices(), scratch / "table.npy")
+        values = spill(matrices(), scratch, table.name)
     name = index.name if roles.labels is None else table.head.columns[roles.labels]
     joined = np.concatenate(labels) if labels else None
     if joined is not None and roles.labels is not None:

@@ -18,7 +18,7 @@ from zarr.codecs import BloscCodec
 
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.formats import compression_of, import_extra, suffix_of
-from palm_dist.io.model_store import axis_variables
+from palm_dist.io.labels import axis_variables
 from palm_dist.io.paths import PathLike, open_file
 from palm_dist.io.publishing import require_target, staged_file, staged_store
 from palm_dist.io.source import Axis

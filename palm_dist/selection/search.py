@@ -1,6 +1,5 @@
 """`AlphaSearch`."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -14,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from palm_dist.arrays import Array
 from palm_dist.base import GraphicalModel, Summarised
 from palm_dist.engine.runner import Runner
-from palm_dist.errors import InputError, SearchWarning
+from palm_dist.errors import InputError, SearchWarning, require_choice, require_count
 from palm_dist.selection.criteria import (
     PAIR,
     Criterion,
@@ -164,28 +163,18 @@ class AlphaSearch(Summarised):
             raise InputError(f"estimator must be a palm_dist model; got {self.estimator!r}.")
         if self.estimator.checkpoint is not None:
             raise InputError("A search for α cannot be resumed, so it takes no checkpoint.")
-        limits = {
-            "n_edges": (Integral, 0, math.inf),
-            "cv": (Integral, 2, math.inf),
-            "n_subsamples": (Integral, 2, math.inf),
-            "gamma": (Real, 0, 1),
-            "instability": (Real, 0, 0.5),
-        }
-        for name, (kind, low, high) in limits.items():
-            value: Any = getattr(self, name)
-            is_valid = isinstance(value, kind) and low <= value <= high  # type: ignore[operator]
-            if not is_valid and (name, value) != ("n_edges", None):
-                what = f"a whole number from {low}" if kind is Integral else f"from {low} to {high}"
-                raise InputError(f"{name} must be {what}; got {value!r}.")
+        require_count("n_edges", 0 if self.n_edges is None else self.n_edges, least=0)
+        require_count("cv", self.cv, least=2)
+        require_count("n_subsamples", self.n_subsamples, least=2)
+        for name, value, most in (("gamma", self.gamma, 1), ("instability", self.instability, 0.5)):
+            if not (isinstance(value, Real) and 0 <= value <= most):
+                raise InputError(f"{name} must be from 0 to {most}; got {value!r}.")
         criteria: dict[str, Criterion] = {
             "ebic": ExtendedBIC(self.gamma),
             "cv": CrossValidation(self.cv),
             "stars": StARS(self.n_subsamples, self.instability, self.random_state),
         }
-        if self.criterion not in criteria:
-            raise InputError(
-                f"criterion must be one of {', '.join(criteria)}; got {self.criterion!r}."
-            )
+        require_choice("criterion", self.criterion, criteria)
         if self.n_edges is not None and self.criterion != "ebic":
             raise InputError(f"Give n_edges or criterion={self.criterion!r}, not both.")
         return criteria[self.criterion] if self.n_edges is None else EdgeCount(self.n_edges)

@@ -4,7 +4,6 @@ import math
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
-from palm_dist.base import GraphicalModel
+from palm_dist.base import GraphicalModel, root_seed
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, require_count, require_positive
 from palm_dist.sqr import likelihood
 from palm_dist.sqr.annealing import LogPartition, anneal
 from palm_dist.sqr.conditionals import NodeConditional, RadialConditional
@@ -91,7 +90,7 @@ class SquareRootDistribution(GraphicalModel):
     def mixing(self, random_state: Any = 0) -> Mixing:
         """Run the pilot chains from which `sample` takes its burn-in and thinning."""
         with Runner() as runner:
-            return measure_mixing(runner, self._joint(), self._law.base, _seed(random_state))
+            return measure_mixing(runner, self._joint(), self._law.base, root_seed(random_state))
 
     def sample(
         self,
@@ -109,12 +108,10 @@ class SquareRootDistribution(GraphicalModel):
             The sweeps before a chain's first row, and between its rows. By default they come from
             `mixing`, and a `ConvergenceWarning` says if the chains did not mix.
         """
-        joint, seed = self._joint(), _seed(random_state)
-        counts = ("n_samples", n_samples, 1), ("burn_in", burn_in, 0), ("thinning", thinning, 1)
-        for name, value, least in counts:
-            optional = value is None and name != "n_samples"
-            if not optional and not (isinstance(value, Integral) and value >= least):
-                raise InputError(f"{name} must be a whole number from {least}; got {value!r}.")
+        joint, seed = self._joint(), root_seed(random_state)
+        require_count("n_samples", n_samples)
+        require_count("burn_in", 0 if burn_in is None else burn_in, least=0)
+        require_count("thinning", 1 if thinning is None else thinning)
         self._warn_of_runaway()
         with Runner() as runner:
             needed = 24 * int(n_samples) * len(joint.theta) / runner.workers
@@ -150,10 +147,9 @@ class SquareRootDistribution(GraphicalModel):
         Annealing runs grow until the standard error is within `tol`. If that would take more than
         `max_updates` node updates in one run, a `ConvergenceWarning` says so.
         """
-        joint, seed = self._joint(), _seed(random_state)
-        for name, value in (("tol", tol), ("max_updates", max_updates)):
-            if not (isinstance(value, Real) and 0 < value < math.inf):
-                raise InputError(f"{name} must be a positive number; got {value!r}.")
+        joint, seed = self._joint(), root_seed(random_state)
+        require_positive("tol", tol)
+        require_positive("max_updates", max_updates)
         key, known = (seed, tol, max_updates), self._law.estimates
         if key not in known:
             if (exact := joint.exact_log_partition()) is not None:
@@ -234,10 +230,6 @@ class SquareRootDistribution(GraphicalModel):
                 "log_partition with a larger max_updates, or use pseudo_score."
             )
         return found
-
-
-def _seed(random_state: Any) -> int:
-    return int(np.random.default_rng(random_state).integers(2**63))
 
 
 def _warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:

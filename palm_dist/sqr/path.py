@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.engine.events import Event, emit
 from palm_dist.engine.slabs import Slab
+from palm_dist.engine.sums import add, combine_present
 from palm_dist.selection.path import PATH_TOL, PathFit, Rows, Split
 from palm_dist.sqr.edges import edge_table
 from palm_dist.sqr.families import Family
@@ -38,8 +39,8 @@ class SquareRootPath:
         self._passes, margins = whole.passes, whole.problem.margins
         self._margins = [margins]
         if subsets := [split.train for split in splits[1:]]:
-            arguments = whole.problem.family, subsets
-            self._margins += self._passes.reduce("margins", _margins, *arguments, combine=_merge)
+            arguments, merge = (whole.problem.family, subsets), partial(combine_present, add)
+            self._margins += self._passes.reduce("margins", _margins, *arguments, combine=merge)
         self.noise_alpha = rule.noise_alpha(margins)
         self._entries = self._entry_alphas(whole)
         self.empty_alpha = float(self._entries.max())
@@ -176,10 +177,6 @@ def _summary(
 def _margins(slab: Slab, family: Family, subsets: list[Rows]) -> list[Margins | None]:
     parts = ([margins_of(tile, family) for tile in tiles(select(slab, rows))] for rows in subsets)
     return [sum(part[1:], part[0]) if part else None for part in parts]
-
-
-def _merge(left: list[Margins | None], right: list[Margins | None]) -> list[Margins | None]:
-    return [a + b if a and b else a or b for a, b in zip(left, right, strict=True)]
 
 
 def _held_out(slab: Slab, folds: list[tuple[int, Rows, list[Joint]]]) -> list[Array]:

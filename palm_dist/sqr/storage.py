@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import xarray as xr
 
 from palm_dist.arrays import Array
-from palm_dist.io.model_store import axis_variables, stored_axis
+from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.source import Axis
 from palm_dist.sqr.annealing import LogPartition
 from palm_dist.sqr.distribution import Law

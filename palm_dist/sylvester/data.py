@@ -13,6 +13,7 @@ from palm_dist.engine.finite import require_finite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner, Shared
 from palm_dist.engine.slabs import Slab
+from palm_dist.engine.sums import combine_present
 from palm_dist.errors import InputError
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.source import Source
@@ -166,7 +167,8 @@ class TensorData:
     def _standardise(self, center: bool) -> list[Standardisation]:
         source = self.passes.source
         centring = "none" if not center else "entries" if len(source) > 1 else "grand"
-        found = self.passes.reduce("moments", _moments, centring, self._rows, combine=_merge)
+        merge = functools.partial(combine_present, statistics.merge_moments)
+        found = self.passes.reduce("moments", _moments, centring, self._rows, combine=merge)
         if not math.isfinite(np.trace(found[0].grams[0])):
             require_finite(source, self._runner)
             raise InputError(f"The squares of the values of {source.name} overflow. Rescale them.")
@@ -233,11 +235,6 @@ def _moments(slab: Slab, centring: str, subsets: list[Rows | None]) -> list[Mome
         about = np.full(slab.values.shape[1:], level)
     parts = (_select(slab, rows) for rows in subsets)
     return [statistics.moments(part, about) if len(part) else None for part in parts]
-
-
-def _merge(left: list[Moments | None], right: list[Moments | None]) -> list[Moments | None]:
-    pairs = zip(left, right, strict=True)
-    return [statistics.merge_moments(a, b) if a and b else a or b for a, b in pairs]
 
 
 def _answer(slab: Slab, means: list[Array], request: Request) -> list[Array]:

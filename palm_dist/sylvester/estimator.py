@@ -1,7 +1,6 @@
 """`SylvesterGraphicalModel`."""
 
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import dask.array as da
@@ -13,15 +12,14 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
-from palm_dist.base import GraphicalModel
+from palm_dist.base import GraphicalModel, root_seed
 from palm_dist.engine.runner import Runner
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, require_choice, require_count
 from palm_dist.io.checkpoint import Checkpoint
-from palm_dist.io.labels import labelled
-from palm_dist.io.model_store import axis_variables, stored_axis
+from palm_dist.io.labels import axis_variables, labelled, stored_axis
 from palm_dist.io.opening import open_source
 from palm_dist.io.paths import PathLike
-from palm_dist.io.source import Axis, Source
+from palm_dist.io.source import Axis, Source, mode_position
 from palm_dist.penalties import PENALTIES
 from palm_dist.selection.path import Path, Split
 from palm_dist.sylvester import queries
@@ -147,8 +145,8 @@ class SylvesterGraphicalModel(GraphicalModel):
 
         `lazy` gives the same draws as a dask array, which may be larger than memory.
         """
-        _require_count("n_samples", n_samples)
-        samples = queries.lazy_samples(self._normal(), n_samples, random_state)
+        require_count("n_samples", n_samples)
+        samples = queries.lazy_samples(self._normal(), n_samples, root_seed(random_state))
         return samples if lazy else queries.computed(samples)
 
     def score_samples(self, X: Any) -> Array:
@@ -178,8 +176,8 @@ class SylvesterGraphicalModel(GraphicalModel):
         A DataArray if `past` has named dimensions. The values are a lazy dask array unless `past`
         is in memory.
         """
-        normal, source, k = self._normal(), dense_source(past), self._mode_position(mode)
-        _require_count("steps", 1 if steps is None else steps)
+        normal, source, k = self._normal(), dense_source(past), mode_position(self.axes_, mode)
+        require_count("steps", 1 if steps is None else steps)
         axes = list(self.axes_)
         size, name, labels = axes[k]
         # Numbers and dates along the mode move on with time; names must stay as they were.
@@ -220,10 +218,9 @@ class SylvesterGraphicalModel(GraphicalModel):
     def _open_source(self, X: Any) -> Source:
         source = dense_source(X)
         given_alphas(self.alpha, source.ndim - 1)
-        choices = {"penalty": [*PENALTIES], "loss": [*BARRIERS], "solver": [*SOLVERS]}
-        for name, known in choices.items():
-            if (given := getattr(self, name)) not in known:
-                raise InputError(f"{name} must be one of {', '.join(known)}; got {given!r}.")
+        require_choice("penalty", self.penalty, PENALTIES)
+        require_choice("loss", self.loss, BARRIERS)
+        require_choice("solver", self.solver, SOLVERS)
         if self.center not in (True, False):
             raise InputError(f"center must be True or False; got {self.center!r}.")
         return source
@@ -280,15 +277,6 @@ class SylvesterGraphicalModel(GraphicalModel):
         check_is_fitted(self)
         return SylvesterNormal(self.psi_, self.mean_)
 
-    def _mode_position(self, mode: int | str) -> int:
-        names = [axis.name for axis in self.axes_]
-        if isinstance(mode, str) and mode in names:
-            return names.index(mode)
-        if isinstance(mode, Integral) and -len(names) <= int(mode) < len(names):
-            return int(mode) % len(names)
-        known = ", ".join(name or str(k) for k, name in enumerate(names))
-        raise InputError(f"The model has no mode {mode!r}. Its modes are: {known}.")
-
     def _to_dataset(self) -> xr.Dataset:
         modes = [f"mode_{k}" for k in range(len(self.psi_))]
         content = xr.Dataset({"mean": (modes, self.mean_), "alpha": ("mode", self.alpha_)})
@@ -313,8 +301,3 @@ def dense_source(X: Any) -> Source:
             "For counts, use SquareRootGraphicalModel."
         )
     return source
-
-
-def _require_count(name: str, value: Any) -> None:
-    if not isinstance(value, Integral) or value < 1:
-        raise InputError(f"{name} must be a whole number from 1; got {value!r}.")

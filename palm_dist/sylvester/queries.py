@@ -21,8 +21,7 @@ from palm_dist.sylvester.forecast import Forecaster
 CHUNK_BYTES = 16 * 2**20
 
 
-def lazy_samples(normal: SylvesterNormal, count: int, random_state: Any) -> da.Array:
-    seed = int(np.random.default_rng(random_state).integers(2**63))
+def lazy_samples(normal: SylvesterNormal, count: int, seed: int) -> da.Array:
     rows = max(1, CHUNK_BYTES // normal.mean.nbytes)
     sizes = [min(rows, count - start) for start in range(0, count, rows)]
     inputs = [(size, np.random.SeedSequence([seed, i])) for i, size in enumerate(sizes)]

@@ -10,7 +10,7 @@ from palm_dist import export
 from palm_dist.arrays import Array
 from palm_dist.base import GraphicalModel
 from palm_dist.errors import InputError
-from palm_dist.io.source import Axis
+from palm_dist.io.source import Axis, mode_position
 from palm_dist.selection.search import AlphaSearch
 
 Fitted = GraphicalModel | AlphaSearch
@@ -69,11 +69,8 @@ def best_model(fitted: Fitted) -> GraphicalModel:
 def graphs_of(fitted: Fitted, mode: export.Mode = None) -> list[Graph]:
     """The graph of each mode, or of the one `mode`."""
     model = best_model(fitted)
-    table = model._edge_table()
-    if model._stability is not None:
-        table["stability"] = model._stability
-    names, graphs = list(export.chosen_modes(model, None)), _split(model, table)
-    return [graphs[names.index(name)] for name in export.chosen_modes(model, mode)]
+    graphs = _split(model, model._unlabelled_edges())
+    return graphs if mode is None else [graphs[mode_position(model.axes_, mode)]]
 
 
 def graphs_along(search: AlphaSearch) -> dict[int, list[Graph]]:

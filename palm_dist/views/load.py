@@ -41,9 +41,7 @@ class LoadGauge:
             if isinstance(client, distributed.Client):
                 self._measure_cluster(client)
                 return
-        except (
-            Exception
-        ):  # a client that is closing raises errors of many kinds; the fit reports it
+        except Exception:  # a closing client raises errors of many kinds; the fit reports it
             return
         cpu, memory = self._process.cpu_percent() / 100, self._process.memory_info().rss
         self.loads = [Load("this process", CPU_COUNT, cpu, memory, MEMORY_LIMIT)]

@@ -126,7 +126,7 @@ def test_stores_are_found_however_they_are_wrapped(tmp_path):
         open_source(xr.open_zarr(tmp_path / "x.zarr", chunks=chunks, consolidated=False)["x"]).array
         for chunks in (None, {})
     ]
-    found = [landmarks(array) for array in (*wrapped, NpyFile.open(str(tmp_path / "x.npy")))]
+    found = [landmarks(array) for array in (*wrapped, NpyFile.open(str(tmp_path / "x.npy"), "x"))]
     assert [len(stores) for stores in found] == [1, 1, 1]
     assert landmarks(da.ones(5)) == landmarks(zarr.array(values)) == ()
     shutil.rmtree(tmp_path)

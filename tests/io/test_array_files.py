@@ -154,3 +154,9 @@ def test_raw_counts_have_their_own_genes(tmp_path, place):
     source = open_source(place(tmp_path / "a.h5ad"), variable="raw")
     assert_array_equal(source.read().toarray(), COUNTS)
     assert list(source.axes[1].labels) == ["TP53", "MYC", "NA"]
+
+
+def test_an_empty_matrix_market_file_is_refused(tmp_path):
+    (tmp_path / "a.mtx").write_text("%%MatrixMarket matrix array real general\n0 1\n")
+    with pytest.raises(InputError, match=r"a\.mtx is empty"):
+        open_source(tmp_path / "a.mtx")

@@ -1,15 +1,17 @@
 import tracemalloc
 
+import anndata
 import dask
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, convert, datasets, open_source
-from palm_dist.io import table_files, writing
+from palm_dist.io import matrix_market, sparse_pieces, table_files, writing
 from palm_dist.io.region import Region
 
 TENSOR = np.arange(1.0, 961).reshape(24, 5, 8)
@@ -20,6 +22,16 @@ def assert_complete(path, expected):
     assert_array_equal(array[:], expected)
     assert array.nchunks_initialized == array.nchunks > 1
     return array
+
+
+def peak_of_converting(path):
+    tracemalloc.start()
+    try:
+        with dask.config.set(scheduler="synchronous"):
+            convert(path, path.with_name("a.zarr"))
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.fixture
@@ -96,11 +108,117 @@ def test_a_table_is_never_held_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(table_files, "BLOCK_CELLS", 2**16)
     monkeypatch.setattr(writing, "CHUNK_BYTES", 2**19)
     (tmp_path / "a.csv").write_text("a,b,c,d,e,f,g,h\n" + "3,1,4,1,5,9,2,6\n" * 250_000)
-    tracemalloc.start()
-    try:
-        with dask.config.set(scheduler="synchronous"):
-            convert(tmp_path / "a.csv", tmp_path / "a.zarr")
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < open_source(tmp_path / "a.zarr").nbytes / 2
+    assert peak_of_converting(tmp_path / "a.csv") < open_source(tmp_path / "a.zarr").nbytes / 2
+
+
+def sparse_writer(save, form):
+    def write(path, values):
+        matrix = scipy.sparse.coo_array(values)
+        save(path, matrix.tobsr((2, 2)) if form == "bsr" else matrix.asformat(form))
+
+    return write
+
+
+def save_h5ad(path, matrix):
+    anndata.AnnData(matrix).write_h5ad(path)
+
+
+def save_anndata_zarr(path, matrix):
+    anndata.AnnData(matrix).write_zarr(path)
+
+
+WRITERS = {
+    **{
+        f"{form}.npz": sparse_writer(scipy.sparse.save_npz, form)
+        for form in ("csr", "csc", "coo", "bsr", "dia")
+    },
+    "dense.npz": np.savez_compressed,
+    "coordinate.mtx": sparse_writer(scipy.io.mmwrite, "coo"),
+    "array.mtx": scipy.io.mmwrite,
+    "csr.h5ad": sparse_writer(save_h5ad, "csr"),
+    "csc.h5ad": sparse_writer(save_h5ad, "csc"),
+    "csc.zarr": sparse_writer(save_anndata_zarr, "csc"),
+}
+
+
+@pytest.fixture
+def small_pieces(monkeypatch, small_chunks):
+    monkeypatch.setattr(sparse_pieces, "PIECE_ENTRIES", 100)
+    monkeypatch.setattr(matrix_market, "PIECE_BYTES", 300)
+
+
+def draw_counts(rows, columns, rate=0.4):
+    return np.random.default_rng(0).poisson(rate, (rows, columns))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_matrix_read_in_pieces_is_the_matrix(tmp_path, small_pieces, name, transpose):
+    values = draw_counts(40, 26)
+    values[10:30] = 0
+    WRITERS[name](tmp_path / name, values)
+    convert(tmp_path / name, tmp_path / "a.zarr", transpose=transpose)
+    expected = values.T if transpose else values
+    assert assert_complete(tmp_path / "a.zarr", expected).dtype == values.dtype
+    convert(tmp_path / name, tmp_path / "b.zarr", transpose=transpose, columns=["7", "2"])
+    assert_array_equal(open_source(tmp_path / "b.zarr"), expected[:, [7, 2]])
+    assert {path.name for path in tmp_path.iterdir()} == {name, "a.zarr", "b.zarr"}
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.coo_array])
+@pytest.mark.parametrize(("symmetry", "sign"), [("symmetric", 1), ("skew-symmetric", -1)])
+def test_a_triangle_read_in_pieces_is_mirrored(tmp_path, small_pieces, form, symmetry, sign):
+    values = draw_counts(30, 30, 2.0) / 2
+    values += sign * values.T
+    scipy.io.mmwrite(tmp_path / "a.mtx", form(values), symmetry=symmetry)
+    convert(tmp_path / "a.mtx", tmp_path / "a.zarr")
+    assert_complete(tmp_path / "a.zarr", values)
+
+
+def test_repeated_entries_add_up_across_pieces(tmp_path, small_pieces):
+    top = "%%MatrixMarket matrix coordinate pattern general\r\n% a remark\r\n\r\n2 3 201\r\n"
+    (tmp_path / "a.mtx").write_bytes((top + "1 2\r\n\r\n" * 200 + "2 3").encode())
+    convert(tmp_path / "a.mtx", tmp_path / "a.zarr")
+    assert_array_equal(open_source(tmp_path / "a.zarr"), [[0, 200, 0], [0, 0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("", "truncated, with 200 of its 201 entries"),
+        ("1 1 1\n1 1 1\n", "more than the 201 entries"),
+        ("1 1 many\n", "Line 204"),
+        ("3 1 1\n", "Line 204"),
+    ],
+)
+def test_a_fault_in_a_late_piece_is_placed(tmp_path, small_pieces, last, message):
+    top = "%%MatrixMarket matrix coordinate integer general\n%\n2 3 201\n"
+    (tmp_path / "a.mtx").write_text(top + "1 2 5\n" * 200 + last)
+    with pytest.raises(InputError, match=rf"a\.mtx.*{message}"):
+        convert(tmp_path / "a.mtx", tmp_path / "a.zarr")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.mtx"]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"data": [1.0], "indices": [9], "indptr": [0, 1]},
+        {"data": [1.0], "indices": [0], "indptr": [0, 2]},
+        {"data": np.array([{}]), "indices": [0], "indptr": [0, 1]},
+    ],
+)
+def test_a_damaged_archive_is_named(tmp_path, parts):
+    np.savez(tmp_path / "a.npz", format="csr", shape=(1, 2), **parts)
+    with pytest.raises(InputError, match=r"a\.npz"):
+        convert(tmp_path / "a.npz", tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("name", ["csc.npz", "dense.npz", "coordinate.mtx", "csc.h5ad"])
+def test_a_matrix_is_never_held_whole(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(sparse_pieces, "PIECE_ENTRIES", 2**13)
+    monkeypatch.setattr(matrix_market, "PIECE_BYTES", 2**15)
+    monkeypatch.setattr(writing, "CHUNK_BYTES", 2**17)
+    values = draw_counts(1500, 600, 3.0)
+    WRITERS[name](tmp_path / name, values)
+    assert peak_of_converting(tmp_path / name) < values.nbytes / 2

@@ -10,7 +10,8 @@ import pytest
 import xarray as xr
 
 from palm_dist import InputError
-from palm_dist.io.model_store import axis_variables, read_model, stored_axis, write_model
+from palm_dist.io.labels import axis_variables, stored_axis
+from palm_dist.io.model_store import read_model, write_model
 from palm_dist.io.source import Axis
 
 VALUES = np.random.default_rng(0).normal(size=(20, 20))

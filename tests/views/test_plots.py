@@ -148,7 +148,7 @@ def test_a_forecast_along_one_axis_is_a_line():
     ("call", "message"),
     [
         (lambda m: plot_factors(m, "day"), "Its modes are: hour, airport"),
-        (lambda m: plot_factors(m, values="size"), "'strength' or 'weight'"),
+        (lambda m: plot_factors(m, values="size"), "one of strength, weight"),
         (lambda m: plot_factors(m, ax=plt.gca()), "2 panel.*holds 1"),
         (lambda m: plot_factors(m.psi_), "fitted model or AlphaSearch; got list"),
         (lambda m: plot_network(m, n_edges=-1), "whole number"),

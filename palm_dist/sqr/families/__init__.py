@@ -1,6 +1,6 @@
 """The families of node distributions. To add one, write its module and list it here."""
 
-from palm_dist.errors import InputError
+from palm_dist.errors import require_choice
 from palm_dist.sqr.families.base import Family
 from palm_dist.sqr.families.bernoulli import Bernoulli
 from palm_dist.sqr.families.exponential import Exponential
@@ -16,6 +16,5 @@ FAMILIES: dict[str, Family] = {
 
 
 def family_named(name: str) -> Family:
-    if not isinstance(name, str) or name not in FAMILIES:
-        raise InputError(f"family must be one of {', '.join(FAMILIES)}; got {name!r}.")
+    require_choice("family", name, FAMILIES)
     return FAMILIES[name]

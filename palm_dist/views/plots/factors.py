@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.errors import InputError
+from palm_dist.errors import require_choice
 from palm_dist.export import Mode
 from palm_dist.views.graphs import Fitted, Graph, graphs_of
 from palm_dist.views.layout import cluster_order
@@ -48,8 +48,7 @@ def plot_factors(
     -------
     The axes: one, or an array.
     """
-    if values not in ("strength", "weight"):
-        raise InputError(f"values must be 'strength' or 'weight'; got {values!r}.")
+    require_choice("values", values, ("strength", "weight"))
     graphs = graphs_of(model, mode)
     longest = max(len(canvas.shortened(label)) for graph in graphs for label in graph.labels)
     margin = 0.05 * longest

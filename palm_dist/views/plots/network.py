@@ -1,12 +1,11 @@
 """The strongest edges as a network."""
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.errors import InputError
+from palm_dist.errors import require_count
 from palm_dist.export import Mode
 from palm_dist.views.colours import FAINT, INK, NEGATIVE, POSITIVE
 from palm_dist.views.graphs import Fitted, Graph, graphs_of
@@ -47,8 +46,7 @@ def plot_network(
     -------
     The axes: one, or an array.
     """
-    if not isinstance(n_edges, Integral) or n_edges < 0:
-        raise InputError(f"n_edges must be a whole number from 0; got {n_edges!r}.")
+    require_count("n_edges", n_edges, least=0)
     graphs = graphs_of(model, mode)
     shown = list(zip(graphs, given_places(graphs, positions), strict=True))
     shown = [(graph, places) for graph, places in shown if places or positions is None]
