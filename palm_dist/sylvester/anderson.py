@@ -4,7 +4,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 
-DEPTH = 6
+DEPTH = 10
 
 
 class Anderson:

@@ -57,7 +57,8 @@ class Request(NamedTuple):
 class TensorData:
     """Implements `solver.Data`. Making one costs a pass, unless the checkpoint holds its result.
 
-    Set 0 is all the samples. A search adds `subsets`, whose questions share the same passes.
+    Set 0 is all the samples. A search adds `subsets`, if only an empty list of them. All the sets
+    share the same passes.
     """
 
     def __init__(
@@ -66,9 +67,10 @@ class TensorData:
         runner: Runner,
         center: bool,
         checkpoint: Checkpoint,
-        subsets: Sequence[Rows | None] = (),
+        subsets: Sequence[Rows | None] | None = None,
     ) -> None:
         self.layout = Layout(source.shape[1:])
+        is_search, subsets = subsets is not None, subsets or ()
         _require_memory(source, self.layout, runner, len(subsets))
         self.passes = Passes(source, runner, checkpoint=checkpoint)
         self._runner, self._checkpoint, self._rows = runner, checkpoint, [None, *subsets]
@@ -78,6 +80,7 @@ class TensorData:
             checkpoint.save("standardisation", self.sets)
         self.mean, self.scale, self.degrees, self.grams = self.sets[0]
         self._means = runner.share([known.mean for known in self.sets])
+        self._is_explicit = is_search and self._is_explicit_cheaper()
 
     @functools.cached_property
     def noise_alphas(self) -> Array:
@@ -87,10 +90,14 @@ class TensorData:
 
     @functools.cached_property
     def surrogates(self) -> list[Shared]:
-        """Q̃ of each set."""
+        """Q̃ of each set. In a search on short modes, it is Q itself."""
+        grams = [known.grams for known in self.sets]
+        if self._is_explicit:
+            requests = [self._request(n, statistics.cross_moments) for n in range(len(grams))]
+            moments = self.answer("cross", requests) if len(grams[0]) > 1 else [[]] * len(grams)
+            return list(map(self._runner.share, self.run("blocks", _explicit, grams, moments)))
         surrogates = self._checkpoint.load("surrogate", [Surrogate])
         if surrogates is None:
-            grams = [known.grams for known in self.sets]
             bases = self.run("eigenvectors", _eigenvectors, grams)
             couplings: list[list[Array]] = [[] for _ in bases]
             if len(self.layout.sizes) > 1:
@@ -127,8 +134,8 @@ class TensorData:
 
     def products(self, steps: list[tuple[int, Array, float]]) -> list[Array]:
         """For each (set, point, error), the set's Q(point). It takes one pass at most."""
-        if self._explicit is not None:
-            return self.run("gradients", _explicit_products, self._explicit, steps)
+        if self._is_explicit:
+            return self.run("gradients", _explicit_products, steps, *self.surrogates)
         modes = range(len(self.layout.sizes))
         requests = [self.product_request(n, self.layout.split(x), modes, e) for n, x, e in steps]
         return [self.layout.join(answer) for answer in self.answer("gradients", requests)]
@@ -142,18 +149,13 @@ class TensorData:
         is_wide = max(self.layout.sizes) >= WIDE_MODE
         return self._runner.call(label, function, *arguments, wide=is_wide)
 
-    @functools.cached_property
-    def _explicit(self) -> Shared | None:
-        """Q as matrices, if one pass for them costs less than the products of a search would."""
+    def _is_explicit_cheaper(self) -> bool:
+        """Whether one pass that writes Q out costs less than the products of a search would."""
         sizes = self.layout.sizes
         sides = [rows * columns for rows, columns in itertools.combinations(sizes, 2)]
         size = 8 * len(self.sets) * sum(side**2 for side in sides)
         room = min(EXPLICIT_BYTES, self._runner.task_memory // 16)
-        if size > room or sum(sides) > 4 * sum(sizes) * PRODUCTS_IN_A_SEARCH:
-            return None
-        requests = [self._request(n, statistics.cross_moments) for n in range(len(self.sets))]
-        grams, moments = [known.grams for known in self.sets], self.answer("cross", requests)
-        return self._runner.share(list(map(ExplicitQuadratic, grams, moments)))
+        return size <= room and sum(sides) <= 4 * sum(sizes) * PRODUCTS_IN_A_SEARCH
 
     def _variances(self, number: int) -> list[Array]:
         """The mean square of each slice of Y, by mode."""
@@ -247,14 +249,12 @@ def _answers(slab: Slab, means: list[Array], requests: list[Request]) -> list[li
     return [_answer(slab, means, request) for request in requests]
 
 
-def _explicit_products(
-    quadratics: list[ExplicitQuadratic], steps: list[tuple[int, Array, float]]
-) -> list[Array]:
-    products: dict[int, Array] = {}
-    for number, quadratic in enumerate(quadratics):
-        if own := {i: point for i, (n, point, _) in enumerate(steps) if n == number}:
-            products.update(zip(own, quadratic(np.array(list(own.values()))), strict=True))
-    return [products[i] for i in range(len(steps))]
+def _explicit(grams: list[list[Array]], moments: list[list[Array]]) -> list[ExplicitQuadratic]:
+    return list(map(ExplicitQuadratic.of, grams, moments))
+
+
+def _explicit_products(steps: list[tuple[int, Array, float]], *exact: Surrogate) -> list[Array]:
+    return [exact[number](point) for number, point, _ in steps]
 
 
 def _eigenvectors(sets: list[list[Array]]) -> list[list[Array]]:

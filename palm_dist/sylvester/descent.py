@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.sylvester.metrics import DiagonalMetric, Metric, SpectralMetric
+from palm_dist.sylvester.metrics import STIFFNESS, DiagonalMetric, Metric, SpectralMetric
 from palm_dist.sylvester.objective import Iterate
 from palm_dist.sylvester.quadratic import Surrogate
 
@@ -43,15 +43,15 @@ def descend(
     current, length, moved = start, 1.0, np.inf
     levels, residuals = [0.0], [start.residual]
     identity_product = surrogate.layout.join(surrogate.grams)
-    metric: Metric
+    metric: Metric | None = None
     while residuals[-1] > tol and len(residuals) <= MOST_STEPS:
         if surrogate.has_run_away(current.point):
             break
         is_slow = min(residuals) * GAIN > min(residuals[:-PATIENCE], default=np.inf)
         if not is_stiff and (is_slow or length < SHORTEST):
             is_stiff, length, moved = True, 1.0, np.inf
-        if moved > (0.2 if is_stiff else 1.0):
-            metric, moved = _metric_at(current, surrogate, is_stiff), 0.0
+        if metric is None or moved > (0.2 if is_stiff else 1.0):
+            metric, moved = _metric_at(current, surrogate, is_stiff, metric), 0.0
         target = metric.proximal_step(
             current.point, length * current.gradient, length * current.weights
         )
@@ -78,9 +78,12 @@ def descend(
     return current, is_stiff
 
 
-def _metric_at(current: Iterate, surrogate: Surrogate, is_stiff: bool) -> Metric:
+def _metric_at(
+    current: Iterate, surrogate: Surrogate, is_stiff: bool, last: Metric | None
+) -> Metric:
     if is_stiff:
-        return SpectralMetric(surrogate, current.barrier.curvature())
+        stiffness = last.stiffness if isinstance(last, SpectralMetric) else STIFFNESS
+        return SpectralMetric(surrogate, current.barrier.curvature(), stiffness)
     modes = zip(*map(surrogate.layout.split, (current.gradient, current.product)), strict=True)
     return DiagonalMetric(surrogate, [total.diagonal() - q.diagonal() for total, q in modes])
 

@@ -2,8 +2,8 @@
 
 Each fit is a track of the surrogate solver, and one pass gives every track its exact product.
 A pilot fit at the noise level comes first. All tracks start from its anchor and its secants, so
-most of them need only a pass or two. Where the modes are short, one pass writes Q out in full and
-the tracks need no more.
+most of them need only a pass or two. Where the modes are short, one pass writes Q out in full, and
+it takes the surrogate's place.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,5 +1,6 @@
 """Stand-ins for Q that need no data."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -31,8 +32,9 @@ class Surrogate:
     grams: list[Array]
     bases: list[Array]
     couplings: list[Array]
+    is_exact = False
 
-    @property
+    @functools.cached_property
     def layout(self) -> Layout:
         return Layout(tuple(len(gram) for gram in self.grams))
 
@@ -51,28 +53,62 @@ class Surrogate:
         return layout.join(symmetric(b @ s + (v * cross) @ v.T) for s, b, v, cross in modes)
 
 
-class ExplicitQuadratic:
-    """Q itself, from the Gram matrices and `statistics.cross_moments`. For short modes only."""
+@dataclass(frozen=True)
+class ExplicitQuadratic(Surrogate):
+    """Q itself. For short modes only.
 
-    def __init__(self, grams: list[Array], cross_moments: list[Array]) -> None:
-        self._grams, self._layout = grams, Layout(tuple(map(len, grams)))
-        self._blocks = {}
-        pairs = itertools.combinations(enumerate(self._layout.sizes), 2)
-        for ((k, rows), (j, columns)), moments in zip(pairs, cross_moments, strict=True):
-            by_mode = moments.reshape(rows, columns, rows, columns).swapaxes(1, 2)
-            self._blocks[k, j] = by_mode.reshape(rows**2, columns**2)
+    Attributes
+    ----------
+    blocks
+        For each k < l, the matrix that takes the upper triangle of B_l, with its off-diagonals
+        doubled, to its share of the upper triangle of Q(B)_k.
+    """
 
-    def __call__(self, points: Array) -> Array:
-        """Q of each row of `points`."""
-        parts, products = self._layout.slices, np.zeros_like(points)
-        for (k, j), block in self._blocks.items():
-            products[:, parts[k]] += points[:, parts[j]] @ block.T
-            products[:, parts[j]] += points[:, parts[k]] @ block
-        for point, product in zip(points, products, strict=True):
-            modes = zip(self._grams, *map(self._layout.split, (point, product)), strict=True)
-            for gram, factor, total in modes:
-                total[...] = symmetric(total + gram @ factor)
-        return products
+    blocks: list[Array]
+    is_exact = True
+
+    @classmethod
+    def of(cls, grams: list[Array], cross_moments: list[Array]) -> "ExplicitQuadratic":
+        """From `statistics.cross_moments`."""
+        bases, blocks, couplings = [np.linalg.eigh(gram).eigenvectors for gram in grams], [], []
+        pairs = itertools.combinations(bases, 2)
+        for (left, right), moments in zip(pairs, cross_moments, strict=True):
+            ours, theirs = _triangle(len(left)), _triangle(len(right))
+            by_mode = moments.reshape((len(left), len(right)) * 2)[ours.rows, :, ours.columns]
+            block = (
+                by_mode[:, theirs.rows, theirs.columns] + by_mode[:, theirs.columns, theirs.rows]
+            )
+            blocks.append(block / 2)
+            couplings.append(ours.outer_squares(left).T @ blocks[-1] @ theirs.outer_squares(right))
+        return cls(grams, bases, couplings, blocks)
+
+    def __call__(self, point: Array) -> Array:
+        layout = self.layout
+        factors, triangles = layout.split(point), [_triangle(size) for size in layout.sizes]
+        packed = [t.counts * b[t.rows, t.columns] for t, b in zip(triangles, factors, strict=True)]
+        modes = zip(self.grams, factors, triangles, couple(self.blocks, packed), strict=True)
+        return layout.join(symmetric(b @ s) + cross[t.places] for s, b, t, cross in modes)
+
+
+class _Triangle(NamedTuple):
+    """A symmetric matrix's upper entries, how often each occurs, and which lies in each cell."""
+
+    rows: Array
+    columns: Array
+    counts: Array
+    places: Array
+
+    def outer_squares(self, basis: Array) -> Array:
+        """For each column v of `basis`, the entries of v vᵀ times their counts."""
+        return np.asarray(self.counts[:, np.newaxis] * basis[self.rows] * basis[self.columns])
+
+
+@functools.cache
+def _triangle(size: int) -> _Triangle:
+    rows, columns = np.triu_indices(size)
+    places = np.empty((size, size), np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return _Triangle(rows, columns, 2.0 - (rows == columns), places)
 
 
 class Secant(NamedTuple):
@@ -90,7 +126,7 @@ class CorrectedSurrogate:
     """
 
     def __init__(self, surrogate: Surrogate, secants: list[Secant]) -> None:
-        self.surrogate = surrogate
+        self.surrogate, secants = surrogate, [] if surrogate.is_exact else secants
         self._images = [secant.approximate for secant in secants] + [s.exact for s in secants]
         count = len(secants)
         inner = np.array([[s.step @ image for s in secants] for image in self._images])

@@ -143,14 +143,16 @@ def product(
 def cross_moments(samples: Array, mean: Array, scale: float) -> list[Array]:
     """For each k < l, the Gram matrix of Y unfolded along both modes: (d_k d_l) × (d_k d_l)."""
     pairs = list(itertools.combinations(range(mean.ndim), 2))
-    sums = [np.zeros((mean.shape[k] * mean.shape[j],) * 2) for k, j in pairs]
+    sums: list[Any] = [0.0] * len(pairs)
     rows = max(1, CROSS_BLOCK_BYTES // mean.nbytes)
-    for start in range(0, len(samples), rows):
+    for start in range(0, max(1, len(samples)), rows):
         block = samples[start : start + rows] - mean
         block /= scale
-        for total, (k, j) in zip(sums, pairs, strict=True):
-            unfolded = np.moveaxis(block, (k + 1, j + 1), (-2, -1)).reshape(-1, len(total))
-            total += unfolded.T @ unfolded
+        for position, (k, j) in enumerate(pairs):
+            unfolded = np.moveaxis(block, (k + 1, j + 1), (-2, -1))
+            unfolded = unfolded.reshape(-1, mean.shape[k] * mean.shape[j])
+            gram = unfolded.T @ unfolded
+            sums[position] = np.add(gram, sums[position], out=gram) if start else gram
     return sums
 
 

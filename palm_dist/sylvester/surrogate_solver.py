@@ -25,6 +25,10 @@ from palm_dist.sylvester.solver import Data, Standing
 MOST_SECANTS, FEWEST_SECANTS, SECANT_BYTES = 12, 3, 64 * 2**20
 # The solver gives up after this many passes in which neither residual nor objective clearly falls.
 PATIENCE = 6
+# A descent aims at this share of `tol`, which leaves room for the surrogate's error if it has any.
+AIM, EXACT_AIM = 0.25, 0.95
+# Far from its anchor the surrogate errs by many times `tol`, so a first guess need be no closer.
+FIRST_GUESS = 10.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ def first_round(
 ) -> Round:
     if warm is not None:
         anchor = objective.at(warm.standing.point, warm.product)
-        return _propose(anchor, surrogate, warm.secants, warm.is_stiff, tol, 1e-2)
+        return _propose(anchor, surrogate, warm.secants, warm.is_stiff, tol, 0.1)
     # Q(I) is the Gram matrices, so the start is exact without a pass.
     anchor = objective.at(objective.layout.identity(), objective.layout.join(surrogate.grams))
     # The surrogate's first error is sampling noise, and so is the scale of a sensible α.
@@ -78,13 +82,28 @@ def chained_rounds(
     quadratic = CorrectedSurrogate(surrogate, pilot.secants)
     point, product, is_stiff, rounds = pilot.standing.point, pilot.product, pilot.is_stiff, []
     unknown = pilot.standing._replace(value=np.nan, residual=np.inf)
+    ends: list[Iterate] = []
     for objective, tol in reversed(goals):  # the last is the nearest to the pilot
-        best, is_stiff = descend(
-            objective.at(point, product), surrogate, quadratic, tol / 4, is_stiff
-        )
-        point, product = best.point, best.product
+        # On stiff data the path bends too sharply for a straight line.
+        is_straight = len(ends) == 2 and not is_stiff
+        guess = _carried_on(ends[0], ends[1], objective, quadratic) if is_straight else None
+        start = guess or objective.at(point, product)
+        goal = tol * (EXACT_AIM if surrogate.is_exact else FIRST_GUESS)
+        best, is_stiff = descend(start, surrogate, quadratic, goal, is_stiff)
+        point, product, ends = best.point, best.product, [*ends[-1:], best]
         rounds.append(Round(unknown, pilot.product, point, pilot.secants, is_stiff, np.inf))
     return rounds[::-1]
+
+
+def _carried_on(
+    before: Iterate, last: Iterate, objective: Objective, quadratic: CorrectedSurrogate
+) -> Iterate | None:
+    """Where the line through two solutions meets the α of `objective`, unless near the boundary."""
+    first, second, third = (max(o.alphas) for o in (before.objective, last.objective, objective))
+    point = last.point + (third - second) / (second - first) * (last.point - before.point)
+    point[(point * last.point <= 0) & (objective.entry_alphas > 0)] = 0.0
+    guess = objective.at(point, last.product + quadratic(point - last.point))
+    return guess if guess.barrier.margin > last.barrier.margin / 2 else None
 
 
 def next_round(
@@ -100,7 +119,8 @@ def next_round(
     room = min(MOST_SECANTS, max(FEWEST_SECANTS, SECANT_BYTES // (3 * step.nbytes)))
     secants = [*state.secants, Secant(step, step_product, surrogate(step))][-room:]
     # There is no use in solving the surrogate much more closely than it matches F.
-    closeness = min(0.3 * anchor.residual / previous.residual, 0.1)
+    gain = anchor.residual / previous.residual if previous.residual < np.inf else 1.0
+    closeness = min(0.3 * gain, 0.1)
     following = _propose(anchor, surrogate, secants, state.is_stiff, tol, closeness)
     has_fallen = anchor.value < previous.value - 1e-4 * objective.layout.entries
     is_idle = anchor.residual > 0.9 * state.lowest_residual and not has_fallen
@@ -124,7 +144,9 @@ def _propose(
     proposal = None
     if anchor.residual > tol:
         quadratic = CorrectedSurrogate(surrogate, secants)
-        goal = max(tol / 4, closeness * anchor.residual)
+        goal = (
+            EXACT_AIM * tol if surrogate.is_exact else max(AIM * tol, closeness * anchor.residual)
+        )
         best, is_stiff = descend(anchor, surrogate, quadratic, goal, is_stiff)
         proposal = None if best is anchor else best.point
     standing = Standing(anchor.point, anchor.value, anchor.residual)

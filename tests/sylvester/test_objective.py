@@ -124,11 +124,14 @@ def test_the_corrected_surrogate_is_exact_on_its_secants_and_convex():
 def test_the_explicit_quadratic_is_exact(shape, seed):
     samples, moment, factors = problem(shape, seed)
     zero, layout = np.zeros(shape), Layout(tuple(shape))
-    quadratic = ExplicitQuadratic(
+    quadratic = ExplicitQuadratic.of(
         statistics.moments(samples, zero).grams, statistics.cross_moments(samples, zero, 1.0)
     )
     wanted = layout.join(oracle.quadratic_product(factors, moment))
-    np.testing.assert_allclose(quadratic(layout.join(factors)[None])[0], wanted, atol=1e-8)
+    np.testing.assert_allclose(quadratic(layout.join(factors)), wanted, atol=1e-8)
+    powers = statistics.spectrum(samples, zero, 1.0, quadratic.bases)
+    for coupling, power in zip(quadratic.couplings, powers, strict=True):
+        np.testing.assert_allclose(coupling, power, atol=1e-5 * power.max())
 
 
 @pytest.mark.parametrize("n_edges", [0, 60, 200, 2000])
