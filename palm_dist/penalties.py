@@ -80,10 +80,3 @@ def penalty_named(name: str) -> Penalty:
 def soft_threshold(values: Array, threshold: Array | float) -> Array:
     """The proximal map of the weighted ℓ1 norm."""
     return np.asarray(values - np.clip(values, -threshold, threshold))
-
-
-def smallest_subgradient(values: Array, gradient: Array, weights: Array | float) -> Array:
-    """The shortest element of `gradient` + ∂(Σ weights·|values|); zero at an optimum."""
-    return np.where(
-        values == 0, soft_threshold(gradient, weights), gradient + weights * np.sign(values)
-    )

@@ -149,5 +149,5 @@ def _is_whole(table: Table, position: int) -> bool:
 
 def _cells(table: Table, position: int, most: int | None = None) -> list[str]:
     """The text of a column's top cells, but for the missing ones."""
-    cells = (str(cell) for cell in table.top_cells[:most, position] if pd.isna(cell) is not True)
-    return [cell for cell in cells if not is_missing(cell)]
+    cells = table.top_cells[:most, position]
+    return [cell for cell in map(str, cells[~pd.isna(cells)]) if not is_missing(cell)]

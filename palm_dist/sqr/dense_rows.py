@@ -26,22 +26,19 @@ TILE = 256  # rows per matrix product, so that its factors stay in the cache
 def dense_derivatives(
     moments: MomentsFunction,
     accuracy: float,
-    laws: Array,
-    nodes: Array,
-    members: Array,
-    values: Array,
-    free: Array,
-    starts: Array,
-    loss: Array,
-    gradient: Array,
-    hessians: Array,
+    margins: tuple[Array, Array],
+    block: tuple[Array, Array, Array],
+    sums: tuple[Array, Array, Array, Array, Array],
     residuals: Array,
     columns: Array,
 ) -> None:
     """Sum each node's loss and derivatives over the rows of `columns` (p, n).
 
-    `laws` holds each node's a, mean and σ. `residuals` (b, n) receives E[u] − u.
+    `margins` holds the columns' means and σ, and `block` and `sums` the arrays of `Regressions` and
+    `Derivatives`. `residuals` (b, n) receives E[u] − u.
     """
+    (means, spreads), (nodes, members, values) = margins, block
+    loss, gradient, hessians, free, starts = sums
     n = columns.shape[1]
     predictors, table = np.empty(n), np.empty((QUANTITIES, n))
     for b in range(len(nodes)):
@@ -52,17 +49,14 @@ def dense_derivatives(
             if slope != 0:
                 for i in range(n):
                     predictors[i] += slope * column[i]
-        if not tabulate(moments, laws[b], predictors, accuracy, table):
+        law = values[b, CURVATURE], means[nodes[b]], spreads[nodes[b]]
+        if not tabulate(moments, law, predictors, accuracy, table):
             loss[b] = math.inf
             continue
 
         size = OWN + free[b]
         hessian = hessians[starts[b] :]
-        own, residual, curvature = (
-            columns[nodes[b]],
-            residuals[b % len(residuals)],
-            values[b, CURVATURE],
-        )
+        own, residual, curvature = columns[nodes[b]], residuals[b % len(residuals)], law[0]
         total = g_c = g_a = h_cc = h_ca = h_aa = 0.0
         for i in range(n):
             u = own[i]

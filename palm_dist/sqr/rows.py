@@ -13,7 +13,7 @@ from palm_dist.sqr.dense_rows import dense_derivatives
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.joint import FAR, entrywise
 from palm_dist.sqr.margins import Margins
-from palm_dist.sqr.regressions import CURVATURE, Derivatives, Regressions, Scan
+from palm_dist.sqr.regressions import Derivatives, Regressions, Scan
 from palm_dist.sqr.sparse_rows import compressed, sparse_correlations, sparse_derivatives
 
 SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse kernels are the faster
@@ -54,9 +54,6 @@ class Rows(ABC):
     def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
         """See `regressions.Evaluate`. Only the lower triangles of the Hessians are filled."""
         margins, nodes = self.problem.margins, block.nodes
-        laws = np.column_stack(
-            [block.values[:, CURVATURE], margins.mean[nodes], margins.spread[nodes]]
-        )
         result = Derivatives.zeros(block, free)
         sums = result.loss, result.gradient, result.hessians
         # With no scan to follow, the nodes can take turns on one row of residuals.
@@ -64,8 +61,11 @@ class Rows(ABC):
         type(self)._kernel(
             self.problem.family.compiled_moments(),
             self.problem.accuracy,
-            *(laws, nodes, block.members, block.values, free, result.starts),
-            *(*sums, residuals, *self._data),
+            (margins.mean, margins.spread),
+            (nodes, block.members, block.values),
+            (*sums, free, result.starts),
+            residuals,
+            *self._data,
         )
         for total in sums:
             total /= margins.n_rows

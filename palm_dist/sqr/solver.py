@@ -15,23 +15,21 @@ from typing import Literal
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.penalties import smallest_subgradient
 from palm_dist.sqr.newton_step import newton_steps
 from palm_dist.sqr.objective import SlopePenalty
 from palm_dist.sqr.regressions import (
     CURVATURE,
-    INTERCEPT,
     OWN,
     Derivatives,
     Evaluate,
     Regressions,
     Scan,
 )
+from palm_dist.sqr.rounds import accept_trials, plan_trials, working_residuals
 from palm_dist.sqr.rows import Problem
 from palm_dist.sqr.search import Search
 
 HESSIAN_ENTRIES = 2**22  # per round; nodes beyond this wait their turn
-CAUTIOUS_ROUNDS = 4
 NEARLY = 0.85  # a column joins the working set from this share of its threshold
 ADMITTED = 12  # the least number of columns that may join at once
 
@@ -62,25 +60,19 @@ class NodeSolver:
         trial = search.block[live]
         trial.values[:] += search.length[live, None] * search.step[live]
         derivatives, scan = self.evaluate(trial, free, self.scope == "all")
-        moved = np.flatnonzero(self._accept(search, live, trial, derivatives.loss))
-        if len(moved):
+        passed = accept_trials(
+            live,
+            (trial.values, derivatives.loss),
+            self.problem.accuracy,
+            (search.block.values, search.loss),
+            (search.weights, search.promise, search.length),
+        )
+        if len(moved := passed.nonzero()[0]):
             self._move(search, live[moved], moved, trial[moved], derivatives, scan)
         search.rounds[live] += 1
-        hopeful = (search.length[live] > 1e-12) & np.isfinite(search.loss[live])
-        hopeful &= search.rounds[live] < self.problem.max_rounds
-        search.live = np.concatenate([live[hopeful & ~search.converged[live]], waiting])
-
-    def _accept(self, search: Search, live: Array, trial: Regressions, loss: Array) -> Array:
-        """Armijo's test, allowing for the tables' error; those who fail it shorten their step."""
-        growth = np.abs(trial.values[:, OWN:]) - np.abs(search.block.values[live, OWN:])
-        expected = search.length[live] * search.promise[live]
-        with np.errstate(invalid="ignore", divide="ignore"):
-            change = loss - search.loss[live] + (search.weights[live] * growth).sum(axis=1)
-            slack = self.problem.accuracy + 1e-13 * np.abs(search.loss[live])
-            accepted = change <= 1e-4 * expected + slack
-            parabola = 0.5 * expected / (expected - change)
-        search.length[live] *= np.where(accepted, 1.0, np.fmin(np.fmax(parabola, 0.2), 0.5))
-        return np.asarray(accepted)
+        goes_on = (search.length > 1e-12) & np.isfinite(search.loss) & ~search.converged
+        goes_on &= search.rounds < self.problem.max_rounds
+        search.live = np.concatenate([live[goes_on[live]], waiting])
 
     def _move(
         self,
@@ -91,48 +83,26 @@ class NodeSolver:
         found: Derivatives,
         scan: Scan,
     ) -> None:
-        tol = self.problem.tol
-        starts, gradient = found.starts[moved], found.gradient[moved]
-        search.block.values[at], search.loss[at] = block.values, found.loss[moved]
+        tol, starts = self.problem.tol, found.starts[moved]
         search.variance[at] = variance = np.maximum(found.hessians[starts], 1e-300)
         search.tie[at] = found.hessians[starts + OWN + found.free[moved]] / variance
-
-        slopes = block.values[:, OWN:]
-        weights = self.penalty.weights(block, slopes)
-        room = search.ceiling[at] - block.values[:, CURVATURE]
-        residual = np.maximum(
-            np.abs(smallest_subgradient(slopes, gradient[:, OWN:], weights)).max(1, initial=0.0),
-            np.abs(gradient[:, INTERCEPT]),
-        )
-        if self.problem.family.curved:
-            push = gradient[:, CURVATURE]
-            residual = np.maximum(residual, np.where(room > 1e-12, np.abs(push), push))
-        self._plan_step(search, at, block, found, moved, weights, residual)
-
-        search.residual[at] = residual
+        search.residual[at] = residual = self._plan_step(search, at, block, found, moved)
         if self.scope != "all":
             search.converged[at] = residual <= tol
             return
-        due = (residual <= np.maximum(search.scan_below[at], tol)) | (
-            found.correlations is not None
-        )
+        is_cheap = found.correlations is None
+        due = (residual <= np.maximum(search.scan_below[at], tol)) | (not is_cheap)
         if due.any():
-            violation = self._renew(search, at[due], scan(moved[due]), found.correlations is None)
-            search.residual[at[due]] = np.maximum(residual[due], violation)
-            search.converged[at[due]] = search.residual[at[due]] <= tol
-            far = np.maximum(0.3 * violation, np.where(residual[due] > 0.01, 0.003, 0.0))
-            search.scan_below[at[due]] = far
+            at, residual = at[due], residual[due]
+            violation = self._renew(search, at, scan(moved[due]), is_cheap)
+            search.residual[at] = np.maximum(residual, violation)
+            search.converged[at] = search.residual[at] <= tol
+            search.scan_below[at] = np.maximum(0.3 * violation, 0.003 * (residual > 0.01))
 
     def _plan_step(
-        self,
-        search: Search,
-        at: Array,
-        block: Regressions,
-        found: Derivatives,
-        moved: Array,
-        weights: Array,
-        residual: Array,
-    ) -> None:
+        self, search: Search, at: Array, block: Regressions, found: Derivatives, moved: Array
+    ) -> Array:
+        """Set the next trials of the nodes `at`, and return their residuals on the working sets."""
         family, jump = self.problem.family, self.problem.margins.jump
         curvature, slopes = block.values[:, CURVATURE], block.values[:, OWN:]
         rises = search.ceiling[at] - curvature
@@ -140,8 +110,10 @@ class NodeSolver:
             rises[:] = np.nan
         elif not family.discrete:  # the loss blows up near a = 0, which Newton's model cannot see
             rises = np.minimum(rises, -0.75 * curvature)
-        precisions = np.maximum(np.minimum(residual, 0.1) ** 2 / 100, self.problem.tol / 20)
         gradient, step = found.gradient[moved], np.zeros(block.values.shape)
+        weights = self.penalty.weights(block, slopes)
+        residual = working_residuals(block.values, gradient, weights, rises)
+        precisions = np.maximum(np.minimum(residual, 0.1) ** 2 / 100, self.problem.tol / 20)
         model = found.hessians, found.starts[moved], found.free[moved], gradient, block.values
         newton_steps(*model, weights, rises, precisions, step)
         # SCAD and MCP: let the weights settle on the quadratic model, which reads no data. A node
@@ -153,16 +125,13 @@ class NodeSolver:
                     break
                 weights = renewed
                 newton_steps(*model, weights, rises, precisions, step)
-
-        growth = np.abs(slopes + step[:, OWN:]) - np.abs(slopes)
-        search.promise[at] = (gradient * step).sum(axis=1) + (weights * growth).sum(axis=1)
-        search.step[at], search.weights[at], search.length[at] = step, weights, 1.0
-        if family.discrete:
-            # Between two rare events the model is exponential: where Newton's step multiplies a
-            # rate by e^r, the right factor is nearer 1 + r.
-            r = (step[:, OWN:] * jump[block.members]).max(axis=1, initial=0.0) * jump[block.nodes]
-            r = np.where(search.rounds[at] < CAUTIOUS_ROUNDS, np.maximum(r, 1.0), 1.0)
-            search.length[at] = np.where(r > 1, np.log1p(r) / r, 1.0)
+        plan_trials(
+            at,
+            (block.values, gradient, weights, step),
+            jump[block.members] * (family.discrete * jump[block.nodes, None]),
+            (search.step, search.weights, search.promise, search.length, search.rounds),
+        )
+        return residual
 
     def _renew(self, search: Search, at: Array, correlations: Array, cheap: bool) -> Array:
         """How far the columns outside each working set violate optimality; admit those that do."""

@@ -36,40 +36,40 @@ def compressed(matrix: sp.csr_array | sp.csc_array) -> Compressed:
 def sparse_derivatives(
     moments: MomentsFunction,
     accuracy: float,
-    laws: Array,
-    nodes: Array,
-    members: Array,
-    values: Array,
-    free: Array,
-    starts: Array,
-    loss: Array,
-    gradient: Array,
-    hessians: Array,
+    margins: tuple[Array, Array],
+    block: tuple[Array, Array, Array],
+    sums: tuple[Array, Array, Array, Array, Array],
     residuals: Array,
     columns: Compressed,
     shift: Array,
 ) -> None:
     """Like `dense_derivatives`, but `residuals` lack a constant, which centred columns cancel."""
+    (means, spreads), (nodes, members, values) = margins, block
+    loss, gradient, hessians, free, starts = sums
     pointers, rows, data = columns
     n = residuals.shape[1]
-    offsets, places = np.zeros(n), np.empty(n, np.uint32)
+    # The row at each place of the table, and each row's place. Place 0 is the base.
+    touched, places = np.empty(n + 2, np.uint32), np.zeros(n, np.uint32)
     predictors, table = np.empty(n + 2), np.empty((QUANTITIES, n + 1))
-    scattered, keeps_residuals = np.zeros(n), len(residuals) == len(nodes) or free.sum() > 0
+    scattered, count = np.zeros(n), np.uint32(1)
     for b in range(len(nodes)):
-        base = values[b, INTERCEPT]
+        for i in range(1, count):
+            places[touched[i]] = 0
+        base, count = values[b, INTERCEPT], np.uint32(1)
+        for j in range(members.shape[1]):
+            base -= values[b, OWN + j] * shift[members[b, j]]
+        predictors[0] = base
         for j in range(members.shape[1]):
             slope, t = values[b, OWN + j], members[b, j]
             if slope != 0:
-                base -= slope * shift[t]
                 for e in range(pointers[t], pointers[t + 1]):
-                    offsets[rows[e]] += slope * data[e]
-        predictors[0], count = base, 1
-        for i in range(n):
-            touched = offsets[i] != 0
-            predictors[count], places[i] = base + offsets[i], count * touched
-            count += touched
-            offsets[i] = 0.0
-        if not tabulate(moments, laws[b], predictors[:count], accuracy, table):
+                    row = rows[e]
+                    is_new, known = np.uint32(places[row] == 0), predictors[places[row]]
+                    places[row] += is_new * count
+                    touched[count], predictors[places[row]] = row, known + slope * data[e]
+                    count = np.uint32(count + is_new)
+        law = values[b, CURVATURE], means[nodes[b]], spreads[nodes[b]]
+        if not tabulate(moments, law, predictors[:count], accuracy, table):
             loss[b] = math.inf
             continue
 
@@ -86,8 +86,11 @@ def sparse_derivatives(
             h_ca += table[COVARIANCE, i]
             h_aa += table[SQUARE_VARIANCE, i]
         residual, base_mean = residuals[b % len(residuals)], table[MEAN, 0]
-        for i in range(n if keeps_residuals else 0):
-            residual[i] = table[MEAN, places[i]] - base_mean
+        if len(residuals) == len(nodes) or free[b]:
+            for i in range(n):
+                residual[i] = 0.0
+            for i in range(1, count):
+                residual[touched[i]] = table[MEAN, i] - base_mean
         squares = n * shift[s] * shift[s]
         for e in range(pointers[s], pointers[s + 1]):
             residual[rows[e]] -= data[e]

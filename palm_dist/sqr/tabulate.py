@@ -5,9 +5,9 @@ between rows, so each quantity is a smooth function of b, and piecewise polynomi
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import kernel, vector_kernel
@@ -17,59 +17,68 @@ from palm_dist.sqr.families.base import MomentsFunction
 LOG_PARTITION, MEAN, SQUARE, VARIANCE, COVARIANCE, SQUARE_VARIANCE = range(6)
 QUANTITIES = 6
 
+Node = tuple[float, float, float]  # a, and the mean and σ of z
+
 ORDER = 16
-POINTS = np.polynomial.chebyshev.chebpts2(ORDER)
-TO_SERIES = np.linalg.inv(np.polynomial.chebyshev.chebvander(POINTS, ORDER - 1))
+POINTS = chebyshev.chebpts2(ORDER)
+# Row j of each: the Chebyshev series that is 1 at point j alone, and the powers in T_j.
+TO_SERIES = np.linalg.inv(chebyshev.chebvander(POINTS, ORDER - 1)).T.copy()
+TO_POWERS = np.array(
+    [np.pad(chebyshev.cheb2poly(unit), (0, ORDER - 1 - j)) for j, unit in enumerate(np.eye(ORDER))]
+)
 FEW_ROWS = 24  # these are cheaper to evaluate than to fit
 DEEPEST = 40
 
 
 @kernel
-def _exact(moments: MomentsFunction, node: Array, b: float, table: Array, column: Any) -> None:
-    curvature, centre, spread = node[0], node[1], node[2]
+def _exact(moments: MomentsFunction, node: Node, b: float) -> tuple[float, ...]:
+    curvature, centre, spread = node
     gain = 1 / spread
     area = gain * gain
     log_partition, mean, variance, third, fourth = moments(curvature * area, b * gain, centre)
     mean, variance, third = mean * gain, variance * area, third * area * gain
-    table[LOG_PARTITION, column] = log_partition
-    table[MEAN, column] = mean
-    table[SQUARE, column] = variance + mean * mean
-    table[VARIANCE, column] = variance
-    table[COVARIANCE, column] = third + 2 * mean * variance
-    table[SQUARE_VARIANCE, column] = (
-        fourth * area * area - variance * variance + 4 * mean * (third + mean * variance)
+    return (
+        log_partition,
+        mean,
+        variance + mean * mean,
+        variance,
+        third + 2 * mean * variance,
+        fourth * area * area - variance * variance + 4 * mean * (third + mean * variance),
     )
 
 
 @vector_kernel
-def _fit(moments: MomentsFunction, node: Array, low: float, high: float, series: Array) -> float:
-    """Interpolate each quantity by a Chebyshev series; return the gradient's estimated error."""
-    samples = np.empty((QUANTITIES, ORDER))
-    for j in range(ORDER):
-        _exact(moments, node, low + (high - low) * 0.5 * (1 + POINTS[j]), samples, j)
+def _fit(moments: MomentsFunction, node: Node, low: float, high: float, powers: Array) -> float:
+    """Interpolate each quantity at Chebyshev points; return the gradient's estimated error."""
+    first, series = _exact(moments, node, low), np.zeros((QUANTITIES, ORDER))
+    for j in range(1, ORDER):
+        sample = _exact(moments, node, low + (high - low) * 0.5 * (1 + POINTS[j]))
+        for q in range(QUANTITIES):
+            for k in range(ORDER):
+                series[q, k] += (sample[q] - first[q]) * TO_SERIES[j, k]
+    # The series falls quickly, so its powers do not cancel as those of single samples would.
+    error = 0.0
     for q in range(QUANTITIES):
+        series[q, 0] += first[q]
         for k in range(ORDER):
             total = 0.0
             for j in range(ORDER):
-                total += TO_SERIES[k, j] * (samples[q, j] - samples[q, 0])
-            series[q, k] = total
-        series[q, 0] += samples[q, 0]
-    error = 0.0
-    for q in (MEAN, SQUARE):
-        tail = abs(series[q, ORDER - 1]) + abs(series[q, ORDER - 2])
-        error += tail / (1 + abs(series[q, 0]))
+                total += series[q, j] * TO_POWERS[j, k]
+            powers[q, k] = total
+        if q in (MEAN, SQUARE):
+            tail = abs(series[q, ORDER - 1]) + abs(series[q, ORDER - 2])
+            error += tail / (1 + abs(series[q, 0]))
     return error
 
 
 @vector_kernel
-def _clenshaw(series: Array, low: float, high: float, predictors: Array, result: Array) -> None:
+def _horner(powers: Array, low: float, high: float, predictors: Array, result: Array) -> None:
     scale = 2 / (high - low)
     for i in range(len(predictors)):
-        t = (predictors[i] - low) * scale - 1
-        last = before = 0.0
-        for k in range(1, ORDER):
-            last, before = (t + t) * last + (series[ORDER - k] - before), last
-        result[i] = t * last + (series[0] - before)
+        t, total = (predictors[i] - low) * scale - 1, powers[ORDER - 1]
+        for k in range(2, ORDER + 1):
+            total = total * t + powers[ORDER - k]
+        result[i] = total
 
 
 @kernel
@@ -97,12 +106,12 @@ def _partition(values: Array, rows: Array, middle: float) -> int:
 
 @vector_kernel
 def tabulate(
-    moments: MomentsFunction, node: Array, predictors: Array, accuracy: float, table: Array
+    moments: MomentsFunction, node: Node, predictors: Array, accuracy: float, table: Array
 ) -> bool:
     """Fill `table[:, i]` for each predictor; False if the law does not exist for one of them.
 
-    `node` holds a, the mean and σ. Rows are fitted together, and halved at the middle of their
-    range until the fit is within `accuracy` or they are few.
+    Rows are fitted together, and halved at the middle of their range until the fit is within
+    `accuracy` or they are few.
     """
     n = len(predictors)
     values, rows, buffer = np.empty(n), np.empty(n, np.uint32), np.empty(n)
@@ -112,7 +121,7 @@ def tabulate(
         checksum += predictors[i]
     if not abs(checksum) < math.inf:
         return False
-    series = np.empty((QUANTITIES, ORDER))
+    powers = np.empty((QUANTITIES, ORDER))
     # The ranges of `values` that are still to do lie end to end, each with its parent's error.
     ends, errors = np.empty(DEEPEST + 1, np.int64), np.empty(DEEPEST + 1)
     start, depth = 0, 0
@@ -124,23 +133,23 @@ def tabulate(
         rounding = 4e-15 * (1 + abs(low))
         direct = high - low <= rounding or len(part) <= FEW_ROWS or depth == DEEPEST
         if not direct and error < 1e-5:
-            error = _fit(moments, node, low, high, series)
+            error = _fit(moments, node, low, high, powers)
         if direct:
+            exact = _exact(moments, node, part[0])
             for i in range(len(part)):
-                if i > 0 and abs(part[i] - part[i - 1]) <= rounding:
-                    for q in range(QUANTITIES):
-                        table[q, places[i]] = table[q, places[i - 1]]
-                else:
-                    _exact(moments, node, part[i], table, np.int64(places[i]))
-                    if not table[LOG_PARTITION, places[i]] < math.inf:
-                        return False
+                if i > 0 and abs(part[i] - part[i - 1]) > rounding:
+                    exact = _exact(moments, node, part[i])
+                if not exact[LOG_PARTITION] < math.inf:
+                    return False
+                for q in range(QUANTITIES):
+                    table[q, places[i]] = exact[q]
         elif error <= accuracy:
             for q in range(QUANTITIES):
                 line = table[q]
-                if len(part) == n:
-                    _clenshaw(series[q], low, high, part, line)
+                if start == 0 and 2 * len(part) > n:  # the later parts overwrite their rows
+                    _horner(powers[q], low, high, predictors, line)
                 else:
-                    _clenshaw(series[q], low, high, part, buffer)
+                    _horner(powers[q], low, high, part, buffer)
                     for i in range(len(part)):
                         line[places[i]] = buffer[i]
         elif error < math.inf:

@@ -103,12 +103,11 @@ def test_poisson_sums_end_whatever_the_parameters():
     ],
 )
 def test_tables_keep_their_accuracy_across_sharp_bends(name, curvature, mean):
-    moments, node = FAMILIES[name].compiled_moments(), np.array([curvature, mean, 1.0])
+    moments, node = FAMILIES[name].compiled_moments(), (float(curvature), float(mean), 1.0)
     predictors = 2 * curvature * mean - 13 + 5 * np.random.default_rng(0).standard_normal(3000)
-    table, exact = np.empty((2, QUANTITIES, len(predictors)))
+    table = np.empty((QUANTITIES, len(predictors)))
     assert tabulate(moments, node, predictors, 1e-9, table)
-    for i, b in enumerate(predictors):
-        _exact(moments, node, b, exact, i)
+    exact = np.array([_exact(moments, node, b) for b in predictors]).T
     np.testing.assert_allclose(table[:3], exact[:3], rtol=2e-9, atol=2e-9)
     np.testing.assert_allclose(table[3:], exact[3:], rtol=1e-5, atol=1e-5)
 

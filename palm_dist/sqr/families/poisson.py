@@ -19,7 +19,7 @@ NEGLIGIBLE = 33.0  # a term this many nats below its mode ends a sum
 UNDERFLOW = 800.0  # a mode this many nats below zero adds nothing to a float
 TABULATED = 2048
 SMALL_MODE, BATCH = 400, 32  # below this mode, every term is summed, in whole batches
-TAYLOR = 1 / factorial(np.arange(17, -1, -1))
+TAYLOR = 1 / factorial(np.arange(12, -1, -1))
 ROOTS = np.sqrt(np.arange(TABULATED))
 LOG_FACTORIALS = gammaln(np.arange(TABULATED) + 1.0)
 
@@ -62,6 +62,18 @@ def _upper_mode(eta1: float, eta2: float) -> float:
 
 
 @vector_kernel
+def _exp(t: float) -> float:
+    """exp(t) = 2^k exp(r) for t < 700. Unlike the library's exp, this runs on whole vectors."""
+    bounded = t if t > -700 else -700.0
+    k = np.floor(bounded * (1 / math.log(2)) + 0.5)
+    r, series = bounded - k * math.log(2), 0.0
+    for j in range(len(TAYLOR)):
+        series = series * r + TAYLOR[j]
+    power = np.int64((np.int64(k) + 1023) << 52).view(np.float64)
+    return float(series * power) if t > -700 else 0.0
+
+
+@vector_kernel
 def _sum_all(eta1: float, eta2: float, pivot: int, end: int) -> Cumulants:
     """Σ term · (√x − √pivot)ᵏ for k = 0…4 and x < end, in units of the pivot's term, without it."""
     root, log_factorial = ROOTS[pivot], LOG_FACTORIALS[pivot]
@@ -69,13 +81,7 @@ def _sum_all(eta1: float, eta2: float, pivot: int, end: int) -> Cumulants:
     for x in range(end):
         d = ROOTS[x] - root
         log_term = eta1 * (x - pivot) + eta2 * d - (LOG_FACTORIALS[x] - log_factorial)
-        # exp(t) as exp(t/512)^512: unlike the library's exp, this runs on whole vectors.
-        small, term = (log_term if log_term > -500 else -500.0) / 512, 0.0
-        for k in range(len(TAYLOR)):
-            term = term * small + TAYLOR[k]
-        for _ in range(9):
-            term *= term
-        term = term if log_term > -500 and x != pivot else 0.0
+        term = _exp(log_term) if x != pivot else 0.0
         rest += term
         m1 += term * d
         m2 += term * d * d
