@@ -15,7 +15,6 @@ from dask.utils import format_bytes
 import palm_dist
 from palm_dist.engine.blas import blas_threads
 from palm_dist.engine.landmarks import Landmark
-from palm_dist.engine.parcel import Parcel
 from palm_dist.errors import ResourceError
 
 USABLE_MEMORY = 0.75  # dask pauses a worker at 0.8 of its limit
@@ -65,7 +64,7 @@ def run_checked(terms: Terms, width: int, function: Callable[..., Any], *argumen
     places = terms.side_by_side(threads, worker.memory_manager.memory_limit)
     blas = blas_threads(threads // min(width, places), may_raise=True)
     with _places(worker.address, places), blas:
-        return function(*(a.content if isinstance(a, Parcel) else a for a in arguments))
+        return function(*arguments)
 
 
 def require_visible(stores: Iterable[Landmark], worker: distributed.Worker | None = None) -> None:

@@ -7,12 +7,9 @@ from functools import partial
 from typing import Any
 
 import dask.array as da
-import numpy as np
-import scipy.sparse
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.engine.digest import MODULUS, slab_digest
-from palm_dist.engine.parcel import Parcel
 from palm_dist.engine.runner import NARROW, Graph, Runner, Shared, roaming_task
 from palm_dist.engine.slabs import (
     LARGEST_SLAB,
@@ -120,13 +117,11 @@ class Passes:
         return [result for result, _ in pairs]
 
     def gather(self, label: str, function: Callable[..., Any], *arguments: Any) -> Shared:
-        """Join the slabs into one array, and leave `function(array, *arguments)` on the workers."""
+        """Leave `function(parts, *arguments)` on the workers; `parts` lists the slabs' values."""
         self.verify()
         graph, key = self._slabs(), self.runner.name(label)
-        joined = Task(None, _join, *map(TaskRef, self._keys))
-        if self.runner.client is not None:
-            function = partial(Parcel.of, function)
-        graph[key] = Task(key, function, joined, *self.runner.references(graph, arguments))
+        parts = Task(None, _values, *map(TaskRef, self._keys))
+        graph[key] = Task(key, function, parts, *self.runner.references(graph, arguments))
         self.count += 1
         return Shared(key, self.runner.hold(graph, [key]))
 
@@ -229,8 +224,5 @@ def _combine_digested(combine: Combine, left: Any, right: Any) -> tuple[Any, int
     return combine(left[0], right[0]), left[1] + right[1]
 
 
-def _join(*slabs: Slab) -> Any:
-    parts = [slab.values for slab in slabs]
-    if scipy.sparse.issparse(parts[0]):
-        return scipy.sparse.vstack(parts, format="csr")
-    return np.concatenate(parts)
+def _values(*slabs: Slab) -> list[Any]:
+    return [slab.values for slab in slabs]

@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import pickle
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import cloudpickle
 import dask
 import dask.local
 import dask.multiprocessing
@@ -23,7 +25,6 @@ from palm_dist.engine.blas import blas_threads, use_one_blas_thread
 from palm_dist.engine.checks import Terms, require_able_workers, run_checked
 from palm_dist.engine.events import Event, emit
 from palm_dist.engine.landmarks import Landmark, landmarks
-from palm_dist.engine.parcel import pickled
 from palm_dist.errors import ResourceError
 
 Graph = dict[Any, Any]
@@ -277,8 +278,9 @@ class Runner:
 
 
 def _size(value: Any) -> int:
-    frame, buffers = pickled(value)
-    return len(frame) + sum(map(len, buffers))
+    buffers: list[pickle.PickleBuffer] = []  # of the arrays, which are then not copied
+    frame = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return len(frame) + sum(len(buffer.raw()) for buffer in buffers)
 
 
 def _release(futures: list[Any]) -> None:

@@ -21,8 +21,9 @@ from palm_dist.sqr.regressions import Regressions
 from palm_dist.sqr.rows import Problem
 from palm_dist.sqr.search import Round, Search, Solution
 from palm_dist.sqr.solver import NodeSolver
-from palm_dist.sqr.tables import Table, checked
+from palm_dist.sqr.tables import checked
 from palm_dist.sqr.task_graphs import TaskGraph, choose_graph
+from palm_dist.sqr.tiles import Table
 
 BYTES_PER_COLUMN = 4000  # the least that a task needs: a tile of rows, and a block's gradients
 

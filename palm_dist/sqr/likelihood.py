@@ -12,7 +12,8 @@ from palm_dist.sqr.joint import Joint, entrywise
 from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.regressions import Regressions
 from palm_dist.sqr.rows import Problem, standardised
-from palm_dist.sqr.tables import Table, checked
+from palm_dist.sqr.tables import checked
+from palm_dist.sqr.tiles import Table
 
 
 def log_weights(passes: Passes, joint: Joint) -> Array:

@@ -26,7 +26,8 @@ from palm_dist.sqr.objective import PenaltyRule, SlopePenalty
 from palm_dist.sqr.regressions import OWN, Regressions
 from palm_dist.sqr.search import Search, Solution
 from palm_dist.sqr.solver import NodeSolver
-from palm_dist.sqr.tables import select, tiles
+from palm_dist.sqr.tables import select
+from palm_dist.sqr.tiles import tiles
 
 
 class SquareRootPath:

@@ -1,7 +1,8 @@
 """Rows of data, standardised and laid out for the regressions."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from palm_dist.sqr.joint import FAR, entrywise
 from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.regressions import Derivatives, Regressions, Scan
 from palm_dist.sqr.sparse_rows import compressed, sparse_correlations, sparse_derivatives
+from palm_dist.sqr.tiles import Table, tiles
 
 SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse kernels are the faster
 
@@ -45,7 +47,6 @@ class Problem:
 class Rows(ABC):
     """Some or all of the rows. Their sums are divided by the number of rows in the whole data."""
 
-    # On the class, because a kernel that travelled with the rows would be compiled again.
     _kernel: ClassVar[Callable[..., None]]
 
     def __init__(self, problem: Problem, n_rows: int, *data: Any):
@@ -86,12 +87,15 @@ class Rows(ABC):
 class DenseRows(Rows):
     _kernel = dense_derivatives
 
-    def __init__(self, problem: Problem, parts: list[Array]):
-        self._columns = np.empty((parts[0].shape[1], sum(map(len, parts))))
-        np.concatenate([z.T for z in parts], axis=1, out=self._columns)
-        self._columns -= problem.margins.mean[:, None]
-        self._columns *= problem.margins.gain[:, None]
-        super().__init__(problem, self._columns.shape[1], self._columns)
+    def __init__(self, problem: Problem, n_rows: int, roots: Iterable[Array]):
+        margins, start = problem.margins, 0
+        self._columns = np.empty((len(margins.mean), n_rows))
+        for z in roots:
+            columns = self._columns[:, start : start + len(z)]
+            np.subtract(z.T, margins.mean[:, None], out=columns)
+            columns *= margins.gain[:, None]
+            start += len(z)
+        super().__init__(problem, n_rows, self._columns)
 
     def _correlate(self, residuals: Array, which: Array) -> Array:
         chosen = residuals if len(which) == len(residuals) else residuals[which]
@@ -114,24 +118,40 @@ class SparseRows(Rows):
         return result
 
 
-def standardised(problem: Problem, tiles: Iterable[Array | sp.csr_array]) -> Rows:
+def standardised(problem: Problem, parts: Sequence[Table]) -> Rows:
     """Lay runs of rows of x out for the kernels."""
-    parts = []
-    for tile in tiles:
-        sparse = problem.stays_sparse(sp.issparse(tile))
-        parts.append(
-            entrywise(problem.family.root, _as_sparse(tile) if sparse else _as_dense(tile))
-        )
-    if sparse:
-        return SparseRows(problem, sp.vstack(parts, format="csr") if parts[1:] else parts[0])
-    return DenseRows(problem, parts)
+    root, pieces = problem.family.root, (tile for part in parts for tile in tiles(part))
+    if not problem.stays_sparse(sp.issparse(parts[0])):
+        n_rows = sum(part.shape[0] for part in parts)
+        return DenseRows(problem, n_rows, map(root, map(_as_dense, pieces)))
+    roots = [entrywise(root, _as_sparse(tile)) for tile in pieces]
+    return SparseRows(problem, sp.vstack(roots, format="csr") if roots[1:] else roots[0])
 
 
-def _as_dense(tile: Array | sp.csr_array) -> Array:
+class TravellingRows:
+    """Rows that each process lays out for itself, when a task first needs them.
+
+    As the user gave them they are often several times smaller, and so quicker to send.
+    """
+
+    def __init__(self, parts: Sequence[Table], problem: Problem) -> None:
+        self._parts, self._problem, self._lock = parts, problem, threading.Lock()
+        self._rows: Rows | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TravellingRows, (self._parts, self._problem)
+
+    def laid_out(self) -> Rows:
+        with self._lock:
+            self._rows = self._rows or standardised(self._problem, self._parts)
+            return self._rows
+
+
+def _as_dense(tile: Table) -> Array:
     return tile if isinstance(tile, np.ndarray) else np.asarray(tile.toarray())
 
 
-def _as_sparse(tile: Array | sp.csr_array) -> sp.csr_array:
+def _as_sparse(tile: Table) -> sp.csr_array:
     if not isinstance(tile, np.ndarray):
         return tile
     n, p = tile.shape

@@ -1,14 +1,12 @@
-"""Slabs of the user's table: cut into tiles, checked against the family, and summarised."""
+"""Slabs of the user's table, checked against the family and summarised."""
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
 
-from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
@@ -18,10 +16,9 @@ from palm_dist.io.opening import open_source
 from palm_dist.io.source import Source
 from palm_dist.selection.path import Rows
 from palm_dist.sqr.families import FAMILIES, Family
+from palm_dist.sqr.tiles import Table, tiles
 
-Table: TypeAlias = Array | sp.csr_array
 Result = TypeVar("Result")
-TILE_ENTRIES = 2**20
 
 
 class Fault(NamedTuple):
@@ -47,22 +44,6 @@ def passes_over(
     source: Source, family: Family, runner: Runner, checkpoint: Checkpoint | None = None
 ) -> Passes:
     return Passes(source, runner, checkpoint=checkpoint, absent_is_zero=family.discrete)
-
-
-def tiles(values: Table) -> Iterator[Table]:
-    """Runs of rows as float64, small enough for the cache however large the slab."""
-    n, p = values.shape
-    width = p if isinstance(values, np.ndarray) else max(values.nnz // max(n, 1), p // 8, 1)
-    count = -(-n // max(256, TILE_ENTRIES // width))
-    for k in range(count):
-        tile = values if count == 1 else values[k * n // count : (k + 1) * n // count]
-        if isinstance(tile, np.ndarray):
-            yield tile.astype(np.float64, copy=False)
-        else:
-            tile = sp.csr_array(tile, dtype=np.float64, copy=True)
-            tile.sum_duplicates()
-            tile.eliminate_zeros()
-            yield tile
 
 
 def select(slab: Slab, rows: Rows | None) -> Table:

@@ -19,10 +19,11 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.selection.path import Rows as Subset
 from palm_dist.sqr.regressions import Derivatives, Regressions, Scan
-from palm_dist.sqr.rows import Problem, Rows, standardised
+from palm_dist.sqr.rows import Problem, TravellingRows, standardised
 from palm_dist.sqr.search import Round, Search
 from palm_dist.sqr.solver import HESSIAN_ENTRIES, NodeSolver
-from palm_dist.sqr.tables import Table, select, tiles
+from palm_dist.sqr.tables import select
+from palm_dist.sqr.tiles import tiles
 
 JOB = "SQR fit"
 MEMORY_SHARE = 0.45  # of a worker: dask starts to spill at 0.6, and Python itself needs some
@@ -48,25 +49,27 @@ def choose_graph(
     source, margins, runner = passes.source, problem.margins, passes.runner
     n, p = margins.n_rows, source.shape[1]
     sparse = problem.stays_sparse(source.is_sparse)
-    prepared = 64 * margins.n_nonzero.sum() if sparse else 16 * n * p
+    prepared = 64 * margins.n_nonzero.sum() if sparse else 8 * n * p
     scratch = 8 * (12 * n + 2 * _block_size(n, p) * (n + 2 * p) + HESSIAN_ENTRIES)
     side_by_side = runner.worker_memory // runner.task_memory
     needed = 2 * source.nbytes * n / len(source) + prepared + side_by_side * scratch
     if needed > MEMORY_SHARE * runner.worker_memory:
         return RowPasses(passes, problem, checkpoint, subset)
+    rows: Shared | TravellingRows
     if subset is None:
-        return NodeBlocks(
-            runner, passes.gather("standardise", _prepare, problem), (n, p), checkpoint
-        )
-    # A search has many subsets. Each travels with its graph, so that workers hold one at a time.
-    parts = passes.map("subset", select, subset)
-    rows = standardised(problem, (tile for part in parts for tile in tiles(part)))
+        rows = passes.gather("rows", TravellingRows, problem)
+    else:  # a search has many subsets; each travels with its graph, so workers hold one at a time
+        rows = TravellingRows(passes.map("subset", select, subset), problem)
     return NodeBlocks(runner, rows, (n, p), checkpoint)
 
 
 class NodeBlocks:
     def __init__(
-        self, runner: Runner, rows: Shared | Rows, shape: tuple[int, int], checkpoint: Checkpoint
+        self,
+        runner: Runner,
+        rows: Shared | TravellingRows,
+        shape: tuple[int, int],
+        checkpoint: Checkpoint,
     ) -> None:
         self._runner, self._rows, self._shape, self._checkpoint = runner, rows, shape, checkpoint
 
@@ -158,11 +161,8 @@ def _block_size(n: int, p: int) -> int:
     return max(8, min(256, BLOCK_ENTRIES // (n + 2 * p)))
 
 
-def _prepare(values: Table, problem: Problem) -> Rows:
-    return standardised(problem, tiles(values))
-
-
-def _run(job: Job[Result], rows: Rows) -> Result:
+def _run(job: Job[Result], travelling: TravellingRows) -> Result:
+    rows = travelling.laid_out()
     return job(NodeSolver(rows.problem, rows.evaluate))
 
 

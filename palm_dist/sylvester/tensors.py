@@ -11,6 +11,8 @@ from palm_dist.arrays import Array
 
 # BLAS has fast kernels for products with this few entries, and slow ones for long, thin products.
 STRIP_ENTRIES, SHORT_MODE = 2**13, 32
+# So many entries of small Gram matrices stay in the cache until they are added up.
+SUMMED_ENTRIES = 2**17
 
 
 def mode_product(tensor: Array, matrix: Array, axis: int, out: Array | None = None) -> Array:
@@ -18,7 +20,8 @@ def mode_product(tensor: Array, matrix: Array, axis: int, out: Array | None = No
     out = np.empty(tensor.shape, tensor.dtype) if out is None else out
     fibres, result = _around(tensor, axis), _around(out, axis)
     if fibres.shape[2] == 1:
-        np.matmul(fibres[..., 0], matrix.T, out=result[..., 0])
+        runs = _in_runs(fibres)
+        np.matmul(runs, matrix.T.copy() if len(runs) > 1 else matrix.T, out=_in_runs(result))
     else:
         np.matmul(matrix, _in_strips(fibres), out=_in_strips(result))
     return out
@@ -28,12 +31,18 @@ def mode_gram(left: Array, right: Array, axis: int) -> Array:
     """left_(k) right_(k)ᵀ, of the two tensors' unfoldings along `axis`."""
     left, right = _around(left, axis), _around(right, axis)
     _, size, after = left.shape
-    if after == 1:
+    if after == 1 and size > 2 * SHORT_MODE:
         return np.asarray(left[..., 0].T @ right[..., 0])
+    if after == 1:
+        return np.asarray(np.matmul(_in_runs(left).mT, _in_runs(right)).sum(axis=0))
     if after < size // 2:  # a product per slice would be larger than the slice
         return np.tensordot(left, right, axes=([0, 2], [0, 2]))
-    grams = np.matmul(_in_strips(left), _in_strips(right).swapaxes(2, 3)).reshape(-1, size, size)
-    return np.asarray(grams[0] if len(grams) == 1 else grams.sum(axis=0))
+    left, right, step = _in_strips(left), _in_strips(right).mT, max(1, SUMMED_ENTRIES // size**2)
+    total = np.zeros((size, size), left.dtype)
+    for start in range(0, len(left), step):
+        grams = np.matmul(left[start : start + step], right[start : start + step])
+        total += grams.sum(axis=(0, 1)) if grams.size > total.size else grams[0, 0]
+    return total
 
 
 def multiply_modes(samples: Array, matrices: Sequence[Array]) -> Array:
@@ -92,6 +101,18 @@ def _in_strips(fibres: Array) -> Array:
     """A view of (before, size, after) as (before, strips, size, width)."""
     before, size, after = fibres.shape
     return fibres.reshape(before, size, -1, _strip_width(size, after)).swapaxes(1, 2)
+
+
+def _in_runs(fibres: Array) -> Array:
+    """A view of (before, size, 1) as (runs, length, size)."""
+    before, size, _ = fibres.shape
+    return fibres.reshape(-1, _run_length(before, size), size)
+
+
+@functools.cache
+def _run_length(before: int, size: int) -> int:
+    lengths = range(min(before, STRIP_ENTRIES // size), 31, -1) if size <= 4 * SHORT_MODE else ()
+    return next((length for length in lengths if before % length == 0), max(1, before))
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import sys
-from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -131,20 +130,3 @@ def test_stores_are_found_however_they_are_wrapped(tmp_path):
     assert landmarks(da.ones(5)) == landmarks(zarr.array(values)) == ()
     shutil.rmtree(tmp_path)
     assert not any(store.is_visible() for (store,) in found)
-
-
-@pytest.mark.parametrize("padding", range(1, 4))
-def test_gathered_arrays_are_aligned_on_every_worker(client, padding):
-    def prepare(values):
-        return SimpleNamespace(name="x" * padding, columns=np.asfortranarray(values, float))
-
-    def inspect(_, rows):
-        return os.getpid(), rows.columns.flags.aligned, rows.columns[5, 3]
-
-    table = rigs.samples("counts")
-    with Runner() as runner:
-        rows, seen = Passes(open_source(table), runner).gather("prepare", prepare), set()
-        rigs.wait_until(
-            lambda: seen.update(runner.map("look", inspect, range(4), rows)) or len(seen) > 1
-        )
-    assert {(is_aligned, value) for _, is_aligned, value in seen} == {(True, table[5, 3])}

@@ -49,10 +49,9 @@ def test_map_and_gather_keep_the_order(form):
     with Runner() as runner:
         passes = Passes(open_source(form(table)), runner)
         assert passes.map("start", lambda slab: slab.start) == [start for start, _ in passes.bounds]
-        joined = runner.call(
-            "fetch", scipy.sparse.csr_array, passes.gather("join", operator.mul, 2)
-        )
-    np.testing.assert_array_equal(joined.toarray(), 2 * table)
+        parts = runner.call("fetch", list, passes.gather("twice", operator.mul, 2))
+    joined = scipy.sparse.vstack(list(map(scipy.sparse.csr_array, parts)))
+    np.testing.assert_array_equal(joined.toarray(), np.vstack([table, table]))
     assert passes.count == 2
 
 
@@ -91,7 +90,7 @@ def test_a_run_holds_one_slab_at_a_time():
     [
         lambda passes: passes.reduce("sum", total, finish=np.negative),
         lambda passes: passes.map("sum", total),
-        lambda passes: passes.gather("join", np.asarray),
+        lambda passes: passes.gather("count", len),
         Passes.verify,
     ],
 )

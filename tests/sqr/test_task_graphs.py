@@ -10,10 +10,10 @@ import xarray as xr
 import zarr
 
 from palm_dist import InputError, ResourceError, SquareRootGraphicalModel, listening
-from palm_dist.sqr import tables, task_graphs
+from palm_dist.sqr import task_graphs, tiles
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.margins import Margins
-from palm_dist.sqr.rows import Problem, standardised
+from palm_dist.sqr.rows import Problem, TravellingRows
 from palm_dist.sqr.task_graphs import RowPasses
 from tests.oracles import sqr as oracle
 
@@ -38,7 +38,7 @@ def test_both_shapes_give_one_answer(family, penalty, use_row_passes, monkeypatc
     X = da.from_array(oracle.correlated_table(family, 1500, 9), chunks=(400, 4))
     blocks = fit(X, family=family, penalty=penalty, tol=1e-9)
     use_row_passes()
-    monkeypatch.setattr(tables, "TILE_ENTRIES", 9 * 300)
+    monkeypatch.setattr(tiles, "TILE_ENTRIES", 9 * 300)
     passes = fit(X, family=family, penalty=penalty, tol=1e-9)
     assert blocks.n_passes_ == 2 < passes.n_passes_ == passes.history_.passes.iloc[-1]
     for name in ("phi_", "theta_", "node_phi_", "node_theta_"):
@@ -142,9 +142,12 @@ def test_node_groups_resume_even_on_workers_of_another_size(tmp_path, use_row_pa
     )
 
 
-def test_prepared_rows_travel_without_their_kernel():
+def test_rows_travel_as_they_were_given_and_are_laid_out_once():
     problem = Problem(FAMILIES["poisson"], Margins.of(np.sqrt(COUNTS)), 1e-6)
-    assert b"numba" not in cloudpickle.dumps(standardised(problem, [COUNTS]))
+    rows = TravellingRows([COUNTS.astype(np.int16)], problem)
+    assert rows.laid_out() is rows.laid_out()
+    assert len(sent := cloudpickle.dumps(rows)) < 4 * COUNTS.size
+    assert cloudpickle.loads(sent).laid_out().n_rows == len(COUNTS)
 
 
 def test_a_resumed_fit_solves_only_the_unfinished_blocks(tmp_path, monkeypatch):

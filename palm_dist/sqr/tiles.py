@@ -1,0 +1,28 @@
+"""Cut a table of any dtype, dense or sparse, into the pieces that the mathematics works on."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+
+Table: TypeAlias = Array | sp.csr_array
+TILE_ENTRIES = 2**20
+
+
+def tiles(values: Table) -> Iterator[Table]:
+    """Runs of rows as float64, small enough for the cache however large the slab."""
+    n, p = values.shape
+    width = p if isinstance(values, np.ndarray) else max(values.nnz // max(n, 1), p // 8, 1)
+    count = -(-n // max(256, TILE_ENTRIES // width))
+    for k in range(count):
+        tile = values if count == 1 else values[k * n // count : (k + 1) * n // count]
+        if isinstance(tile, np.ndarray):
+            yield tile.astype(np.float64, copy=False)
+        else:
+            tile = sp.csr_array(tile, dtype=np.float64, copy=True)
+            tile.sum_duplicates()
+            tile.eliminate_zeros()
+            yield tile
