@@ -97,7 +97,7 @@ class NodeSolver:
             violation = self._renew(search, at, scan(moved[due]), is_cheap)
             search.residual[at] = np.maximum(residual, violation)
             search.converged[at] = search.residual[at] <= tol
-            search.scan_below[at] = np.maximum(0.3 * violation, 0.003 * (residual > 0.01))
+            search.scan_below[at] = np.maximum(0.3 * violation, 0.003 * (residual > 0.01) * (violation > 0))
 
     def _plan_step(
         self, search: Search, at: Array, block: Regressions, found: Derivatives, moved: Array
