@@ -17,7 +17,7 @@ from palm_dist.sqr.independent import fit_independent
 from palm_dist.sqr.joint import entrywise
 from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.objective import SlopePenalty
-from palm_dist.sqr.regressions import Regressions
+from palm_dist.sqr.regressions import Asking, Regressions
 from palm_dist.sqr.rows import Problem
 from palm_dist.sqr.search import Round, Search, Solution
 from palm_dist.sqr.solver import NodeSolver
@@ -87,16 +87,16 @@ class Fitter:
         return solution.updated([search for (search,) in self.graph.run("refit", jobs)])
 
 
-def regress(block: Regressions, penalty: SlopePenalty, solver: NodeSolver) -> list[Search]:
+def regress(block: Regressions, penalty: SlopePenalty, solver: NodeSolver) -> Asking[list[Search]]:
     """The ℓ1 solution, and for SCAD and MCP then the one that is reached from it."""
-    searches = [replace(solver, penalty=replace(penalty, shape=L1())).solve(block)]
+    searches = [(yield from replace(solver, penalty=replace(penalty, shape=L1())).solve(block))]
     if not penalty.shape.convex:
-        searches.append(replace(solver, penalty=penalty).solve(searches[0].block))
+        searches.append((yield from replace(solver, penalty=penalty).solve(searches[0].block)))
     return searches
 
 
-def _refit(block: Regressions, ceiling: Array, solver: NodeSolver) -> list[Search]:
-    return [replace(solver, scope="own").solve(block, ceiling)]
+def _refit(block: Regressions, ceiling: Array, solver: NodeSolver) -> Asking[list[Search]]:
+    return [(yield from replace(solver, scope="own").solve(block, ceiling))]
 
 
 def margins_of(tile: Table, family: Family) -> Margins:

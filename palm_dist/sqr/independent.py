@@ -22,7 +22,7 @@ def fit_independent(problem: Problem) -> Solution:
     pair = replace(margins, n_rows=2, squares=margins.squares * 2 / margins.n_rows)
     stand_in = replace(problem, margins=pair, tol=problem.tol / 10, max_rounds=100)
     rows = DenseRows(stand_in, 2, [margins.mean + np.outer([-1, 1], margins.spread)])
-    search = NodeSolver(stand_in, rows.evaluate, scope="own").solve(start)
+    search = rows.answer(NodeSolver(stand_in, scope="own").solve(start))
     # Its stricter tolerance only gives the regressions a good start; they judge convergence.
     search.converged[:] = True
     return Solution.edgeless(np.zeros((len(margins.mean), OWN))).updated([search])

@@ -1,9 +1,10 @@
 """Fits along a falling sequence of α, for `AlphaSearch`.
 
-One task takes a block of nodes down the whole path, each fit starting from the one before.
+One job takes a block of nodes down a stretch of the path, each fit starting from the one before.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,11 +24,16 @@ from palm_dist.sqr.joint import Joint
 from palm_dist.sqr.likelihood import pseudo_likelihood
 from palm_dist.sqr.margins import Margins
 from palm_dist.sqr.objective import PenaltyRule, SlopePenalty
-from palm_dist.sqr.regressions import OWN, Regressions
+from palm_dist.sqr.regressions import OWN, Asking, Regressions, Request
+from palm_dist.sqr.row_passes import RowPasses
 from palm_dist.sqr.search import Search, Solution
 from palm_dist.sqr.solver import NodeSolver
 from palm_dist.sqr.tables import select
+from palm_dist.sqr.task_graphs import run_together
 from palm_dist.sqr.tiles import tiles
+
+# Where each round is a pass, this many stretches go side by side. Each costs a cold start.
+STRETCHES = 4
 
 
 class SquareRootPath:
@@ -38,10 +44,11 @@ class SquareRootPath:
     ) -> None:
         self._whole, self._rule, self._splits, self.finish = whole, rule, splits, finish
         self._passes, margins = whole.passes, whole.problem.margins
-        self._margins = [margins]
+        self._fitters = [whole]
         if subsets := [split.train for split in splits[1:]]:
             arguments, merge = (whole.problem.family, subsets), partial(combine_present, add)
-            self._margins += self._passes.reduce("margins", _margins, *arguments, combine=merge)
+            found = self._passes.reduce("margins", _margins, *arguments, combine=merge)
+            self._fitters += map(whole.on_subset, subsets, found)
         self.noise_alpha = rule.noise_alpha(margins)
         self._entries = self._entry_alphas(whole)
         self.empty_alpha = float(self._entries.max())
@@ -52,11 +59,9 @@ class SquareRootPath:
 
     def trace(self, alphas: Sequence[float], refit: bool) -> list[list[PathFit]]:
         fits, joints = [], []
-        for k, (split, margins) in enumerate(zip(self._splits, self._margins, strict=True)):
-            fitter = self._whole.on_subset(split.train, margins) if k else self._whole
-            # Only for all the rows is it known when each node gets its first neighbour.
-            entries = np.where(margins.varies, np.inf, 0.0) if k else self._entries
-            solutions = self._descend(fitter, alphas, entries)
+        for k, solutions in enumerate(self._descend(alphas)):
+            fitter, split = self._fitters[k], self._splits[k]
+            margins = fitter.problem.margins
             models = [
                 Joint.from_standard(fitter.problem.family, margins, s.own, s.slopes)
                 for s in solutions
@@ -87,15 +92,32 @@ class SquareRootPath:
             entries[nodes] = found
         return entries
 
-    def _descend(self, fitter: Fitter, alphas: Sequence[float], entries: Array) -> list[Solution]:
-        penalties = [self._rule.at(alpha, fitter.problem.margins) for alpha in alphas]
-        blocks = fitter.graph.blocks(np.flatnonzero(entries > min(alphas)))
-        jobs = [
-            partial(_descend, fitter.independent.block(nodes), entries[nodes], penalties)
-            for nodes in blocks
-        ]
-        results = fitter.graph.run("path", jobs)
-        return [fitter.independent.updated([r[i] for r in results]) for i in range(len(alphas))]
+    def _stretches(self, count: int, splits: int) -> list[slice]:
+        is_by_pass = isinstance(self._whole.graph, RowPasses)
+        length = math.ceil(count / max(1, STRETCHES // splits)) if is_by_pass else count
+        return [slice(start, start + length) for start in range(0, count, length)]
+
+    def _descend(self, alphas: Sequence[float]) -> Iterator[list[Solution]]:
+        """For each split, the solution at each α."""
+        stretches, work = self._stretches(len(alphas), len(self._fitters)), []
+        for fitter in self._fitters:
+            margins = fitter.problem.margins
+            # Only for all the rows is it known when each node gets its first neighbour.
+            entries = (
+                self._entries if fitter is self._whole else np.where(margins.varies, np.inf, 0)
+            )
+            penalties = [self._rule.at(alpha, margins) for alpha in alphas]
+            jobs = [
+                partial(_descend, fitter.independent.block(nodes), entries[nodes], penalties[part])
+                for nodes in fitter.graph.blocks(np.flatnonzero(entries > min(alphas)))
+                for part in stretches
+            ]
+            work.append((fitter.graph, jobs))
+        for fitter, results in zip(self._fitters, run_together("path", work), strict=True):
+            searches = [search for result in results for search in result]  # by block, then by α
+            yield [
+                fitter.independent.updated(searches[i :: len(alphas)]) for i in range(len(alphas))
+            ]
 
     def _refit(self, solutions: list[Solution], alphas: Sequence[float]) -> list[float]:
         """Half the regressions' loss on each graph, without a penalty: each edge is in two."""
@@ -105,11 +127,16 @@ class SquareRootPath:
         penalties = [self._rule.at(alpha, fitter.problem.margins) for alpha in alphas]
         jobs = [
             partial(
-                _refit, fitter.independent.block(nodes), [s[nodes] for s in supports], penalties
+                _refit,
+                fitter.independent.block(nodes),
+                [support[nodes] for support in supports[part]],
+                penalties[part],
             )
             for nodes in blocks
+            for part in self._stretches(len(alphas), splits=1)
         ]
-        return list(sum(fitter.graph.run("path-refit", jobs), np.zeros(len(alphas))) / 2)
+        losses = np.concatenate([np.zeros(len(alphas)), *fitter.graph.run("path-refit", jobs)])
+        return list(losses.reshape(-1, len(alphas)).sum(axis=0) / 2)
 
 
 def _loosened(solver: NodeSolver, penalty: SlopePenalty) -> NodeSolver:
@@ -117,9 +144,9 @@ def _loosened(solver: NodeSolver, penalty: SlopePenalty) -> NodeSolver:
     return replace(solver, problem=replace(solver.problem, tol=tol))
 
 
-def _entry(block: Regressions, penalty: SlopePenalty, solver: NodeSolver) -> Array:
+def _entry(block: Regressions, penalty: SlopePenalty, _: NodeSolver) -> Asking[Array]:
     positions = np.arange(len(block.nodes))
-    _, scan = solver.evaluate(block, np.zeros_like(positions), True)
+    scan = (yield Request(block, np.zeros_like(positions), True))[1]
     ratios = np.abs(scan(positions)) / penalty.thresholds(block.nodes)
     ratios[positions, block.nodes] = 0.0
     return np.asarray(ratios.max(axis=1))
@@ -127,7 +154,7 @@ def _entry(block: Regressions, penalty: SlopePenalty, solver: NodeSolver) -> Arr
 
 def _descend(
     block: Regressions, entries: Array, penalties: list[SlopePenalty], solver: NodeSolver
-) -> list[Search]:
+) -> Asking[list[Search]]:
     results, before, alphas = [], block, (penalties[0].alpha,) * 2
     for penalty in penalties:
         entered = np.flatnonzero(entries > penalty.alpha)
@@ -135,7 +162,7 @@ def _descend(
         span = np.minimum(alphas[0], entries[entered]) - alphas[1]
         ratios = np.where(span > 0, (alphas[1] - penalty.alpha) / np.maximum(span, 1e-300), 0.0)
         start = _extrapolated(before[entered], block[entered], np.where(ratios < 3, ratios, 0.0))
-        searches = regress(start, penalty, _loosened(solver, penalty))
+        searches = yield from regress(start, penalty, _loosened(solver, penalty))
         before, block = block, block.overwritten(entered, searches[0].polished)
         alphas = alphas[1], penalty.alpha
         results.append(searches[-1])
@@ -153,14 +180,14 @@ def _refit(
     supports: list[sp.csr_array],
     penalties: list[SlopePenalty],
     solver: NodeSolver,
-) -> Array:
+) -> Asking[Array]:
     """The block's total loss on each support (b, p), less its loss with no edges."""
     solver = replace(solver, scope="support")
-    empty = solver.evaluate(block, np.zeros_like(block.nodes), False)[0].loss
+    empty = (yield Request(block, np.zeros_like(block.nodes), False))[0].loss
     losses, totals = empty.copy(), []
     for support, penalty in zip(supports, penalties, strict=True):
         block, changed = block.on_support(support)
-        search = _loosened(solver, penalty).solve(block[changed])
+        search = yield from _loosened(solver, penalty).solve(block[changed])
         block, losses[changed] = block.overwritten(changed, search.block), search.loss
         totals.append((losses - empty).sum())
     return np.array(totals)

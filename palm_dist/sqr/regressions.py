@@ -4,9 +4,10 @@ With u = (z − mean) / σ, node s has the exponent a u_s² + (c + Σ_t β_t u_t
 and β_t = 2 σ_s σ_t Φ_st: no parameter, gradient or tolerance has a unit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,6 +15,8 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 
 INTERCEPT, CURVATURE, OWN = 0, 1, 2  # `values` starts with the node's OWN parameters, c and a
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,10 @@ class Derivatives:
         areas = (self.free + OWN) ** 2
         return np.asarray(np.cumsum(areas) - areas)
 
+    def scan(self, which: Array) -> Array:
+        assert self.correlations is not None
+        return np.asarray(self.correlations[which])
+
     def __add__(self, other: "Derivatives") -> "Derivatives":
         parts = [part for part in (self.correlations, other.correlations) if part is not None]
         return Derivatives(
@@ -143,6 +150,15 @@ class Derivatives:
 
 # Gives the gradient in every column's β, (len(which), p), for some nodes of the evaluated block.
 Scan = Callable[[Array], Array]
-# Evaluates a block, with derivatives in c, a and the first `free` members of each node. The flag
-# says whether the scan may be called.
-Evaluate = Callable[[Regressions, Array, bool], tuple[Derivatives, Scan]]
+
+
+class Request(NamedTuple):
+    """For the derivatives in c, a and the first `free` members of each node, and perhaps a scan."""
+
+    block: Regressions
+    free: Array
+    scans: bool
+
+
+# Work that sees data only by yielding requests. Whoever answers them may serve many at once.
+Asking = Generator[Request, tuple[Derivatives, Scan], Result]

@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +14,7 @@ from palm_dist.sqr.dense_rows import dense_derivatives
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.joint import FAR, entrywise
 from palm_dist.sqr.margins import Margins
-from palm_dist.sqr.regressions import Derivatives, Regressions, Scan
+from palm_dist.sqr.regressions import Asking, Derivatives, Regressions, Result, Scan
 from palm_dist.sqr.sparse_rows import compressed, sparse_correlations, sparse_derivatives
 from palm_dist.sqr.tiles import Table, tiles
 
@@ -52,8 +52,17 @@ class Rows(ABC):
     def __init__(self, problem: Problem, n_rows: int, *data: Any):
         self.problem, self.n_rows, self._data = problem, n_rows, data
 
+    def answer(self, work: Asking[Result]) -> Result:
+        """Run `work` to its end on these rows."""
+        try:
+            request = next(work)
+            while True:
+                request = work.send(self.evaluate(*request))
+        except StopIteration as end:
+            return cast(Result, end.value)
+
     def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
-        """See `regressions.Evaluate`. Only the lower triangles of the Hessians are filled."""
+        """See `regressions.Request`. Only the lower triangles of the Hessians are filled."""
         margins, nodes = self.problem.margins, block.nodes
         result = Derivatives.zeros(block, free)
         sums = result.loss, result.gradient, result.hessians

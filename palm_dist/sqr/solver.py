@@ -1,7 +1,7 @@
 """Proximal Newton with working sets, for a block of nodes in lockstep.
 
-The solver sees data only through `evaluate`, once per round. That is a local computation when the
-rows fit a worker, and a pass over row chunks when they do not. In each round every unfinished node
+The solver sees data only by yielding one request per round. The answer is a local computation when
+the rows fit a worker, and a pass over row chunks when they do not. In a round each unfinished node
 
 1. is evaluated at its trial point, and shortens its step if the objective has not dropped;
 2. otherwise moves there, and takes the Newton step on its working set;
@@ -20,9 +20,10 @@ from palm_dist.sqr.objective import SlopePenalty
 from palm_dist.sqr.regressions import (
     CURVATURE,
     OWN,
+    Asking,
     Derivatives,
-    Evaluate,
     Regressions,
+    Request,
     Scan,
 )
 from palm_dist.sqr.rounds import accept_trials, plan_trials, working_residuals
@@ -40,26 +41,25 @@ Scope = Literal["all", "support", "own"]
 @dataclass(frozen=True)
 class NodeSolver:
     problem: Problem
-    evaluate: Evaluate
     penalty: SlopePenalty = SlopePenalty(0.0)  # noqa: RUF009 (immutable)
     scope: Scope = "all"
     watch: Callable[[Search], None] = lambda search: None
 
-    def solve(self, block: Regressions, ceiling: Array | None = None) -> Search:
+    def solve(self, block: Regressions, ceiling: Array | None = None) -> Asking[Search]:
         search = Search.begin(self.problem, block, ceiling)
         while len(search.live):
-            self._advance(search)
+            yield from self._advance(search)
             search.record(self.penalty.value(search.block))
             self.watch(search)
         return search
 
-    def _advance(self, search: Search) -> None:
+    def _advance(self, search: Search) -> Asking[None]:
         free = search.block.sizes[search.live] * (self.scope != "own")
         turn = max(1, np.count_nonzero(np.cumsum(free**2) <= HESSIAN_ENTRIES))
         live, waiting, free = search.live[:turn], search.live[turn:], free[:turn]
         trial = search.block[live]
         trial.values[:] += search.length[live, None] * search.step[live]
-        derivatives, scan = self.evaluate(trial, free, self.scope == "all")
+        derivatives, scan = yield Request(trial, free, self.scope == "all")
         passed = accept_trials(
             live,
             (trial.values, derivatives.loss),
@@ -97,7 +97,9 @@ class NodeSolver:
             violation = self._renew(search, at, scan(moved[due]), is_cheap)
             search.residual[at] = np.maximum(residual, violation)
             search.converged[at] = search.residual[at] <= tol
-            search.scan_below[at] = np.maximum(0.3 * violation, 0.003 * (residual > 0.01) * (violation > 0))
+            search.scan_below[at] = np.maximum(
+                0.3 * violation, 0.003 * (residual > 0.01) * (violation > 0)
+            )
 
     def _plan_step(
         self, search: Search, at: Array, block: Regressions, found: Derivatives, moved: Array

@@ -70,3 +70,29 @@ def test_a_search_finds_the_chain(family, criterion):
     search = AlphaSearch(SquareRootGraphicalModel(family), criterion=criterion, alphas=8).fit(X)
     assert search.results_.converged.all()
     assert len(pairs(search.edges().head(39)) & {(s, s + 1) for s in range(39)}) >= 36
+
+
+@pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning")
+@pytest.mark.parametrize(
+    ("settings", "most_passes"),
+    [({}, 50), ({"criterion": "cv"}, 70), ({"criterion": "stars"}, 80)],
+)
+def test_values_and_splits_share_their_passes(settings, most_passes, use_row_passes):
+    X = oracle.correlated_table("poisson", 1500, 8)
+    search = AlphaSearch(SquareRootGraphicalModel(), alphas=np.geomspace(0.6, 0.01, 20), **settings)
+    in_blocks = search.fit(X).results_
+    assert search.n_passes_ <= 5
+    use_row_passes()
+    in_passes = search.fit(X).results_
+    assert search.n_passes_ <= most_passes
+    np.testing.assert_allclose(in_passes.edges, in_blocks.edges, atol=1)
+    np.testing.assert_allclose(in_passes.score, in_blocks.score, rtol=5e-3, atol=0.01)
+
+
+def test_subsets_too_large_to_fetch_at_once_give_the_same_scores(monkeypatch):
+    X = oracle.correlated_table("poisson", 500, 6)
+    search = AlphaSearch(SquareRootGraphicalModel(), "cv", alphas=[0.5, 0.1, 0.03, 0.0001])
+    scores, passes = search.fit(X).results_.score, search.n_passes_
+    monkeypatch.setattr("palm_dist.sqr.node_blocks.FETCHED_BYTES", 2 * X.nbytes)
+    np.testing.assert_array_equal(search.fit(X).results_.score, scores)
+    assert search.n_passes_ == passes + 2

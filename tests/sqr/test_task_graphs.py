@@ -10,11 +10,11 @@ import xarray as xr
 import zarr
 
 from palm_dist import InputError, ResourceError, SquareRootGraphicalModel, listening
-from palm_dist.sqr import task_graphs, tiles
+from palm_dist.sqr import node_blocks, tiles
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.margins import Margins
+from palm_dist.sqr.row_passes import RowPasses
 from palm_dist.sqr.rows import Problem, TravellingRows
-from palm_dist.sqr.task_graphs import RowPasses
 from tests.oracles import sqr as oracle
 
 COUNTS = oracle.correlated_table("poisson", 3000, 60)
@@ -151,7 +151,7 @@ def test_rows_travel_as_they_were_given_and_are_laid_out_once():
 
 
 def test_a_resumed_fit_solves_only_the_unfinished_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(task_graphs, "_block_size", lambda n, p: 10)
+    monkeypatch.setattr(node_blocks, "block_size", lambda n, p: 10)
     whole, events = fit(COUNTS), []
     fit_until("node block", 4, checkpoint=tmp_path / "saved")
     with pytest.raises(InputError, match="other data"):
