@@ -13,7 +13,7 @@ import zarr
 
 from benchmarks.harness import case, real_data, report, timed
 from benchmarks.sqr import sparse_counts
-from palm_dist import AlphaSearch, SquareRootGraphicalModel, datasets, local_cluster
+from palm_dist import AlphaSearch, SearchWarning, SquareRootGraphicalModel, datasets, local_cluster
 
 FIT_FILE = """
 import resource, sys, time, palm_dist
@@ -88,16 +88,18 @@ def two_workers(scratch):
 
 @case
 def path(scratch):
-    """A whole search by extended BIC over 20 values, beside one fit at the smallest."""
+    """A whole search over 20 values, beside one fit at the smallest."""
     tables = {
         "crime": pd.read_csv(real_data("crime_lapd.csv")),
         "classic3": sp.load_npz(real_data("classic3.npz")),
         "20,000 × 100": sparse_counts(20_000, 100, 1.0),
     }
+    warnings.simplefilter("ignore", SearchWarning)
     for name, X in tables.items():
-        with warnings.catch_warnings(action="ignore"):  # that the best α is the last one
-            alphas = AlphaSearch(SquareRootGraphicalModel()).fit(X).results_.alpha[:20].to_numpy()
-            search = AlphaSearch(SquareRootGraphicalModel(), alphas=alphas)
-            seconds = timed(lambda s=search, X=X: s.fit(X))[0]
-        one = timed(lambda a=alphas[-1], X=X: SquareRootGraphicalModel(alpha=a).fit(X))[0]
-        report(name, search=seconds, one_fit=one, ratio=seconds / one)
+        alphas = AlphaSearch(SquareRootGraphicalModel()).fit(X).results_.alpha[:20].to_numpy()
+        one = timed(lambda a=alphas[-1], X=X: SquareRootGraphicalModel(alpha=a).fit(X), 5)[0]
+        # Asking for a number of edges traces the path alone; the extended BIC adds its refits.
+        for criterion, options in (("path", {"n_edges": 100}), ("with EBIC", {})):
+            search = AlphaSearch(SquareRootGraphicalModel(), alphas=alphas, **options)
+            seconds = timed(lambda s=search, X=X: s.fit(X), 5)[0]
+            report(f"{name}, {criterion}", seconds=seconds, single_fits=seconds / one)

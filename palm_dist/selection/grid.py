@@ -1,5 +1,6 @@
 """The values of α that a search tries, and their scores."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -32,11 +33,13 @@ class Point:
     def edges(self) -> int:
         return 0 if self.whole.edges is None else len(self.whole.edges)
 
-    def has_graph_of(self, other: "Point") -> bool:
-        ours, theirs = self.whole.edges, other.whole.edges
-        if ours is None or theirs is None or len(ours) != len(theirs):
-            return False
-        return len(ours[PAIR].merge(theirs[PAIR])) == len(ours)
+    @functools.cached_property
+    def graph(self) -> bytes | None:
+        """Equal for two points whose fits have the same edges."""
+        if self.whole.edges is None:
+            return None
+        pairs = np.array([self.whole.edges[column] for column in PAIR], np.int64)
+        return pairs[:, np.lexsort(pairs)].tobytes()
 
 
 class Grid:
@@ -79,7 +82,11 @@ class Grid:
         best = self.points[self._criterion.choose(scores, densities)]
         if self._criterion.refits and best.edges:
             # One graph has one refit. Its smallest α shrinks the weights least.
-            best = [point for point in self.points if point.has_graph_of(best)][-1]
+            best = [
+                point
+                for point in self.points
+                if point.edges == best.edges and point.graph == best.graph
+            ][-1]
         return best
 
     def is_cut_short(self) -> bool:
