@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from palm_dist.views.report import explore as explore
     from palm_dist.views.report import write_report as write_report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `palm-dist --help` does not wait for dask and numba.
 _HOMES = {

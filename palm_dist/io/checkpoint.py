@@ -19,6 +19,7 @@ from palm_dist.io.paths import PathLike, absolute, is_url
 
 _DRAFT = ".draft-"
 _IDENTITY = ("settings.npz", "digest.npz")
+_VERSION = "palm_dist version"  # only recorded: a later release takes up an earlier one's progress
 
 
 class Checkpoint:
@@ -40,13 +41,15 @@ class Checkpoint:
             return
         self._filesystem, self._root = fsspec.url_to_fs(absolute(path))
         self._is_remote = is_url(path)
-        ours = {"palm_dist version": __version__, **settings}
+        ours = {_VERSION: __version__, **settings}
         ours = json.loads(json.dumps(ours, default=lambda value: np.asarray(value).tolist()))
         theirs = self.load("settings")
         if theirs is None:
             self._create()
             self.save("settings", ours)
-        elif changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+        elif changed := [
+            k for k in ours | theirs if k != _VERSION and ours.get(k) != theirs.get(k)
+        ]:
             details = (f"{key} was {theirs.get(key)!r}, not {ours.get(key)!r}" for key in changed)
             self._require_no_progress(f"other settings or data: {'; '.join(details)}")
             self.save("settings", ours)

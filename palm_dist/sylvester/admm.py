@@ -37,7 +37,7 @@ def proximal_point(metric: Splitting, point: Array, gradient: Array, weights: Ar
     """See `metrics`. The one variable, `state`, is the step plus the change in the dual over ρ."""
     start = np.where(point == 0, np.clip(-gradient, -weights, weights), weights * np.sign(point))
     origin, curved = point.astype(np.float32), np.flatnonzero(metric.entry_scales != 0)
-    state, stiffness = np.zeros_like(origin), 0.0
+    state, stiffness, mixing = np.zeros_like(origin), 0.0, Anderson(origin)
     for iteration in range(MOST_ITERATIONS + 1):
         if stiffness != metric.stiffness:
             stiffness, rho = metric.stiffness, metric.rho
@@ -46,7 +46,7 @@ def proximal_point(metric: Splitting, point: Array, gradient: Array, weights: Ar
                 for vector in (-weights - start, weights - start, gradient + start)
             )
             share = metric.entry_scales[curved] / (metric.entry_scales[curved] + rho[curved])
-            mixing = Anderson(np.sqrt(rho).astype(np.float32))
+            mixing.restart(np.sqrt(rho).astype(np.float32))
         shifted = state + origin
         dual = np.minimum(np.maximum(shifted, low), high)
         dual[curved] = share * state[curved]

@@ -4,24 +4,19 @@ import numpy as np
 
 from palm_dist.arrays import Array
 
-DEPTH = 10
+DEPTH = 8
 
 
 class Anderson:
-    """Call it with a state and the move that the plain iteration would make from it.
+    """After `restart`, call it with a state and the move that the plain iteration would make."""
 
-    Parameters
-    ----------
-    weights
-        Moves are measured as ‖weights · move‖. The plain iteration must never lengthen that.
-    """
-
-    def __init__(self, weights: Array) -> None:
-        self._weights = weights
-        self._moves = np.empty((DEPTH, len(weights)), weights.dtype)
-        self._targets = np.empty_like(self._moves)
+    def __init__(self, state: Array) -> None:
+        self._moves, self._targets = np.empty((2, DEPTH, len(state)), state.dtype)
         self._gram = np.empty((DEPTH, DEPTH))
-        self._seen = 0
+
+    def restart(self, weights: Array) -> None:
+        """Measure moves as ‖weights · move‖. The plain iteration must never lengthen that."""
+        self._weights, self._seen = weights, 0
 
     def __call__(self, state: Array, move: Array) -> Array:
         """The next state: the mix of the recent targets whose mixed move is shortest."""

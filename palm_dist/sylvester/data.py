@@ -214,7 +214,7 @@ def _require_memory(source: Source, layout: Layout, runner: Runner, subsets: int
         "Use smaller samples (check which axis holds them), or workers with more memory.",
     )
     runner.require_memory(
-        45 * factors + 32 * layout.entries,
+        48 * factors + 32 * layout.entries,
         f"Solving for factors of sizes {layout.sizes}",
         "Shorten the longest mode, or use workers with more memory.",
     )

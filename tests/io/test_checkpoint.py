@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from palm_dist import InputError
-from palm_dist.io import checkpoint as checkpoint_module
 from palm_dist.io.checkpoint import Checkpoint
 
 
@@ -73,7 +72,7 @@ def test_a_failed_write_leaves_the_last_snapshot_and_is_tidied_away(tmp_path, mo
     assert sorted(file.name for file in tmp_path.iterdir()) == ["settings.npz", "state.npz"]
 
 
-def test_progress_is_kept_from_other_settings_data_and_versions(tmp_path, monkeypatch):
+def test_progress_is_kept_from_other_settings_and_data(tmp_path):
     settings = {"alpha": np.array([0.1, 0.2]), "shape": (3, 4)}
     checkpoint = Checkpoint(tmp_path, settings)
     checkpoint.require_same_data(2**64 - 1)
@@ -83,9 +82,6 @@ def test_progress_is_kept_from_other_settings_data_and_versions(tmp_path, monkey
         checkpoint.require_same_data(2**64 - 2)
     with pytest.raises(InputError, match=r"alpha was \[0.1, 0.2\], not 0.1\."):
         Checkpoint(tmp_path, settings | {"alpha": 0.1})
-    monkeypatch.setattr(checkpoint_module, "__version__", "99")
-    with pytest.raises(InputError, match=r"version was .*, not '99'"):
-        Checkpoint(tmp_path, settings)
 
 
 def test_a_checkpoint_with_no_progress_is_taken_over(tmp_path):

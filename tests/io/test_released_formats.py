@@ -1,20 +1,22 @@
-"""Models that a release wrote still open. Never regenerate these files: add new ones."""
+"""What a release wrote still opens. Never regenerate these files: add new ones."""
 
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from palm_dist import datasets, load
+from palm_dist import SquareRootGraphicalModel, SylvesterGraphicalModel, datasets, load
+from palm_dist.engine.events import listening
 
 
-def stored(name, folder):
+def unpacked(name, folder):
     shutil.unpack_archive(Path(__file__).parent / "stored" / f"{name}.zip", folder)
-    return load(folder)
+    return folder
 
 
 def test_a_sylvester_model_of_format_1(tmp_path):
-    model = stored("sylvester-1", tmp_path)
+    model = load(unpacked("sylvester-1", tmp_path))
     assert len(model.edges()) == 9
     assert model.edges().iloc[0].tolist() == pytest.approx(
         ["hour", 8, 10, -0.5457938, 0.2517984, 1]
@@ -24,8 +26,34 @@ def test_a_sylvester_model_of_format_1(tmp_path):
 
 
 def test_a_square_root_model_of_format_1(tmp_path):
-    model = stored("sqr-1", tmp_path)
+    model = load(unpacked("sqr-1", tmp_path))
     assert len(model.edges()) == 4
     assert model.edges().iloc[0].tolist()[:4] == pytest.approx(["EWR", "LGA", 0.1631725, 0.4370561])
     delays = datasets.airport_delays()[["BOS", "EWR", "LGA", "SFO"]]
     assert model.score(delays) == pytest.approx(-13.74962143)
+
+
+def resumed(model, X, name, folder):
+    """The fit from the stored checkpoint, and the count in each of its events."""
+    events = []
+    with listening(events.append):
+        model.set_params(checkpoint=unpacked(name, folder)).fit(X)
+    return model, [event.done for event in events]
+
+
+def test_a_sylvester_fit_resumes_from_a_checkpoint_of_format_1(tmp_path):
+    X = datasets.airport_hours()[:, :3, :4]
+    model, passes = resumed(SylvesterGraphicalModel(), X, "checkpoint-sylvester-1", tmp_path)
+    assert passes[0] == 5
+    for found, wanted in zip(model.psi_, SylvesterGraphicalModel().fit(X).psi_, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_a_square_root_fit_resumes_from_a_checkpoint_of_format_1(tmp_path):
+    X = datasets.airport_delays()[["BOS", "EWR", "LGA", "SFO"]]
+    wanted = SquareRootGraphicalModel("exponential").fit(X).phi_
+    model, blocks = resumed(
+        SquareRootGraphicalModel("exponential"), X, "checkpoint-sqr-1", tmp_path
+    )
+    assert blocks == []
+    np.testing.assert_allclose(model.phi_, wanted, atol=1e-5)

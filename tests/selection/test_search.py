@@ -222,3 +222,10 @@ def test_stars_passes_the_alpha_at_which_a_small_graphs_edges_all_enter():
     edges = AlphaSearch(SquareRootGraphicalModel("gaussian"), "stars").fit(X).edges()
     assert (edges["target"] - edges["source"] == 1).sum() == 11
     assert len(edges) <= 16
+
+
+def test_refits_converge_on_sparse_graphs_of_smooth_data(shared_data):
+    search = AlphaSearch(SylvesterGraphicalModel(), alphas=[0.701, 0.55])
+    with pytest.warns(SearchWarning, match="smallest α tried"):
+        search.fit(shared_data / "eeg.zarr")
+    np.testing.assert_allclose(search.results_["score"], [-2.15306e6, -3.06393e6], rtol=1e-4)

@@ -255,6 +255,6 @@ def test_raw_rna_counts_converge_and_point_to_the_family_that_suits_them(shared_
     assert np.isfinite(model.phi_).all()
 
 
-@parametrize_with_checks([SquareRootGraphicalModel("gaussian")])
+@parametrize_with_checks([SquareRootGraphicalModel(name) for name in ("gaussian", "exponential")])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
