@@ -15,7 +15,7 @@ from palm_dist.io.formats import import_extra
 from palm_dist.io.paths import absolute, is_url, open_file
 from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source
-from palm_dist.io.sparse_pieces import compressed_part, compressed_pieces
+from palm_dist.io.sparse_pieces import Compressed
 from palm_dist.io.zarr_region import ZarrRegion, refuse_pickle
 
 
@@ -61,12 +61,9 @@ def stored_source(
             _region(store, root, f"{key}/{part}", name) for part in ("data", "indices", "indptr")
         )
         form = element.attrs["encoding-type"].removesuffix("_matrix")
-    parts = form, (axes[0].size, axes[1].size), data, indices, np.asarray(pointers)
-    if in_pieces:
-        return Source(Region.whole(compressed_pieces(*parts), name), axes, notes=notes)
-    return Source(
-        canonical_csr(compressed_part(*parts, slice(0, parts[-1].max()))), axes, notes=notes
-    )
+    matrix = Compressed(form, (axes[0].size, axes[1].size), data, indices, np.asarray(pointers))
+    array = Region.whole(matrix.pieces(), name) if in_pieces else canonical_csr(matrix.whole())
+    return Source(array, axes, notes=notes)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def matrix_market_source(path: str, in_pieces: bool) -> Source:
         source = stored_array_source(Pieces(header[:2], dtype, lambda: _pieces(path)), path)
     else:
         with open_file(path, compression=compression_of(path)) as file:
-            source = array_source(scipy.io.mmread(file, spmatrix=False))
+            source = array_source(_read(file.read()))
     genes, cells = _beside(path, "features", "genes"), _beside(path, "barcodes")
     if genes is None or cells is None or (len(genes), len(cells)) != source.shape:
         return source
@@ -92,7 +92,12 @@ def _parse(header: Header, lines: list[bytes]) -> Any:
     else:
         kind, size = header.symmetry, f"{header.rows} {header.columns} {_count(lines)}"
     top = f"%%MatrixMarket matrix {header.form} {header.field} {kind}\n{size}\n".encode()
-    return scipy.io.mmread(io.BytesIO(b"".join([top, *lines])), spmatrix=False)
+    return _read(b"".join([top, *lines]))
+
+
+def _read(text: bytes) -> Any:
+    ended = text if text.endswith(b"\n") else text + b"\n"  # or SciPy may read past the end
+    return scipy.io.mmread(io.BytesIO(ended), spmatrix=False)
 
 
 def _placed(header: Header, values: Array, first: int) -> Any:

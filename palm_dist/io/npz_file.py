@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from palm_dist.io.npy_file import NpyFile
 from palm_dist.io.paths import open_file
 from palm_dist.io.region import Region
 from palm_dist.io.source import Source
-from palm_dist.io.sparse_pieces import Pieces, compressed_pieces, runs
+from palm_dist.io.sparse_pieces import Compressed, Pieces, entry_dtype, require_pointers, runs
 
 
 def npz_source(path: str, variable: str | None, scratch: Path | None) -> Source:
@@ -37,8 +36,9 @@ def npz_source(path: str, variable: str | None, scratch: Path | None) -> Source:
                 return stored_array_source(_pieces(archive, scratch, path), path)
         file.seek(0)
         matrix = scipy.sparse.load_npz(file)
-    if hasattr(matrix, "check_format"):  # an index out of range would crash the process later
-        matrix.check_format(full_check=True)
+    if hasattr(matrix, "indptr"):
+        require_pointers(matrix.indptr, len(matrix.data))
+        matrix.check_format(full_check=True)  # an index out of range would crash the process
     return array_source(matrix)
 
 
@@ -58,15 +58,19 @@ def _pieces(archive: Any, scratch: Path, path: str) -> Pieces:
     form, shape = archive["format"].astype(str).item(), tuple(archive["shape"].tolist())
     data = member("data")
     if form in ("csr", "csc", "bsr"):
-        return compressed_pieces(form, shape, data, member("indices"), archive["indptr"])
-    places = [member(name) for name in (["offsets"] if form == "dia" else ["row", "col"])]
+        return Compressed(form, shape, data, member("indices"), archive["indptr"]).pieces()
+    if form not in ("coo", "dia"):
+        raise ValueError(f"SciPy has no sparse format {form!r}")
+    names = ["offsets"] if form == "dia" else ["row", "col"] if "row" in archive else ["coords"]
+    places = [member(name) for name in names]
+    if any(part.shape[-1] != data.shape[0] for part in places):
+        raise ValueError(f"its data differ in length from its {' and '.join(names)}")
 
-    def read() -> Iterator[Any]:
-        for run in runs(data.shape):
-            values, *where = (np.asarray(part[run,]) for part in (data, *places))
-            if form == "dia":
-                yield scipy.sparse.dia_array((values, *where), shape=shape)
-            else:
-                yield scipy.sparse.coo_array((values, where), shape=shape)
+    def piece(run: slice) -> Any:
+        values = np.asarray(data[run,], entry_dtype(data))
+        where = np.vstack([part[(slice(None),) * (part.ndim - 1) + (run,)] for part in places])
+        if form == "dia":
+            return scipy.sparse.dia_array((values, where[0]), shape=shape)
+        return scipy.sparse.coo_array((values, tuple(where)), shape=shape)
 
-    return Pieces(shape, data.dtype, read)
+    return Pieces(shape, entry_dtype(data), lambda: map(piece, runs(data.shape)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,9 @@ class Axis(NamedTuple):
 def find_axis(axes: Sequence[Axis], key: object) -> int | None:
     """The position of the axis that `key` names or numbers. A number may come as text."""
     positions = {str(k): k % len(axes) for k in range(-len(axes), len(axes))}
-    return (positions | {str(a.name): k for k, a in enumerate(axes) if a.name}).get(str(key))
+    if not isinstance(key, Integral):
+        positions |= {str(axis.name): k for k, axis in enumerate(axes) if axis.name}
+    return positions.get(str(key))
 
 
 def axis_names(axes: Sequence[Axis]) -> str:

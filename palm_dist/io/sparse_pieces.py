@@ -36,25 +36,44 @@ def runs(shape: tuple[int, ...]) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def compressed_part(
-    form: str, shape: tuple[int, ...], data: Region, indices: Region, pointers: Array, run: slice
-) -> Any:
-    """The `run` of a stored CSR, CSC or BSR matrix's entries, as a matrix of the same shape."""
-    own_pointers = np.clip(pointers, run.start, run.stop) - run.start
-    parts = np.asarray(data[run,]), np.asarray(indices[run,]), own_pointers
-    matrix = getattr(scipy.sparse, f"{form}_array")(parts, shape=shape)
-    matrix.check_format(full_check=True)  # an index out of range would crash the process
-    return matrix
+def entry_dtype(data: Region) -> np.dtype[Any]:
+    return np.dtype(np.float32) if data.dtype == np.float16 else data.dtype  # SciPy has no float16
 
 
-def compressed_pieces(
-    form: str, shape: tuple[int, ...], data: Region, indices: Region, pointers: Array
-) -> Pieces:
-    def read() -> Iterator[Any]:
-        for run in runs((int(pointers.max()), *data.shape[1:])):
-            yield compressed_part(form, shape, data, indices, pointers, run)
+def require_pointers(pointers: Array, entries: int) -> None:
+    """SciPy does not always look, and wrong ones would crash the process."""
+    if pointers[0] != 0 or pointers[-1] > entries or (pointers[1:] < pointers[:-1]).any():
+        raise ValueError("its index pointers do not rise from 0 to its number of entries")
 
-    return Pieces(shape, data.dtype, read)
+
+@dataclass(frozen=True, eq=False)
+class Compressed:
+    """The arrays of a stored CSR, CSC or BSR matrix."""
+
+    form: str
+    shape: tuple[int, ...]
+    data: Region
+    indices: Region
+    pointers: Array
+
+    def __post_init__(self) -> None:
+        require_pointers(self.pointers, self.data.shape[0])
+
+    def whole(self) -> Any:
+        return self._part(slice(0, self.pointers[-1]))
+
+    def pieces(self) -> Pieces:
+        parts = runs((int(self.pointers[-1]), *self.data.shape[1:]))
+        return Pieces(self.shape, entry_dtype(self.data), lambda: map(self._part, parts))
+
+    def _part(self, run: slice) -> Any:
+        """A `run` of the entries, as a matrix of the whole shape."""
+        values = np.asarray(self.data[run,], entry_dtype(self.data))
+        pointers = np.clip(self.pointers, run.start, run.stop) - run.start
+        kind = getattr(scipy.sparse, f"{self.form}_array")
+        matrix = kind((values, np.asarray(self.indices[run,]), pointers), shape=self.shape)
+        matrix.check_format(full_check=True)  # an index out of range would crash the process
+        return matrix
 
 
 def in_bands(source: Source, scratch: Path) -> Source:

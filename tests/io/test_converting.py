@@ -2,6 +2,7 @@ import tracemalloc
 
 import anndata
 import dask
+import h5py
 import numpy as np
 import pytest
 import scipy.io
@@ -203,15 +204,53 @@ def test_a_fault_in_a_late_piece_is_placed(tmp_path, small_pieces, last, message
 @pytest.mark.parametrize(
     "parts",
     [
-        {"data": [1.0], "indices": [9], "indptr": [0, 1]},
-        {"data": [1.0], "indices": [0], "indptr": [0, 2]},
-        {"data": np.array([{}]), "indices": [0], "indptr": [0, 1]},
+        {"format": "csr", "data": [1.0], "indices": [9], "indptr": [0, 1, 1]},
+        {"format": "csr", "data": [1.0], "indices": [0], "indptr": [0, 1, 2]},
+        {"format": "csr", "data": [1.0], "indices": [0], "indptr": [0, 1, 0]},
+        {"format": "csc", "data": [1.0], "indices": [0], "indptr": [-2, 1, 1]},
+        {"format": "csr", "data": np.array([{}]), "indices": [0], "indptr": [0, 1, 1]},
+        {"format": "coo", "data": [1.0], "row": [0, 1], "col": [0, 1]},
+        {"format": "rows", "data": [1.0]},
     ],
 )
 def test_a_damaged_archive_is_named(tmp_path, parts):
-    np.savez(tmp_path / "a.npz", format="csr", shape=(1, 2), **parts)
+    np.savez(tmp_path / "a.npz", shape=(2, 2), **parts)
     with pytest.raises(InputError, match=r"a\.npz"):
         convert(tmp_path / "a.npz", tmp_path / "a.zarr")
+    with pytest.raises(InputError, match=r"a\.npz"):
+        open_source(tmp_path / "a.npz")
+
+
+def test_anndata_whose_pointers_were_never_finished_is_refused(tmp_path):
+    WRITERS["csr.h5ad"](tmp_path / "a.h5ad", draw_counts(10, 5))
+    with h5py.File(tmp_path / "a.h5ad", "r+") as file:
+        file["X/indptr"][-3:] = 0
+    with pytest.raises(InputError, match=r"a\.h5ad.*index pointers"):
+        convert(tmp_path / "a.h5ad", tmp_path / "a.zarr")
+    with pytest.raises(InputError, match=r"a\.h5ad.*index pointers"):
+        open_source(tmp_path / "a.h5ad")
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"format": "coo", "coords": [[1, 0], [0, 1]]},
+        {"format": "csc", "indices": [1, 0], "indptr": [0, 1, 2]},
+    ],
+)
+def test_half_precision_entries_are_widened(tmp_path, parts):
+    np.savez(tmp_path / "a.npz", shape=(2, 2), data=np.float16([1.5, 2]), **parts)
+    convert(tmp_path / "a.npz", tmp_path / "a.zarr")
+    assert_array_equal(open_source(tmp_path / "a.zarr"), [[0, 2], [1.5, 0]])
+
+
+@pytest.mark.parametrize("ending", ["", " ", "\r"])
+def test_a_matrix_market_file_needs_no_last_line_end(tmp_path, ending):
+    text = f"%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 2.5{ending}"
+    (tmp_path / "a.mtx").write_bytes(text.encode())
+    convert(tmp_path / "a.mtx", tmp_path / "a.zarr")
+    for name in ("a.mtx", "a.zarr"):
+        assert_array_equal(open_source(tmp_path / name), [[0, 2.5], [0, 0]])
 
 
 @pytest.mark.parametrize("name", ["csc.npz", "dense.npz", "coordinate.mtx", "csc.h5ad"])

@@ -168,3 +168,9 @@ def test_repeated_labels_are_made_distinct():
 def test_unusable_input_is_refused(data, options, message):
     with pytest.raises(InputError, match=message):
         open_source(data, **options)
+
+
+def test_a_number_is_a_position_even_where_an_axis_bears_it_as_its_name():
+    data = xr.DataArray(np.zeros((20, 4, 5)), dims=("s", "1", "0"))
+    assert open_source(data, sample_axis=0).shape == (20, 4, 5)
+    assert open_source(data, sample_axis="0").shape == (5, 20, 4)
