@@ -70,7 +70,7 @@ class SylvesterPath:
         self._refits: dict[bytes, float] = {}
 
         pilots = [self._track(number, self.noise_alpha) for number in range(len(splits))]
-        empty = self._refit_track(data.layout.identity(), np.inf)
+        empty = self._refit_track(data.layout.identity(), pilots[0].tol)
         self._converge([empty, *pilots])
         self._pilots = [_state(pilot) for pilot in pilots]
         self.empty_alpha = data.run(
