@@ -11,6 +11,7 @@ from palm_dist.arrays import Array
 from palm_dist.sylvester.layout import Layout
 from palm_dist.sylvester.spectrum import cheapest_form
 from palm_dist.sylvester.tensors import couple, symmetric
+from palm_dist.sylvester.triangles import triangle
 
 RUNAWAY = 1e5
 
@@ -55,60 +56,24 @@ class Surrogate:
 
 @dataclass(frozen=True)
 class ExplicitQuadratic(Surrogate):
-    """Q itself. For short modes only.
-
-    Attributes
-    ----------
-    blocks
-        For each k < l, the matrix that takes the upper triangle of B_l, with its off-diagonals
-        doubled, to its share of the upper triangle of Q(B)_k.
-    """
+    """Q itself, for short modes only. `blocks` are `statistics.cross_moments`."""
 
     blocks: list[Array]
     is_exact = True
 
     @classmethod
-    def of(cls, grams: list[Array], cross_moments: list[Array]) -> "ExplicitQuadratic":
-        """From `statistics.cross_moments`."""
-        bases, blocks, couplings = [np.linalg.eigh(gram).eigenvectors for gram in grams], [], []
-        pairs = itertools.combinations(bases, 2)
-        for (left, right), moments in zip(pairs, cross_moments, strict=True):
-            ours, theirs = _triangle(len(left)), _triangle(len(right))
-            by_mode = moments.reshape((len(left), len(right)) * 2)[ours.rows, :, ours.columns]
-            block = (
-                by_mode[:, theirs.rows, theirs.columns] + by_mode[:, theirs.columns, theirs.rows]
-            )
-            blocks.append(block / 2)
-            couplings.append(ours.outer_squares(left).T @ blocks[-1] @ theirs.outer_squares(right))
+    def of(cls, grams: list[Array], blocks: list[Array]) -> "ExplicitQuadratic":
+        bases = [np.linalg.eigh(gram).eigenvectors for gram in grams]
+        pairs = itertools.combinations([triangle(len(v)).outer_squares(v) for v in bases], 2)
+        couplings = [left.T @ m @ right for (left, right), m in zip(pairs, blocks, strict=True)]
         return cls(grams, bases, couplings, blocks)
 
     def __call__(self, point: Array) -> Array:
         layout = self.layout
-        factors, triangles = layout.split(point), [_triangle(size) for size in layout.sizes]
+        factors, triangles = layout.split(point), [triangle(size) for size in layout.sizes]
         packed = [t.counts * b[t.rows, t.columns] for t, b in zip(triangles, factors, strict=True)]
         modes = zip(self.grams, factors, triangles, couple(self.blocks, packed), strict=True)
         return layout.join(symmetric(b @ s) + cross[t.places] for s, b, t, cross in modes)
-
-
-class _Triangle(NamedTuple):
-    """A symmetric matrix's upper entries, how often each occurs, and which lies in each cell."""
-
-    rows: Array
-    columns: Array
-    counts: Array
-    places: Array
-
-    def outer_squares(self, basis: Array) -> Array:
-        """For each column v of `basis`, the entries of v vᵀ times their counts."""
-        return np.asarray(self.counts[:, np.newaxis] * basis[self.rows] * basis[self.columns])
-
-
-@functools.cache
-def _triangle(size: int) -> _Triangle:
-    rows, columns = np.triu_indices(size)
-    places = np.empty((size, size), np.intp)
-    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
-    return _Triangle(rows, columns, 2.0 - (rows == columns), places)
 
 
 class Secant(NamedTuple):

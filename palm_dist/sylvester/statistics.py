@@ -9,6 +9,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.sylvester.tensors import mode_gram, mode_product, pair_marginals, symmetric
+from palm_dist.sylvester.triangles import triangle
 
 BLOCK_BYTES = 2**20
 # Cross moments are large, so each sum into them must serve many samples.
@@ -141,18 +142,24 @@ def product(
 
 
 def cross_moments(samples: Array, mean: Array, scale: float) -> list[Array]:
-    """For each k < l, the Gram matrix of Y unfolded along both modes: (d_k d_l) × (d_k d_l)."""
+    """For each k < l, the matrix that takes B_l to its share of `product` for mode k.
+
+    It acts on the upper triangle of B_l with the off-diagonals doubled, and gives a triangle.
+    """
     pairs = list(itertools.combinations(range(mean.ndim), 2))
-    sums: list[Any] = [0.0] * len(pairs)
+    triangles = [triangle(size) for size in mean.shape]
+    sums = [np.zeros((len(triangles[k].rows), len(triangles[j].rows))) for k, j in pairs]
     rows = max(1, CROSS_BLOCK_BYTES // mean.nbytes)
-    for start in range(0, max(1, len(samples)), rows):
+    for start in range(0, len(samples), rows):
         block = samples[start : start + rows] - mean
-        block /= scale
-        for position, (k, j) in enumerate(pairs):
-            unfolded = np.moveaxis(block, (k + 1, j + 1), (-2, -1))
-            unfolded = unfolded.reshape(-1, mean.shape[k] * mean.shape[j])
-            gram = unfolded.T @ unfolded
-            sums[position] = np.add(gram, sums[position], out=gram) if start else gram
+        block /= scale * math.sqrt(2)  # each entry is the mean of two moments
+        for total, (k, j) in zip(sums, pairs, strict=True):
+            sizes, ours, theirs = (mean.shape[k], mean.shape[j]), triangles[k], triangles[j]
+            unfolded = np.moveaxis(block, (k + 1, j + 1), (-2, -1)).reshape(-1, math.prod(sizes))
+            by_pair = (unfolded.T @ unfolded).reshape(sizes * 2)[ours.rows, :, ours.columns]
+            by_pair = by_pair.reshape(len(total), -1)
+            total += by_pair.take(theirs.rows * sizes[1] + theirs.columns, axis=1)
+            total += by_pair.take(theirs.columns * sizes[1] + theirs.rows, axis=1)
     return sums
 
 
