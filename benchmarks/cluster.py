@@ -138,7 +138,7 @@ def traffic(scratch):
 @case
 def speed_up(scratch):
     """Fits of about ten seconds: on threads, on one worker and on two, all of them warm."""
-    counts = sparse_counts(40_000, 1000, 1.0).astype(np.int16)
+    counts = sparse_counts(60_000, 1000, 1.0).astype(np.int16)
     zarr.create_array(scratch / "wide.zarr", data=counts, chunks=(2500, 1000))
     fits = {
         "Sylvester": (SylvesterGraphicalModel(), tensor_store(scratch / "tensors.zarr", 2e9)),
