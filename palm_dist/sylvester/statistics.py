@@ -11,7 +11,7 @@ from palm_dist.arrays import Array
 from palm_dist.sylvester.tensors import mode_gram, mode_product, pair_marginals, symmetric
 from palm_dist.sylvester.triangles import triangle
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES, CACHE_LINE = 2**20, 64
 # Cross moments are large, so each sum into them must serve many samples.
 CROSS_BLOCK_BYTES = 2**25
 # BLAS is slow on products with fewer columns than this.
@@ -51,7 +51,7 @@ class Blocks:
 
     def __iter__(self) -> Iterator[tuple[Array, Array, Array]]:
         """Each block, with two spare arrays of its shape. All three are reused."""
-        buffers = np.empty((3, self._rows * self._mean.size), self._dtype)
+        buffers = [_aligned(self._rows * self._mean.size, self._dtype) for _ in range(3)]
         mean = np.ascontiguousarray(self._mean)
         for start in range(0, len(self._samples), self._rows):
             raw = self._samples[start : start + self._rows].transpose(self._order)
@@ -161,6 +161,12 @@ def cross_moments(samples: Array, mean: Array, scale: float) -> list[Array]:
             total += by_pair.take(theirs.rows * sizes[1] + theirs.columns, axis=1)
             total += by_pair.take(theirs.columns * sizes[1] + theirs.rows, axis=1)
     return sums
+
+
+def _aligned(size: int, dtype: np.dtype[Any]) -> Array:
+    """An empty vector that starts a cache line. BLAS's kernels for small products do not copy."""
+    memory = np.empty(size * dtype.itemsize + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][: size * dtype.itemsize].view(dtype)
 
 
 def _cheapest_dtype(scale: float) -> Any:
