@@ -52,7 +52,7 @@ def slurm_cluster(settings: PathLike, *, dashboard: bool = False) -> Iterator[di
                 raise InputError(f"{error}. Check host or interface in {settings}.") from error
             worker = {"nthreads": chosen.cores // chosen.processes}
             client.set_metadata([EXPECTED_WORKER], worker | {"memory_limit": chosen.worker_memory})
-            jobs = Jobs(chosen, folder, client, scheduler.address)
+            jobs = Jobs(chosen, folder, scheduler.address)
             scheduler.add_plugin(jobs)
             stack.callback(jobs.cancel)
             with supervised(client, jobs.tend, chosen.poll_seconds):
@@ -62,11 +62,8 @@ def slurm_cluster(settings: PathLike, *, dashboard: bool = False) -> Iterator[di
 class Jobs(distributed.SchedulerPlugin):
     """The jobs of one cluster. They bear the name of its folder, which no other cluster has."""
 
-    def __init__(
-        self, settings: SlurmSettings, folder: Path, client: distributed.Client, address: str
-    ) -> None:
-        self._settings, self._folder = settings, folder
-        self._client, self._address = client, address
+    def __init__(self, settings: SlurmSettings, folder: Path, address: str) -> None:
+        self._settings, self._folder, self._address = settings, folder, address
         self._selection = [f"--name={folder.name}", f"--user={getpass.getuser()}"]
         self._names = (f"job{number}" for number in itertools.count(1))
         self._queued: dict[str, str] = {}
@@ -100,12 +97,10 @@ class Jobs(distributed.SchedulerPlugin):
     def _submit(self) -> None:
         while len(self._queued) < self._settings.jobs:
             job = worker_job(self._settings, self._folder, self._address, next(self._names))
-            try:
-                self._client.sync(job.start)
-            except RuntimeError as error:
-                reason = str(error).rpartition("stderr:")[2].strip()
-                raise ResourceError(f"SLURM refused a job: {reason}") from error
-            self._queued[job.job_id] = job.name
+            answer = _run(*shlex.split(job.submit_command), script=job.job_script())
+            if answer.returncode:
+                raise ResourceError(f"SLURM refused a job: {answer.stderr.strip()}")
+            self._queued[answer.stdout.split()[-1].partition(";")[0]] = job.name
 
     def _ended(self) -> list[str]:
         listing = _run("squeue", "--noheader", "--all", "--format=%A", *self._selection)
@@ -174,10 +169,11 @@ def _literal_pattern(path: str) -> str:
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
-def _run(*command: str) -> "subprocess.CompletedProcess[str]":
-    # In a session of its own, so that a second Ctrl-C cannot stop scancel.
+def _run(*command: str, script: str = "") -> "subprocess.CompletedProcess[str]":
+    # In a session of its own, so that Ctrl-C stops neither scancel, nor an sbatch whose job
+    # could then arrive after scancel has looked.
     # Variables such as SQUEUE_STATES would hide jobs from these commands.
     settings = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     return subprocess.run(
-        command, capture_output=True, text=True, env=settings, start_new_session=True
+        command, input=script, capture_output=True, text=True, env=settings, start_new_session=True
     )

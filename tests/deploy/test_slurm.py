@@ -79,7 +79,8 @@ def test_an_interrupted_command_leaves_no_job_and_no_file(slurm, tmp_path, numbe
     with start(slurm, tmp_path, FIT, jobs=3, sbatch=["--hold"]) as fit:
         rigs.wait_until(lambda: slurm.queue() or fit.poll() is not None)
         os.killpg(fit.pid, number)
-        assert "Traceback" not in fit.communicate()[1] and fit.returncode in (1, 128 + number)
+        errors = fit.communicate()[1]
+        assert "Traceback" not in errors and fit.returncode in (1, 128 + number), errors
     assert not slurm.queue() and rigs.names_in(tmp_path) == ["slurm.toml", "x.zarr"]
 
 
