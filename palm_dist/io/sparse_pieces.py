@@ -116,9 +116,7 @@ class Bands:
 
     def __getitem__(self, box: tuple[slice, ...]) -> Array:
         (rows, columns), side = box, box[self.axis]
-        Path(
-            self.path
-        ).stat()  # an absent file is a band of zeros, but an absent folder is an error
+        Path(self.path).stat()  # an absent file is all zeros, but an absent folder is an error
         values = np.zeros((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
         for number in range(side.start // self.width, (side.stop - 1) // self.width + 1):
             if (file := Path(self.path, str(number))).exists():
