@@ -40,9 +40,8 @@ def chance_correlation(margins: Margins, left_out: Array | None = None) -> float
     coincidences = n * np.exp(-np.add.outer(grades, grades) / 4)
 
     def surplus(level: float) -> float:
-        score = np.sqrt(
-            -(n - 1) * np.log1p(-(level**2))
-        )  # about level·√n, but exact tails end at 1
+        # About level·√n, but exact tails end at 1.
+        score = np.sqrt(-(n - 1) * np.log1p(-(level**2)))
         count = coincidences + score * np.sqrt(coincidences) + 1 / 6
         above = ndtr(-np.sqrt(2 * kl_div(count, coincidences)))  # Poisson's tail, by its deviance
         return float((pairs * (above + ndtr(-score))).sum()) - FALSE_EDGES
