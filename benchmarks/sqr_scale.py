@@ -61,6 +61,24 @@ def wide_sparse(scratch):
 
 
 @case
+def large_values(scratch):
+    """Counts of growing size, each beside the smallest; then raw RNA-seq in two families."""
+    warnings.filterwarnings("ignore", "To make a sound|.*too spread out")
+    rng = np.random.default_rng(0)
+    shared, first = np.repeat(rng.standard_normal((2000, 20)), 5, axis=1), None
+    for mean in (1, 100, 10**4, 10**6):
+        X = rng.poisson(mean * np.exp(0.7 * shared / np.sqrt(mean)))
+        seconds, model = timed(lambda X=X: SquareRootGraphicalModel().fit(X))
+        first = first or seconds
+        figures = {"converged": model.converged_, "edges": f"{len(model.edges())}/200"}
+        report(f"2,000 × 100, mean {mean:,}", seconds=seconds, ratio=seconds / first, **figures)
+    genes = pd.read_csv(real_data("brca_raw.csv.gz"))
+    for family in ("exponential", "poisson"):
+        seconds, model = timed(lambda f=family: SquareRootGraphicalModel(f).fit(genes), 1)
+        report(f"RNA-seq, 878 × 1,000, {family}", seconds=seconds, converged=model.converged_)
+
+
+@case
 def long_store(scratch):
     """5,000,000 × 100 counts in zarr, on two workers of 1 GB."""
     shape, rows = (5_000_000, 100), 100_000
