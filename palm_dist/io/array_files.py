@@ -7,7 +7,6 @@ from typing import Any
 import dask.array as da
 import fsspec
 import numpy as np
-import scipy.io
 import scipy.sparse
 import xarray as xr
 

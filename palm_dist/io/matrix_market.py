@@ -41,7 +41,7 @@ def matrix_market_source(path: str, in_pieces: bool) -> Source:
     if 0 in header[:2]:  # SciPy would crash the process
         raise InputError(f"{path} is empty: its header says {header.rows} × {header.columns}.")
     if in_pieces:
-        dtype = _parse(header._replace(form="coordinate"), []).dtype
+        dtype = _parse(header._replace(form="coordinate"), [], 0).dtype
         source = stored_array_source(Pieces(header[:2], dtype, lambda: _pieces(path)), path)
     else:
         with open_file(path, compression=compression_of(path)) as file:
@@ -72,11 +72,12 @@ def _pieces(path: str) -> Iterator[Any]:
         header, entries = _header(file), 0
         skipped = header.lines - 2  # `_parse` writes a header of two lines
         while lines := file.readlines(PIECE_BYTES):
-            if entries + (count := _count(lines)) > header.entries:
+            count = len(lines) - sum(map(bytes.isspace, lines))
+            if entries + count > header.entries:
                 raise ValueError(f"it has more than the {header.entries} entries in its header")
             if count:
                 try:
-                    piece = _parse(header, lines)
+                    piece = _parse(header, lines, count)
                 except ValueError as error:
                     raise ValueError(_renumbered(str(error), skipped)) from error
                 yield _placed(header, piece.ravel(), entries) if header.form == "array" else piece
@@ -85,12 +86,12 @@ def _pieces(path: str) -> Iterator[Any]:
         raise ValueError(f"it is truncated, with {entries} of its {header.entries} entries")
 
 
-def _parse(header: Header, lines: list[bytes]) -> Any:
-    """The entries in `lines`: as a matrix if they name their places, and otherwise as a column."""
+def _parse(header: Header, lines: list[bytes], count: int) -> Any:
+    """The `count` entries in `lines`: a matrix if they name their places, and else a column."""
     if header.form == "array":
-        kind, size = "general", f"{_count(lines)} 1"
+        kind, size = "general", f"{count} 1"
     else:
-        kind, size = header.symmetry, f"{header.rows} {header.columns} {_count(lines)}"
+        kind, size = header.symmetry, f"{header.rows} {header.columns} {count}"
     top = f"%%MatrixMarket matrix {header.form} {header.field} {kind}\n{size}\n".encode()
     return _read(b"".join([top, *lines]))
 
@@ -109,10 +110,6 @@ def _placed(header: Header, values: Array, first: int) -> Any:
     places = header.rows - (ends[columns] - numbers), columns
     piece = scipy.sparse.coo_array((values, places), shape=header[:2])
     return piece + sign * scipy.sparse.tril(piece, -1).T if sign else piece
-
-
-def _count(lines: list[bytes]) -> int:
-    return len(lines) - sum(map(bytes.isspace, lines))
 
 
 def _renumbered(message: str, skipped: int) -> str:

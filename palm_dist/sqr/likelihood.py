@@ -38,7 +38,7 @@ def pseudo_likelihood(tile: Table, joint: Joint) -> float:
     if joint.centre.any():  # the sparse kernels centre after summing, which would cancel
         n_nonzero = tile.shape[0] * tile.shape[1]
     margins = Margins.unit(tile.shape[0], joint.centre, n_nonzero)
-    rows = standardised(Problem(joint.family, margins, 1e-9), [tile])
+    rows = standardised(Problem(joint.family, margins, 1e-9), tile)
     own, loss = np.column_stack([joint.slope, joint.diagonal]), 0.0
     for nodes in np.array_split(np.arange(len(own)), -(-len(own) // 512)):
         block = Regressions.from_matrix(nodes, own[nodes], joint.coupling)

@@ -126,7 +126,7 @@ def _derivatives(
     for number, (problem, subset) in enumerate(sets):
         own = [k for k, (wanted, _) in enumerate(requests) if wanted == number]
         for tile in tiles(select(slab, subset)) if own else ():
-            rows = standardised(problem, [tile])
+            rows = standardised(problem, tile)
             for k in own:
                 _, free, scans = request = requests[k][1]
                 found, scan = rows.evaluate(*request)

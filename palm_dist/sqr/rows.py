@@ -127,14 +127,9 @@ class SparseRows(Rows):
         return result
 
 
-def standardised(problem: Problem, parts: Sequence[Table]) -> Rows:
-    """Lay runs of rows of x out for the kernels."""
-    root, pieces = problem.family.root, (tile for part in parts for tile in tiles(part))
-    if not problem.stays_sparse(sp.issparse(parts[0])):
-        n_rows = sum(part.shape[0] for part in parts)
-        return DenseRows(problem, n_rows, map(root, map(_as_dense, pieces)))
-    roots = [entrywise(root, _as_sparse(tile)) for tile in pieces]
-    return SparseRows(problem, sp.vstack(roots, format="csr") if roots[1:] else roots[0])
+def standardised(problem: Problem, tile: Table) -> Rows:
+    """Lay one of `tiles` out for the kernels."""
+    return _lay_out(problem, [tile], tile.shape[0], sp.issparse(tile))
 
 
 class TravellingRows:
@@ -152,8 +147,19 @@ class TravellingRows:
 
     def laid_out(self) -> Rows:
         with self._lock:
-            self._rows = self._rows or standardised(self._problem, self._parts)
+            if self._rows is None:
+                pieces = (tile for part in self._parts for tile in tiles(part))
+                n_rows, is_sparse = self._problem.margins.n_rows, sp.issparse(self._parts[0])
+                self._rows = _lay_out(self._problem, pieces, n_rows, is_sparse)
             return self._rows
+
+
+def _lay_out(problem: Problem, pieces: Iterable[Table], n_rows: int, is_sparse: bool) -> Rows:
+    root = problem.family.root
+    if not problem.stays_sparse(is_sparse):
+        return DenseRows(problem, n_rows, map(root, map(_as_dense, pieces)))
+    roots = [entrywise(root, _as_sparse(tile)) for tile in pieces]
+    return SparseRows(problem, sp.vstack(roots, format="csr") if roots[1:] else roots[0])
 
 
 def _as_dense(tile: Table) -> Array:

@@ -20,7 +20,7 @@ from palm_dist.io.labels import axis_variables, labelled, stored_axis
 from palm_dist.io.opening import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source, mode_position
-from palm_dist.penalties import PENALTIES
+from palm_dist.penalties import PENALTIES, penalty_named
 from palm_dist.selection.path import Path, Split
 from palm_dist.sylvester import queries
 from palm_dist.sylvester.alpha import given_alphas
@@ -218,7 +218,7 @@ class SylvesterGraphicalModel(GraphicalModel):
     def _open_source(self, X: Any) -> Source:
         source = dense_source(X)
         given_alphas(self.alpha, source.ndim - 1)
-        require_choice("penalty", self.penalty, PENALTIES)
+        penalty_named(self.penalty)
         require_choice("loss", self.loss, BARRIERS)
         require_choice("solver", self.solver, SOLVERS)
         if self.center not in (True, False):

@@ -77,7 +77,7 @@ def test_sparse_counts_stop_on_the_true_residual():
 def test_derivatives_match_finite_differences(family, layout):
     X = oracle.correlated_table(family, 300, 5) * (np.random.default_rng(1).random((300, 5)) < 0.4)
     problem = Problem(FAMILIES[family], Margins.of(oracle.root(family, X)), 1e-11)
-    rows, free = standardised(problem, [layout(X)]), np.array([3])
+    rows, free = standardised(problem, layout(X)), np.array([3])
     assert isinstance(rows, SparseRows) or layout is np.array
     point = np.array([0.2, -0.3 * FAMILIES[family].curved, 0.25, 0.0, -0.1])
 

@@ -147,6 +147,7 @@ def test_rows_travel_as_they_were_given_and_are_laid_out_once():
     rows = TravellingRows([COUNTS.astype(np.int16)], problem)
     assert rows.laid_out() is rows.laid_out()
     assert len(sent := cloudpickle.dumps(rows)) < 4 * COUNTS.size
+    assert b"numba" not in sent
     assert cloudpickle.loads(sent).laid_out().n_rows == len(COUNTS)
 
 
