@@ -15,8 +15,8 @@ from pathlib import Path
 from benchmarks.cluster import tensor_store
 from benchmarks.harness import Skip, case, report, timed
 from palm_dist import SylvesterGraphicalModel, datasets
-from palm_dist.engine.clusters import own_scheduler
-from palm_dist.engine.tls import read_credentials, write_credentials
+from palm_dist.cluster.local import own_scheduler
+from palm_dist.cluster.tls import read_credentials, write_credentials
 
 DELAY_MS, SUBNET, MOST_PASSES = 20, "10.77.0", 100
 HUB = f"""

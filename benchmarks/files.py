@@ -12,7 +12,7 @@ import zarr
 
 from benchmarks.harness import case, real_data, report, timed
 from palm_dist import convert, open_source
-from palm_dist.io.writing import write_array
+from palm_dist.io.write.arrays import write_array
 
 # ru_maxrss starts from the parent's size, so the child samples its own.
 PEAK_MEMORY = """

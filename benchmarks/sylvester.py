@@ -11,10 +11,10 @@ import zarr
 from benchmarks.harness import Skip, case, matmul_rate, real_data, report, timed
 from palm_dist import SylvesterGraphicalModel, ar1_factor, random_sparse_factor, windows
 from palm_dist.engine.runner import Runner
-from palm_dist.io.checkpoint import Checkpoint
-from palm_dist.io.opening import open_source
-from palm_dist.sylvester.data import TensorData
-from palm_dist.sylvester.tensors import multiply_modes, outer_sum
+from palm_dist.io.open import open_source
+from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
+from palm_dist.tensor.data.passes import TensorData
 from tests.oracles.sylvester import matthews, off_diagonals, relative_error
 
 

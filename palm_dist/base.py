@@ -17,10 +17,10 @@ from palm_dist import export
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count, require_positive
-from palm_dist.io.checkpoint import Checkpoint
-from palm_dist.io.model_store import write_model
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
+from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.io.store.model import write_model
 from palm_dist.selection.path import Path, Split
 
 

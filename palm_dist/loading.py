@@ -2,8 +2,8 @@
 
 from palm_dist.base import GraphicalModel
 from palm_dist.errors import InputError
-from palm_dist.io.model_store import read_model
 from palm_dist.io.paths import PathLike
+from palm_dist.io.store.model import read_model
 
 
 def load(path: PathLike) -> GraphicalModel:
@@ -11,7 +11,7 @@ def load(path: PathLike) -> GraphicalModel:
     content = read_model(path)
     match content.attrs["model"]:
         case "SylvesterGraphicalModel":
-            from palm_dist.sylvester.estimator import SylvesterGraphicalModel
+            from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
 
             return SylvesterGraphicalModel._from_store(content)
         case "SquareRootGraphicalModel":

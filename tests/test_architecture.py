@@ -13,11 +13,12 @@ import palm_dist
 PACKAGE = Path(palm_dist.__file__).parent
 LAYERS = [
     ["arrays", "errors", "datasets"],
-    ["kernels", "penalties", "selection.path"],
+    ["kernels", "penalties", "progress", "selection.path"],
     ["io"],
     ["engine", "export"],
+    ["cluster"],
     ["base"],
-    ["sqr", "sylvester", "selection"],
+    ["sqr", "tensor", "selection"],
     ["loading"],
     ["views"],
     ["cli"],
@@ -25,13 +26,13 @@ LAYERS = [
 # Methods such as `_repr_html_` must live on the estimators, and import the views when called.
 HOOKS = {("base", "views"), ("selection", "views")}
 FREE_OF_DASK = [
-    "sylvester.surrogate_solver",
-    "sylvester.palm_solver",
-    "sylvester.statistics",
-    "sylvester.forecast",
-    "sqr.solver",
-    "sqr.gibbs",
-    "sqr.conditionals",
+    "tensor.solvers.surrogate",
+    "tensor.solvers.palm",
+    "tensor.data.statistics",
+    "tensor.sylvester.forecast",
+    "sqr.solver.prox_newton",
+    "sqr.distribution.gibbs",
+    "sqr.distribution.conditionals",
 ]
 
 
@@ -84,7 +85,10 @@ def test_there_is_no_cycle():
     [
         (FREE_OF_DASK, ["dask", "zarr"]),
         (["cli"], ["numpy", "dask"]),
-        (["sylvester.estimator", "sqr.estimator", "selection.search"], ["matplotlib", "bokeh"]),
+        (
+            ["tensor.sylvester.estimator", "sqr.estimator", "selection.search"],
+            ["matplotlib", "bokeh"],
+        ),
     ],
 )
 def test_what_is_not_needed_is_not_loaded(modules, unwanted):

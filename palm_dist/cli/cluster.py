@@ -9,7 +9,7 @@ import click
 from palm_dist.cli.data import Command
 from palm_dist.cli.messages import note
 from palm_dist.cli.signals import tidy_on_signals
-from palm_dist.engine.processes import WorkerProcesses
+from palm_dist.cluster.processes import WorkerProcesses
 
 
 def on_cluster(command: Command) -> Command:
@@ -32,8 +32,8 @@ def on_cluster(command: Command) -> Command:
         slurm: str | None,
         **others: Any,
     ) -> None:
-        from palm_dist.engine.clusters import cluster_of, join_cluster
-        from palm_dist.engine.slurm import slurm_cluster
+        from palm_dist.cluster.local import cluster_of, join_cluster
+        from palm_dist.cluster.slurm import slurm_cluster
 
         if sum(choice is not None for choice in (workers, scheduler, slurm)) > 1:
             raise click.UsageError("Give only one of --workers, --scheduler and --slurm.")
@@ -56,7 +56,7 @@ def on_cluster(command: Command) -> Command:
 @click.argument("folder")
 def credentials(folder: str) -> None:
     """Make FOLDER, with fresh TLS credentials for a cluster that you start yourself."""
-    from palm_dist.engine.tls import write_credentials
+    from palm_dist.cluster.tls import write_credentials
 
     write_credentials(folder)
     note(f"Wrote {folder}. Whoever can read it can run code on the cluster.")

@@ -19,7 +19,7 @@ from palm_dist.cli.messages import note
 )
 def convert(data: str, output: str, reading: dict[str, Any], **options: bool) -> None:
     """Copy DATA into a well-chunked zarr store, with its labels and in bounded memory."""
-    from palm_dist.io import converting
+    from palm_dist.io.write import convert as converting
 
     for line in converting.convert(data, output, **options, **reading):
         note(line)

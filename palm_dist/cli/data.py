@@ -67,7 +67,7 @@ def reads_data(command: Command) -> Command:
     def with_source(
         data: str, reading: dict[str, Any], window: int | None, stride: int | None, **others: Any
     ) -> None:
-        from palm_dist.io.opening import open_source, windows
+        from palm_dist.io.open import open_source, windows
 
         if stride and not window:
             raise click.UsageError("--stride needs --window.")

@@ -23,6 +23,6 @@ def fit_sylvester(**settings: Any) -> "GraphicalModel":
     DATA is a path or URL, with the samples on its first axis. --alpha also takes one value per
     mode, separated by commas.
     """
-    from palm_dist.sylvester.estimator import SylvesterGraphicalModel
+    from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
 
     return SylvesterGraphicalModel(**settings)

@@ -42,7 +42,7 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
     def fit(
         source: "Source", output: str, overwrite: bool, edges: int | None, **options: Any
     ) -> None:
-        from palm_dist.engine.terminal import progress_bar
+        from palm_dist.progress.terminal import progress_bar
 
         if edges is not None and options["alpha"] is not None:
             raise click.UsageError("Give --alpha or --edges, not both.")
@@ -68,7 +68,7 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
 def _search(
     model: "GraphicalModel", source: "Source", criterion: str, edges: int | None
 ) -> "GraphicalModel":
-    from palm_dist.engine.terminal import progress_bar
+    from palm_dist.progress.terminal import progress_bar
     from palm_dist.selection.search import AlphaSearch
 
     search = AlphaSearch(model, criterion, n_edges=edges)
@@ -86,7 +86,7 @@ def _writes_model(command: Command) -> Command:
     @click.option("--overwrite", is_flag=True, help="Replace MODEL if it exists.")
     @functools.wraps(command)
     def with_free_output(output: str, overwrite: bool, **others: Any) -> None:
-        from palm_dist.io.model_store import require_model_target
+        from palm_dist.io.store.model import require_model_target
 
         require_model_target(output, overwrite)
         command(output=output, overwrite=overwrite, **others)

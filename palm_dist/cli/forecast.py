@@ -38,7 +38,7 @@ def forecast(
 
     from palm_dist.io.paths import absolute
     from palm_dist.loading import load
-    from palm_dist.sylvester.estimator import SylvesterGraphicalModel
+    from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
 
     fitted = load(model)
     if not isinstance(fitted, SylvesterGraphicalModel):

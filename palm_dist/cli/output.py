@@ -19,7 +19,7 @@ def output_options(command: Command) -> Command:
 
 def check_output(output: str | None, overwrite: bool, ndim: int) -> None:
     """Raise now, before the work, if `deliver` would."""
-    from palm_dist.io.writing import require_array_target
+    from palm_dist.io.write.arrays import require_array_target
 
     if output is not None:
         require_array_target(output, overwrite, ndim)
@@ -28,7 +28,7 @@ def check_output(output: str | None, overwrite: bool, ndim: int) -> None:
 
 
 def deliver(result: "xr.DataArray", output: str | None, overwrite: bool) -> None:
-    from palm_dist.io.writing import csv_pieces, write_array
+    from palm_dist.io.write.arrays import csv_pieces, write_array
 
     if output is None:
         for piece in csv_pieces(result):

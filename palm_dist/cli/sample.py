@@ -14,11 +14,11 @@ from palm_dist.cli.output import check_output, deliver, output_options
 @on_cluster
 def sample(model: str, samples: int, seed: int | None, output: str | None, overwrite: bool) -> None:
     """Draw samples from MODEL. Tensors are streamed to FILE, which may be larger than memory."""
-    from palm_dist.engine.terminal import progress_bar
     from palm_dist.io.labels import labelled
     from palm_dist.io.source import Axis
     from palm_dist.loading import load
-    from palm_dist.sylvester.estimator import SylvesterGraphicalModel
+    from palm_dist.progress.terminal import progress_bar
+    from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
 
     fitted = load(model)
     check_output(output, overwrite, 1 + len(fitted.axes_))

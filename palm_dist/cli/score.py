@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 @on_cluster
 def score(model: str, source: "Source", output: str | None, overwrite: bool, pseudo: bool) -> None:
     """Print the mean log-likelihood of the samples in DATA under MODEL."""
-    from palm_dist.engine.terminal import progress_bar
     from palm_dist.io.labels import labelled
     from palm_dist.loading import load
+    from palm_dist.progress.terminal import progress_bar
 
     fitted = load(model)
     check_output(output, overwrite, 1)

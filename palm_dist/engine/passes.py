@@ -20,9 +20,9 @@ from palm_dist.engine.slabs import (
     slab_graph,
 )
 from palm_dist.engine.sums import Combine, add, pairwise_sum
-from palm_dist.io.checkpoint import Checkpoint
+from palm_dist.io.arrays.zarr_region import ZarrRegion
 from palm_dist.io.source import Source
-from palm_dist.io.zarr_region import ZarrRegion
+from palm_dist.io.store.checkpoint import Checkpoint
 
 FAN_IN = 4  # a power of two, as `pairwise_sum` needs
 # Workers keep stored data this small between passes; anything larger is read again.

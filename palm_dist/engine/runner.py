@@ -22,10 +22,10 @@ from distributed.system import MEMORY_LIMIT
 
 from palm_dist import __version__
 from palm_dist.engine.blas import blas_threads, use_one_blas_thread
-from palm_dist.engine.checks import Terms, require_able_workers, run_checked
-from palm_dist.engine.events import Event, emit
 from palm_dist.engine.landmarks import Landmark, landmarks
+from palm_dist.engine.worker_checks import Terms, require_able_workers, run_checked
 from palm_dist.errors import ResourceError
+from palm_dist.progress.events import Event, emit
 
 Graph = dict[Any, Any]
 Result = TypeVar("Result")

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import dask.array as da
 from dask.task_spec import Task, TaskRef
 
-from palm_dist.engine.checks import require_visible
 from palm_dist.engine.landmarks import Landmark
 from palm_dist.engine.runner import Graph
+from palm_dist.engine.worker_checks import require_visible
 from palm_dist.errors import InputError, ResourceError
+from palm_dist.io.arrays.zarr_region import RETRY_DELAYS
 from palm_dist.io.source import Source
-from palm_dist.io.zarr_region import RETRY_DELAYS
 
 LARGEST_SLAB = 48 * 2**20
 SMALLEST_SLAB = 2**20

@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from palm_dist.arrays import Array
-from palm_dist.io.choices import tidy
+from palm_dist.io.options import tidy
 from palm_dist.io.source import Axis
-from palm_dist.io.spreadsheets import unescape
+from palm_dist.io.write.spreadsheets import unescape
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")

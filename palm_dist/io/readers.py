@@ -12,15 +12,17 @@ import xarray as xr
 import zarr
 
 from palm_dist.errors import InputError
-from palm_dist.io import anndata_source, array_files, table_files
-from palm_dist.io.choices import Choices
+from palm_dist.io.arrays import anndata as anndata_source
+from palm_dist.io.arrays import files as array_files
+from palm_dist.io.arrays.matrix_market import matrix_market_source
+from palm_dist.io.arrays.npz import npz_source
+from palm_dist.io.arrays.zarr_source import open_store, zarr_source
 from palm_dist.io.formats import FORMATS, format_of
-from palm_dist.io.matrix_market import matrix_market_source
-from palm_dist.io.npz_file import npz_source
+from palm_dist.io.options import Choices
 from palm_dist.io.paths import absolute, exists, is_url
 from palm_dist.io.source import Source
-from palm_dist.io.table import Table
-from palm_dist.io.zarr_source import open_store, zarr_source
+from palm_dist.io.tables import files as table_files
+from palm_dist.io.tables.table import Table
 
 _TABLE_READERS = {
     "text": table_files.text_table,

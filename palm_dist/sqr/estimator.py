@@ -15,26 +15,26 @@ from sklearn.exceptions import ConvergenceWarning
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError
-from palm_dist.io.checkpoint import Checkpoint
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
+from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import penalty_named
 from palm_dist.selection.path import Split
-from palm_dist.sqr.chance import HANDFUL, too_rare
-from palm_dist.sqr.distribution import Law, SquareRootDistribution
+from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.edges import edge_table
 from palm_dist.sqr.families import FAMILIES, Family, family_named
-from palm_dist.sqr.fitting import Fitter
+from palm_dist.sqr.fit.default_alpha import HANDFUL, too_rare
+from palm_dist.sqr.fit.fitter import Fitter
+from palm_dist.sqr.fit.path import SquareRootPath
+from palm_dist.sqr.fit.symmetrise import Remedy, symmetrise
+from palm_dist.sqr.fit.validation import open_table, passes_over
 from palm_dist.sqr.given import given_joint
-from palm_dist.sqr.joint import Joint
-from palm_dist.sqr.margins import Margins
-from palm_dist.sqr.mean_field import closest_independent
-from palm_dist.sqr.objective import PenaltyRule, SlopePenalty
-from palm_dist.sqr.path import SquareRootPath
-from palm_dist.sqr.search import Round, Solution
+from palm_dist.sqr.queries import Law, SquareRootDistribution
+from palm_dist.sqr.solver.penalty import PenaltyRule, SlopePenalty
+from palm_dist.sqr.solver.state import Round, Solution
 from palm_dist.sqr.storage import Parameters
-from palm_dist.sqr.symmetrise import Remedy, symmetrise
-from palm_dist.sqr.tables import open_table, passes_over
 
 DENSE_UP_TO = 2000  # variables; beyond, `phi_` and `node_phi_` are sparse
 

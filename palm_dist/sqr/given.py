@@ -8,9 +8,9 @@ import scipy.sparse as sp
 
 from palm_dist.errors import InputError
 from palm_dist.io.source import Axis
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.distribution.normalisability import require_normalisable
 from palm_dist.sqr.families import Family
-from palm_dist.sqr.joint import Joint
-from palm_dist.sqr.normalisable import require_normalisable
 
 
 def given_joint(family: Family, phi: Any, theta: Any) -> tuple[Joint, Axis]:

@@ -8,12 +8,12 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
-from palm_dist.sqr.joint import Joint, entrywise
-from palm_dist.sqr.margins import Margins
-from palm_dist.sqr.regressions import Regressions
-from palm_dist.sqr.rows import Problem, standardised
-from palm_dist.sqr.tables import checked
-from palm_dist.sqr.tiles import Table
+from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.design.matrix import Problem, standardised
+from palm_dist.sqr.design.tiles import Table
+from palm_dist.sqr.distribution.joint import Joint, entrywise
+from palm_dist.sqr.fit.validation import checked
+from palm_dist.sqr.solver.problem import Regressions
 
 
 def log_weights(passes: Passes, joint: Joint) -> Array:

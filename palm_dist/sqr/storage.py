@@ -9,10 +9,10 @@ import xarray as xr
 from palm_dist.arrays import Array
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.source import Axis
-from palm_dist.sqr.annealing import LogPartition
-from palm_dist.sqr.distribution import Law
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.distribution.log_partition import LogPartition
 from palm_dist.sqr.families import family_named
-from palm_dist.sqr.joint import Joint
+from palm_dist.sqr.queries import Law
 
 
 @dataclass(frozen=True)

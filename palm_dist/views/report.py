@@ -11,7 +11,7 @@ from palm_dist import __version__
 from palm_dist.errors import InputError
 from palm_dist.io.formats import compression_of, suffix_of
 from palm_dist.io.paths import PathLike
-from palm_dist.io.publishing import require_writable, staged_file
+from palm_dist.io.write.atomic import require_writable, staged_file
 from palm_dist.views.explorer import HEIGHT, explorer_document
 from palm_dist.views.graphs import Fitted
 from palm_dist.views.pages import TEMPLATES

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import palm_dist
 from palm_dist import InputError, ResourceError
-from palm_dist.engine.slurm import worker_job
-from palm_dist.engine.slurm_settings import SlurmSettings
+from palm_dist.cluster.slurm import worker_job
+from palm_dist.cluster.slurm_settings import SlurmSettings
 
 EXAMPLE = Path(__file__).parents[2] / "deploy" / "slurm" / "slurm.toml"
 LEAST = {"jobs": 2, "cores": 4, "memory": "8GB", "walltime": "1-02:03:04"}

@@ -17,7 +17,7 @@ from zarr.storage import LocalStore
 
 import palm_dist
 from palm_dist.engine import passes, slabs
-from palm_dist.sqr import task_graphs
+from palm_dist.sqr.schedule import choice as task_graphs
 
 COMMAND = [sys.executable, "-m", "palm_dist"]
 KINDS = ["sylvester", "node blocks", "row passes"]

@@ -16,7 +16,7 @@ from palm_dist import ResourceError, listening, open_source
 from palm_dist.engine.landmarks import landmarks
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
-from palm_dist.io.npy_file import NpyFile
+from palm_dist.io.arrays.npy import NpyFile
 from tests.engine import rigs
 
 
@@ -62,11 +62,11 @@ def test_a_worker_of_another_version_is_named(client):
 
 def test_a_worker_without_the_package_is_named(client):
     def hide():
-        sys.hidden = sys.modules["palm_dist.engine.checks"]
-        sys.modules["palm_dist.engine.checks"] = None
+        sys.hidden = sys.modules["palm_dist.engine.worker_checks"]
+        sys.modules["palm_dist.engine.worker_checks"] = None
 
     def restore():
-        sys.modules["palm_dist.engine.checks"] = sys.hidden
+        sys.modules["palm_dist.engine.worker_checks"] = sys.hidden
 
     with spoiled(client, hide, restore) as address, pytest.raises(ResourceError) as refusal:
         rigs.fit("sylvester", rigs.samples("sylvester"))

@@ -15,7 +15,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import SlabRun
 from palm_dist.engine.sums import add
-from palm_dist.io.checkpoint import Checkpoint
+from palm_dist.io.store.checkpoint import Checkpoint
 from tests.engine import rigs
 
 VALUES = rigs.samples("sylvester")

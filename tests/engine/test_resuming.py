@@ -8,7 +8,7 @@ import distributed
 import pytest
 
 from palm_dist import InputError, listening
-from palm_dist.io.checkpoint import Checkpoint
+from palm_dist.io.store.checkpoint import Checkpoint
 from tests.engine import rigs
 
 

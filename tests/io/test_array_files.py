@@ -12,7 +12,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import InputError, convert, open_source
-from palm_dist.io import array_files, npy_file
+from palm_dist.io.arrays import files as array_files
+from palm_dist.io.arrays import npy as npy_file
 
 TENSOR = np.arange(6000.0).reshape(10, 20, 30)
 COUNTS = np.array([[0, 2, 0], [1, 0, 0], [0, 0, 0], [4, 5, 6]], np.float32)

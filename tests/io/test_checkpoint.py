@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from palm_dist import InputError
-from palm_dist.io.checkpoint import Checkpoint
+from palm_dist.io.store.checkpoint import Checkpoint
 
 
 class Pair(NamedTuple):

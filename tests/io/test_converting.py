@@ -12,8 +12,10 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, convert, datasets, open_source
-from palm_dist.io import matrix_market, sparse_pieces, table_files, writing
+from palm_dist.io.arrays import matrix_market, sparse_pieces
 from palm_dist.io.region import Region
+from palm_dist.io.tables import files as table_files
+from palm_dist.io.write import arrays as writing
 
 TENSOR = np.arange(1.0, 961).reshape(24, 5, 8)
 

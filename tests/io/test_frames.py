@@ -7,7 +7,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, open_source
-from palm_dist.io import table_files
+from palm_dist.io.tables import files as table_files
 
 DAYS = pd.date_range("2001-01-01", periods=3)
 NUMBERS = pd.DataFrame({"a": [3, 1, 2], "b": [0.5, 0.0, 1.5]})

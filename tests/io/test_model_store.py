@@ -11,8 +11,8 @@ import xarray as xr
 
 from palm_dist import InputError
 from palm_dist.io.labels import axis_variables, stored_axis
-from palm_dist.io.model_store import read_model, write_model
 from palm_dist.io.source import Axis
+from palm_dist.io.store.model import read_model, write_model
 
 VALUES = np.random.default_rng(0).normal(size=(20, 20))
 CONTENT = xr.Dataset({"psi": (("a", "b"), VALUES), "zeros": ("a", np.zeros(20))}, attrs={"n": 1})

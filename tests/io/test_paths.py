@@ -2,7 +2,7 @@ import pytest
 
 from palm_dist import InputError
 from palm_dist.io.paths import absolute, is_url
-from palm_dist.io.publishing import require_writable, staged
+from palm_dist.io.write.atomic import require_writable, staged
 
 
 def write(path, kind, text):

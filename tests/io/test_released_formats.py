@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from palm_dist import SquareRootGraphicalModel, SylvesterGraphicalModel, datasets, load
-from palm_dist.engine.events import listening
+from palm_dist.progress.events import listening
 
 
 def unpacked(name, folder):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, datasets, open_source
-from palm_dist.io import table_files
+from palm_dist.io.tables import files as table_files
 
 CLEAN = "date,Zürich,b,c\n2001-01-01,1.5,3,-1200\n2001-01-02,0.25,4,7\n2001-01-03,2,0,8\n"
 VALUES = [[1.5, 3, -1200], [0.25, 4, 7], [2, 0, 8]]

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, open_source
-from palm_dist.io import writing
-from palm_dist.io.spreadsheets import escape, unescape
-from palm_dist.io.writing import require_array_target, write_array
+from palm_dist.io.write import arrays as writing
+from palm_dist.io.write.arrays import require_array_target, write_array
+from palm_dist.io.write.spreadsheets import escape, unescape
 
 SUFFIXES = ["zarr", "npy", "nc", "csv", "tsv.gz", "parquet"]
 VALUES = np.random.default_rng(0).integers(-9, 9, (11, 3)) / 4

@@ -9,7 +9,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import InputError, open_source
-from palm_dist.io import zarr_region
+from palm_dist.io.arrays import zarr_region
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 VALUES = np.arange(1.0, 106).reshape(7, 5, 3)

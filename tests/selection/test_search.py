@@ -19,7 +19,8 @@ from palm_dist import (
 )
 from palm_dist.errors import SearchWarning
 from palm_dist.selection.criteria import CrossValidation, StARS
-from palm_dist.sylvester import data, path
+from palm_dist.tensor.data import passes as data
+from palm_dist.tensor.fit import path
 from tests.oracles import sylvester as oracle
 
 FACTORS = {

@@ -1,7 +1,7 @@
 import pytest
 
-from palm_dist.sqr import task_graphs
 from palm_dist.sqr.families import FAMILIES
+from palm_dist.sqr.schedule import choice as task_graphs
 
 
 @pytest.fixture(params=list(FAMILIES))

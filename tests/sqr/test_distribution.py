@@ -9,8 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import InputError, RunawayWarning, SquareRootGraphicalModel, datasets, load
 from palm_dist.engine.runner import Runner
-from palm_dist.sqr import annealing, distribution, sampling
-from palm_dist.sqr.mean_field import closest_independent
+from palm_dist.sqr import queries as distribution
+from palm_dist.sqr.distribution import log_partition as annealing
+from palm_dist.sqr.distribution import sampling
+from palm_dist.sqr.distribution.mean_field import closest_independent
 from tests.oracles import sqr as oracle
 from tests.oracles.sqr import ring
 

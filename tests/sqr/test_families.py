@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from palm_dist.sqr.design.interpolation import QUANTITIES, _exact, tabulate
+from palm_dist.sqr.distribution.gibbs import run_chain
+from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.families import FAMILIES
-from palm_dist.sqr.gibbs import run_chain
-from palm_dist.sqr.joint import Joint
-from palm_dist.sqr.tabulate import QUANTITIES, _exact, tabulate
 from tests.oracles.sqr import precise_moments
 
 

@@ -32,7 +32,7 @@ def test_the_first_edge_enters_at_the_empty_alpha(family, standardize):
 
 @pytest.mark.parametrize(("layout", "penalty"), [(np.array, "l1"), (sp.csr_array, "mcp")])
 def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, layout, penalty, monkeypatch):
-    monkeypatch.setattr("palm_dist.sqr.path.PATH_TOL", 0.0)
+    monkeypatch.setattr("palm_dist.sqr.fit.path.PATH_TOL", 0.0)
     X, alphas = oracle.correlated_table("poisson", 500, 7), [0.9, 0.2, 0.1, 0.04]
     model = SquareRootGraphicalModel(penalty=penalty, tol=1e-9)
     with Runner() as runner:
@@ -93,6 +93,6 @@ def test_subsets_too_large_to_fetch_at_once_give_the_same_scores(monkeypatch):
     X = oracle.correlated_table("poisson", 500, 6)
     search = AlphaSearch(SquareRootGraphicalModel(), "cv", alphas=[0.5, 0.1, 0.03, 0.0001])
     scores, passes = search.fit(X).results_.score, search.n_passes_
-    monkeypatch.setattr("palm_dist.sqr.node_blocks.FETCHED_BYTES", 2 * X.nbytes)
+    monkeypatch.setattr("palm_dist.sqr.schedule.by_nodes.FETCHED_BYTES", 2 * X.nbytes)
     np.testing.assert_array_equal(search.fit(X).results_.score, scores)
     assert search.n_passes_ == passes + 2

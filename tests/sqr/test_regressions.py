@@ -10,11 +10,11 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 from palm_dist import SquareRootGraphicalModel
 from palm_dist.penalties import PENALTIES
-from palm_dist.sqr import solver
+from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.design.matrix import Problem, SparseRows, standardised
 from palm_dist.sqr.families import FAMILIES
-from palm_dist.sqr.margins import Margins
-from palm_dist.sqr.regressions import Regressions
-from palm_dist.sqr.rows import Problem, SparseRows, standardised
+from palm_dist.sqr.solver import prox_newton as solver
+from palm_dist.sqr.solver.problem import Regressions
 from tests.oracles import sqr as oracle
 
 

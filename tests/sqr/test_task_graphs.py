@@ -10,11 +10,12 @@ import xarray as xr
 import zarr
 
 from palm_dist import InputError, ResourceError, SquareRootGraphicalModel, listening
-from palm_dist.sqr import node_blocks, tiles
+from palm_dist.sqr.design import tiles
+from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.design.matrix import Problem, TravellingRows
 from palm_dist.sqr.families import FAMILIES
-from palm_dist.sqr.margins import Margins
-from palm_dist.sqr.row_passes import RowPasses
-from palm_dist.sqr.rows import Problem, TravellingRows
+from palm_dist.sqr.schedule import by_nodes as node_blocks
+from palm_dist.sqr.schedule.by_rows import RowPasses
 from tests.oracles import sqr as oracle
 
 COUNTS = oracle.correlated_table("poisson", 3000, 60)

@@ -7,10 +7,10 @@ import distributed
 import pytest
 
 from palm_dist import live_dashboard
-from palm_dist.engine.events import Event, emit
+from palm_dist.progress.events import Event, emit
 from palm_dist.views.charts import BOTTOM, MOST_POINTS, TOP, line_chart
-from palm_dist.views.jobs import record
-from palm_dist.views.load import Load, LoadGauge, _few
+from palm_dist.views.live.jobs import record
+from palm_dist.views.live.worker_load import Load, LoadGauge, _few
 
 
 def after_pass(number, residual):

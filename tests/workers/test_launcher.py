@@ -16,8 +16,8 @@ from click.testing import CliRunner
 
 import palm_dist
 from palm_dist.cli import main
-from palm_dist.engine.clusters import own_scheduler
-from palm_dist.engine.tls import read_credentials
+from palm_dist.cluster.local import own_scheduler
+from palm_dist.cluster.tls import read_credentials
 from tests.engine import rigs
 
 LAUNCHER = [sys.executable, "-m", "palm_dist_workers"]

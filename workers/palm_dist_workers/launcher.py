@@ -10,13 +10,13 @@ from pathlib import Path
 
 import click
 
-from palm_dist.engine.processes import require_worker_memory
+from palm_dist.cluster.processes import require_worker_memory
 from palm_dist.errors import InputError, ResourceError
 from palm_dist_workers import environment
 
 TASK_MODULES = [
-    "palm_dist.sylvester.fitting",
-    "palm_dist.sqr.fitting",
+    "palm_dist.tensor.solvers.driver",
+    "palm_dist.sqr.fit.fitter",
     "distributed.http.worker.prometheus",
 ]
 # Elsewhere a process cannot safely fork once it has loaded the numerical libraries.
@@ -95,7 +95,7 @@ def _shares(nworkers: int, nthreads: int | None, memory_limit: str | None) -> li
 
 
 def _tls_options(folder: str) -> list[str]:
-    from palm_dist.engine.tls import credential_files
+    from palm_dist.cluster.tls import credential_files
 
     authority, certificate, key = credential_files(folder)
     return [f"--tls-ca-file={authority}", f"--tls-cert={certificate}", f"--tls-key={key}"]

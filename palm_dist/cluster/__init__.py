@@ -1,0 +1,1 @@
+"""Where the work runs: local processes, SLURM, or a scheduler to join."""

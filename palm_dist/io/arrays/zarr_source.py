@@ -1,0 +1,90 @@
+"""Find the array, its dimension names and its labels in a zarr store."""
+
+import contextlib
+import posixpath
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from palm_dist.arrays import Array
+from palm_dist.errors import InputError
+from palm_dist.io.arrays.zarr_region import ZarrRegion, refuse_pickle
+from palm_dist.io.options import choose_variable
+from palm_dist.io.paths import absolute
+from palm_dist.io.source import Axis, Source
+
+
+def zarr_source(
+    node: "zarr.Array[Any] | zarr.Group", variable: str | None, name: str, path: str | None = None
+) -> Source:
+    """`path` is where `node` was opened, if it is the root of its store."""
+    if isinstance(node, zarr.Group):
+        arrays = dict(node.arrays())
+        if not arrays and variable is None and (groups := sorted(node.group_keys())):
+            raise InputError(
+                f"{name} holds only groups: {', '.join(groups)}. Choose with --variable GROUP/NAME."
+            )
+        if variable in arrays or variable is None or variable not in node:
+            array = arrays[choose_variable(_data_variables(arrays), variable, name)]
+        else:  # inside a nested group
+            return zarr_source(node[variable], None, name)
+    elif variable is None:
+        array, arrays = node, _siblings(absolute(path) if path else node)
+    else:
+        raise InputError(f"variable={variable!r} was given, but {name} is a single array.")
+    axes = tuple(
+        Axis(size, dimension, _labels(arrays.get(dimension or ""), size))
+        for size, dimension in zip(array.shape, _dimensions(array), strict=True)
+    )
+    return Source(ZarrRegion.whole(array, name), axes, name=name, variable=array.basename or None)
+
+
+def open_store(path: str) -> "zarr.Array[Any] | zarr.Group":
+    try:
+        return zarr.open(store=absolute(path), mode="r")
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise InputError(f"There is no zarr store at {path}.") from error
+
+
+def _siblings(data: "str | zarr.Array[Any] | zarr.Group") -> "dict[str, zarr.Array[Any]]":
+    """The arrays beside one that was given by itself: its coordinates are among them."""
+    with contextlib.suppress(FileNotFoundError, PermissionError, ValueError):
+        if isinstance(data, str):
+            parent = zarr.open_group(posixpath.dirname(data.rstrip("/")) or ".", mode="r")
+        else:
+            parent = zarr.open_group(data.store, path=posixpath.dirname(data.path), mode="r")
+        return dict(parent.arrays())
+    return {}
+
+
+def _dimensions(array: "zarr.Array[Any]") -> tuple[str | None, ...]:
+    names = getattr(array.metadata, "dimension_names", None)
+    names = names or dict(array.attrs).get("_ARRAY_DIMENSIONS")
+    return tuple(names) if isinstance(names, list | tuple) else (None,) * array.ndim
+
+
+def _data_variables(arrays: "dict[str, zarr.Array[Any]]") -> list[str]:
+    """All arrays but the coordinates, as the CF conventions mark them."""
+    coordinates: set[str | None] = set()
+    for array in arrays.values():
+        coordinates.update(_dimensions(array))
+        for attribute in ("coordinates", "bounds"):
+            coordinates.update(str(array.attrs.get(attribute, "")).split())
+    return [name for name, array in arrays.items() if array.ndim and name not in coordinates]
+
+
+def _labels(array: "zarr.Array[Any] | None", size: int) -> Array | None:
+    if array is None or array.shape != (size,):
+        return None
+    refuse_pickle(array)
+    attributes = {key: value for key, value in array.attrs.items() if not key.startswith("_")}
+    values = np.asarray(array[:])
+    # One label may equal the fill value, and its chunk then be left out; no more than one.
+    unwritten = np.count_nonzero((values == array.fill_value) | (values != values))
+    if unwritten > 1 and array.nchunks_initialized < array.nchunks:
+        raise InputError(f"A chunk of the labels in {array.store_path} is missing.")
+    stored = xr.Dataset({"labels": ("position", values, attributes)})
+    labels = xr.decode_cf(stored, decode_timedelta=False)["labels"].to_numpy()
+    return labels.astype(object) if labels.dtype.kind == "T" else labels

@@ -1,0 +1,1 @@
+"""Outputs, which appear whole or not at all."""

@@ -1,0 +1,218 @@
+"""Write a labelled array or a table, in the format that its name asks for."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import dask.threaded
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+from zarr.codecs import BloscCodec
+
+from palm_dist.errors import InputError, ResourceError
+from palm_dist.io.formats import compression_of, import_extra, suffix_of
+from palm_dist.io.labels import axis_variables
+from palm_dist.io.paths import PathLike, open_file
+from palm_dist.io.source import Axis
+from palm_dist.io.write.atomic import require_target, staged_file, staged_store
+from palm_dist.io.write.spreadsheets import csv_text
+
+CHUNK_BYTES = 8 * 2**20
+# Formats with one writer are computed this much at a time, so that tasks still run side by side.
+BATCH_BYTES = 64 * 2**20
+TABLE_FORMATS = ("text", "Parquet")
+
+
+def require_array_target(path: PathLike, overwrite: bool, ndim: int | None = None) -> str:
+    """Raise now, before the work, if `write_array` would refuse `path`. Returns its format."""
+    found = require_target(path, overwrite, ("zarr", "npy", "NetCDF", *TABLE_FORMATS))
+    if found in TABLE_FORMATS and ndim is not None and ndim > 2:
+        raise InputError(
+            f"{path} is a table, which cannot hold {ndim} axes. Write .zarr, .nc or .npy instead."
+        )
+    return found
+
+
+def write_array(data: xr.DataArray | pd.DataFrame, path: PathLike, overwrite: bool = False) -> None:
+    """Write `data` as zarr, .npy, NetCDF, CSV, TSV or Parquet, whole or not at all.
+
+    Parameters
+    ----------
+    data : shape (n, ...)
+        If it is backed by dask, it is computed piece by piece. Its labels are kept, except in
+        .npy; a DataFrame's index is left out if it only counts the rows.
+    path
+        A path or URL, whose suffix names the format.
+    """
+    found = require_array_target(path, overwrite, data.ndim)
+    if isinstance(data, xr.DataArray) and data.chunks and data.name == data.data.name:
+        data = data.copy(deep=False)
+        data.name = None  # xarray took it from dask's key
+    if found == "zarr":
+        with staged_store(path, overwrite) as location:
+            _write_zarr(_storable(data), location)
+        return
+    with staged_file(path, overwrite) as draft:
+        if found == "npy":
+            _write_npy(_storable(data), draft)
+        elif found == "NetCDF":
+            _write_netcdf(_storable(data), draft)
+        elif found == "text":
+            _write_text(data, draft)
+        else:
+            _write_parquet(_tables(data), draft)
+
+
+def csv_pieces(data: xr.DataArray | pd.DataFrame, separator: str = ",") -> Iterator[bytes]:
+    """The text of a table, a batch of rows at a time."""
+    for position, table in enumerate(_tables(data)):
+        if not _only_counts(table.index):
+            names = [name or "" for name in table.index.names]
+            table = table.reset_index(names=names, allow_duplicates=True)
+        yield csv_text(table, separator, header=position == 0).encode()
+
+
+def chunk_shape(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """Chunks of whole samples, near `CHUNK_BYTES` each; a larger sample is cut as it is stored."""
+    sides = []
+    for axis, size in enumerate(shape):
+        most = max(1, CHUNK_BYTES // max(1, itemsize * math.prod(shape[axis + 1 :])))
+        sides.append(math.ceil(size / math.ceil(size / most)) if size else 1)
+    return tuple(sides)
+
+
+def run_writers(tasks: Any) -> None:
+    """Compute `tasks`. If one fails, its neighbours end before their files are cleared away."""
+    if get_scheduler() not in (None, dask.threaded.get):
+        tasks.compute()
+        return
+    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as threads:
+        tasks.compute(scheduler=threads)
+
+
+def _storable(data: xr.DataArray | pd.DataFrame) -> xr.DataArray:
+    """`data` with names and labels of the kinds that zarr and NetCDF take."""
+    if isinstance(data, pd.DataFrame):
+        dimensions = (data.index.name or "sample", data.columns.name or "variable")
+        labels = {
+            name: index.to_numpy()
+            for name, index in zip(dimensions, data.axes, strict=True)
+            if not _only_counts(index)
+        }
+        data = xr.DataArray(data.to_numpy(), labels, dimensions)
+    data = data.drop_encoding()
+    for name in data.indexes.keys() & set(data.dims):
+        axis = Axis(data.sizes[name], labels=data[name].to_numpy())
+        data = data.assign_coords(axis_variables(axis, str(name)))
+    slashed = [name for name in data.dims if "/" in str(name)]
+    data = data.rename({name: str(name).replace("/", "_") for name in slashed})
+    taken = data.name is None or data.name in data.dims
+    return data.rename("values" if taken else str(data.name).replace("/", "_"))
+
+
+def _write_zarr(data: xr.DataArray, location: str) -> None:
+    chunks = chunk_shape(data.shape, data.dtype.itemsize)
+    if data.chunks is not None:  # one block per chunk, so that no chunk has two writers
+        data = data.copy(data=data.data.rechunk(chunks))
+    compressor = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
+        tasks = data.to_dataset().to_zarr(
+            location,
+            mode="w-",
+            zarr_format=3,
+            consolidated=True,
+            write_empty_chunks=True,
+            encoding={data.name: {"chunks": chunks, "compressors": [compressor]}},
+            compute=False,
+        )
+    run_writers(tasks)
+    written = zarr.open_array(location, path=str(data.name), mode="r")
+    if written.nchunks_initialized < written.nchunks:
+        raise ResourceError(
+            "Some chunks were written where this machine cannot see them. Write to a folder or "
+            "URL that the workers share with it."
+        )
+
+
+def _write_netcdf(data: xr.DataArray, draft: Path) -> None:
+    """Written from here alone: HDF5 takes one writer, and workers may not see this disk."""
+    data.coords.to_dataset().to_netcdf(draft, engine="netcdf4")
+    with import_extra("netCDF4").Dataset(draft, "a") as file:
+        for name, size in data.sizes.items():
+            if name not in file.dimensions:
+                file.createDimension(name, size)
+        dtype = np.dtype(np.int8) if data.dtype == bool else data.dtype.newbyteorder("=")
+        variable = file.createVariable(data.name, dtype, data.dims, fill_value=False)
+        variable.setncatts({key: value for key, value in data.attrs.items() if value is not None})
+        start = 0
+        for batch in _batches(data):
+            variable[start : start + len(batch)] = batch.to_numpy().astype(dtype, copy=False)
+            start += len(batch)
+
+
+def _write_npy(data: xr.DataArray, draft: Path) -> None:
+    if data.dtype.hasobject:
+        raise InputError(f"{draft.name} can hold only numbers.")
+    header = {"descr": data.dtype.str, "fortran_order": False, "shape": data.shape}
+    with draft.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for batch in _batches(data):
+            batch.to_numpy().tofile(file)
+
+
+def _tables(data: xr.DataArray | pd.DataFrame) -> Iterable[pd.DataFrame]:
+    return [data] if isinstance(data, pd.DataFrame) else map(_as_table, _batches(data))
+
+
+def _write_text(data: xr.DataArray | pd.DataFrame, draft: Path) -> None:
+    separator = "\t" if suffix_of(draft) in (".tsv", ".tab") else ","
+    with open_file(draft, "wb", compression=compression_of(draft)) as file:
+        for piece in csv_pieces(data, separator):
+            file.write(piece)
+
+
+def _write_parquet(tables: Iterable[pd.DataFrame], draft: Path) -> None:
+    arrow, parquet = import_extra("pyarrow"), import_extra("pyarrow.parquet")
+    parts = (
+        arrow.Table.from_pandas(
+            table.rename(columns=str), preserve_index=not _only_counts(table.index)
+        )
+        for table in tables
+    )
+    first = next(parts)
+    with parquet.ParquetWriter(draft, first.schema) as writer:
+        writer.write_table(first)
+        for part in parts:
+            writer.write_table(part)
+
+
+def _batches(data: xr.DataArray) -> Iterator[xr.DataArray]:
+    """Computed runs of samples, cut between dask's blocks so that none is computed twice."""
+    most = max(1, BATCH_BYTES * len(data) // max(1, data.nbytes))
+    ends: Any = np.cumsum(data.chunks[0]) if data.chunks else range(most, len(data), most)
+    start = 0
+    for end in ends:
+        if end - start >= most and end < len(data):
+            yield data[start:end].compute()
+            start = end
+    yield data[start:].compute()
+
+
+def _as_table(data: xr.DataArray) -> pd.DataFrame:
+    table: pd.DataFrame = (
+        data.to_pandas() if data.ndim == 2 else data.to_series().to_frame(data.name or "value")
+    )
+    return table if data.dims[0] in data.coords else table.reset_index(drop=True)
+
+
+def _only_counts(index: pd.Index) -> bool:
+    return index.name is None and bool(index.equals(pd.RangeIndex(len(index))))

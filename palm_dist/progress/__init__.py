@@ -1,0 +1,1 @@
+"""What long work reports as it goes."""

@@ -1,0 +1,1 @@
+"""The table as the regressions see it: standardised, dense or sparse."""

@@ -1,0 +1,1 @@
+"""The joint distribution of a Square Root model, and how it is sampled and normalised."""

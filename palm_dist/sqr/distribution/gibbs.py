@@ -1,0 +1,119 @@
+"""Gibbs sweeps, for sampling and for annealing."""
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.kernels import vector_kernel
+from palm_dist.sqr.design.sparse import Compressed
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.families.base import DrawFunction
+
+
+@vector_kernel
+def _sweep(
+    draw: DrawFunction,
+    rng: np.random.Generator,
+    own: Array,
+    neighbours: Compressed,
+    strength: float,
+    z: Array,
+) -> float:
+    """Update each node, with the coupling times `strength`.
+
+    `own` holds η₁, the slope and the centre, from which `z` is measured in all three kernels.
+    Returns Σ_{s>t} coupling_st z_s z_t at the new state.
+    """
+    pointers, columns, data = neighbours
+    pairs = 0.0
+    for s in range(len(z)):
+        field = earlier = 0.0
+        for e in range(pointers[s], pointers[s + 1]):
+            term = data[e] * z[columns[e]]
+            field += term
+            earlier += term if columns[e] < s else 0.0
+        eta1, centre = own[0, s], own[2, s]
+        eta2 = own[1, s] + strength * field - 2 * eta1 * centre
+        z[s] = draw(eta1, eta2, z[s] + centre, rng) - centre
+        pairs += earlier * z[s]
+    return pairs
+
+
+@vector_kernel
+def _run(
+    draw: DrawFunction,
+    rng: np.random.Generator,
+    own: Array,
+    neighbours: Compressed,
+    z: Array,
+    thinning: int,
+    states: Array,
+) -> None:
+    for i in range(len(states)):
+        for _ in range(thinning):
+            _sweep(draw, rng, own, neighbours, 1.0, z)
+        for s in range(len(z)):
+            states[i, s] = z[s]
+
+
+@vector_kernel
+def _anneal(
+    draw: DrawFunction,
+    rng: np.random.Generator,
+    start: Array,
+    change: Array,
+    neighbours: Compressed,
+    strengths: Array,
+    states: Array,
+    log_weights: Array,
+) -> None:
+    own = np.empty(start.shape)
+    for k in range(len(strengths) - 1):
+        for s in range(states.shape[1]):
+            own[0, s] = start[0, s] + strengths[k] * change[0, s]
+            own[1, s] = start[1, s] + strengths[k] * change[1, s]
+            own[2, s] = start[2, s]
+        for chain in range(len(states)):
+            z = states[chain]
+            gain = _sweep(draw, rng, own, neighbours, strengths[k], z)
+            for s in range(len(z)):
+                gain += (change[0, s] * z[s] + change[1, s]) * z[s]
+            log_weights[chain] += (strengths[k + 1] - strengths[k]) * gain
+
+
+def run_chain(
+    joint: Joint, z: Array, n_states: int, thinning: int, rng: np.random.Generator
+) -> Array:
+    """Advance `z` (p,) in place, and return every `thinning`-th state, (n_states, p)."""
+    states, own = np.empty((n_states, len(z))), _own(joint)
+    z -= joint.centre
+    _run(joint.family.compiled_draw(), rng, own, joint.neighbours, z, thinning, states)
+    z += joint.centre
+    states += joint.centre
+    return states
+
+
+def annealed_log_weights(
+    base: Joint, joint: Joint, n_chains: int, n_steps: int, rng: np.random.Generator
+) -> Array:
+    """Carry chains from the edgeless `base` to `joint`; mean(exp) estimates exp(A − A_base)."""
+    start, change = _own(base), _own(joint) - _own(base)
+    # Correlations, and with them the weights' variance, build up near the end: slow down there.
+    strengths = 1 - np.linspace(1, 0, n_steps + 1) ** 1.5
+    states, log_weights = independent_draws(base, n_chains, rng) - base.centre, np.zeros(n_chains)
+    draw = joint.family.compiled_draw()
+    _anneal(draw, rng, start, change, joint.neighbours, strengths, states, log_weights)
+    return log_weights
+
+
+def independent_draws(base: Joint, n: int, rng: np.random.Generator) -> Array:
+    """Exact draws of z, (n, p), from a model with no edges."""
+    family, p = base.family, len(base.theta)
+    if family.exact_draws:
+        return run_chain(base, np.zeros(p), n, 1, rng)
+    levels = np.sort(rng.random((p, n)))  # quantiles are cheap in rising order
+    x = family.quantile(*np.broadcast_arrays(base.diagonal[:, None], base.theta[:, None], levels))
+    return np.ascontiguousarray(rng.permuted(family.root(x), axis=1).T)
+
+
+def _own(joint: Joint) -> Array:
+    return np.array([joint.diagonal, joint.slope, joint.centre])

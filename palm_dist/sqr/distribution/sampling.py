@@ -1,0 +1,120 @@
+"""Gibbs chains as tasks, with the burn-in and thinning taken from a pilot run."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.engine.runner import Runner
+from palm_dist.progress.events import Event, emit
+from palm_dist.sqr.distribution.gibbs import independent_draws, run_chain
+from palm_dist.sqr.distribution.joint import Joint
+
+PILOT_CHAINS, BATCHES = 8, 8
+PILOT_UPDATES = 4e8  # the most that the pilot's last run may make
+MIXED = 1.1
+LONGEST_THINNING = 500
+UPDATES_PER_TASK = 3e6
+
+
+class Mixing(NamedTuple):
+    """What a pilot run of Gibbs chains from scattered starts has shown, for the worst variable.
+
+    Attributes
+    ----------
+    r_hat
+        Split R̂ over eighths of the chains: 1 if every stretch has the same mean. It is taken
+        for each variable and for their standardised sum.
+    autocorrelation_time
+        The sweeps that make one independent draw.
+    burn_in
+        The sweeps that the pilot discarded before it measured these.
+    """
+
+    r_hat: float
+    autocorrelation_time: float
+    burn_in: int
+
+    @property
+    def mixed(self) -> bool:
+        return self.r_hat < MIXED
+
+    @property
+    def thinning(self) -> int:
+        return min(math.ceil(self.autocorrelation_time), LONGEST_THINNING)
+
+
+def measure_mixing(runner: Runner, joint: Joint, base: Joint, seed: int) -> Mixing:
+    """Lengthen the pilot until its chains agree, or its budget is spent."""
+    nodes = np.flatnonzero(joint.linked)
+    if not len(nodes):
+        return Mixing(1.0, 1.0, 0)
+    models = runner.share((joint[nodes], base[nodes]))
+    longest = min(PILOT_UPDATES / (2 * BATCHES * PILOT_CHAINS * len(nodes)), 2**14)
+    length = 16
+    while True:
+        emit(Event("Burn-in", "sweep", 2 * BATCHES * length))
+        chains = runner.map("pilot", _pilot, range(PILOT_CHAINS), models, length, seed)
+        means, variances = np.concatenate(chains, axis=1)
+        between, within = means.var(axis=0, ddof=1), variances.mean(axis=0)
+        varies = between > 0
+        ratio = float(np.max(between[varies] / np.maximum(within[varies], 1e-300), initial=0.0))
+        time = max(length * ratio / (1 + ratio), 1.0)
+        mixing = Mixing(math.sqrt(1 + ratio), time, BATCHES * length)
+        if mixing.mixed or length >= longest:
+            return mixing
+        length = math.ceil(min(length * min(max(2, 6 * ratio), 8), longest))
+
+
+def draw_samples(
+    runner: Runner, joint: Joint, base: Joint, n: int, burn_in: int, thinning: int, seed: int
+) -> Array:
+    """n rows of x. How they are dealt to chains follows the model and n, never the workers."""
+    sweeps_per_chain = max(4 * burn_in, UPDATES_PER_TASK / len(joint.theta))
+    n_chains = min(n, max(PILOT_CHAINS, int(n * thinning / sweeps_per_chain)))
+    chains = [(k, (k + 1) * n // n_chains - k * n // n_chains) for k in range(n_chains)]
+    done = iter(range(1, n_chains + 1))
+    parts = runner.map(
+        "gibbs",
+        _chain,
+        chains,
+        *(runner.share((joint, base)), burn_in, thinning, seed),
+        on_result=lambda *_: emit(Event("Sampling", "chain", next(done), n_chains)),
+    )
+    return np.concatenate(parts)
+
+
+def _pilot(chain: int, models: tuple[Joint, Joint], length: int, seed: int) -> Array:
+    """The mean and variance of each variable, and of their sum, in each batch after the burn-in."""
+    joint, base = models
+    family, rng = joint.family, np.random.default_rng([seed, 0, length, chain])
+    moments = family.moments(base.diagonal, base.theta)
+    spread = np.sqrt(np.maximum(moments.variance, 1e-6 * family.discrete))
+    z = independent_draws(base, 1, rng)[0]
+    if chain < 2:  # two chains start with every variable low, or high, together
+        level = np.full(len(z), (0.1, 0.9)[chain])
+        z = family.root(family.quantile(base.diagonal, base.theta, level))
+    run_chain(joint, z, 1, BATCHES * length, rng)
+    summary = np.empty((2, BATCHES, len(z) + 1))
+    for batch in range(BATCHES):
+        states = run_chain(joint, z, length, 1, rng)
+        states = np.column_stack([states, states @ (1 / spread)])
+        summary[:, batch] = states.mean(axis=0), states.var(axis=0)
+    return summary
+
+
+def _chain(
+    chain: tuple[int, int], models: tuple[Joint, Joint], burn_in: int, thinning: int, seed: int
+) -> Array:
+    (index, n_rows), (joint, base) = chain, models
+    rng = np.random.default_rng([seed, 1, index])
+    linked = np.flatnonzero(joint.linked)
+    z = np.empty((n_rows, len(joint.theta)))
+    if len(isolated := np.flatnonzero(~joint.linked)):
+        z[:, isolated] = independent_draws(joint[isolated], n_rows, rng)
+    if len(linked):
+        joint, state = joint[linked], independent_draws(base[linked], 1, rng)[0]
+        run_chain(joint, state, 1, burn_in, rng)
+        z[:, linked] = run_chain(joint, state, n_rows, thinning, rng)
+    return joint.family.unroot(z)

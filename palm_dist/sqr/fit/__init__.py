@@ -1,0 +1,1 @@
+"""From a table to regressions, and from those to one model."""

@@ -1,0 +1,215 @@
+"""Fits along a falling sequence of α, for `AlphaSearch`.
+
+One job takes a block of nodes down a stretch of the path, each fit starting from the one before.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+from palm_dist.engine.slabs import Slab
+from palm_dist.engine.sums import add, combine_present
+from palm_dist.progress.events import Event, emit
+from palm_dist.selection.path import PATH_TOL, PathFit, Rows, Split
+from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.design.tiles import tiles
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.edges import edge_table
+from palm_dist.sqr.families import Family
+from palm_dist.sqr.fit.fitter import Fitter, margins_of, regress
+from palm_dist.sqr.fit.validation import select
+from palm_dist.sqr.likelihood import pseudo_likelihood
+from palm_dist.sqr.schedule.by_rows import RowPasses
+from palm_dist.sqr.schedule.choice import run_together
+from palm_dist.sqr.solver.penalty import PenaltyRule, SlopePenalty
+from palm_dist.sqr.solver.problem import OWN, Asking, Regressions, Request
+from palm_dist.sqr.solver.prox_newton import NodeSolver
+from palm_dist.sqr.solver.state import Search, Solution
+
+# Where each round is a pass, this many stretches go side by side. Each costs a cold start.
+STRETCHES = 4
+
+
+class SquareRootPath:
+    """Implements `selection.path.Path`. `finish` fits an estimator at one α to all the rows."""
+
+    def __init__(
+        self, whole: Fitter, rule: PenaltyRule, splits: list[Split], finish: Callable[[float], Any]
+    ) -> None:
+        self._whole, self._rule, self._splits, self.finish = whole, rule, splits, finish
+        self._passes, margins = whole.passes, whole.problem.margins
+        self._fitters = [whole]
+        if subsets := [split.train for split in splits[1:]]:
+            arguments, merge = (whole.problem.family, subsets), partial(combine_present, add)
+            found = self._passes.reduce("margins", _margins, *arguments, combine=merge)
+            self._fitters += map(whole.on_subset, subsets, found)
+        self.noise_alpha = rule.noise_alpha(margins)
+        self._entries = self._entry_alphas(whole)
+        self.empty_alpha = float(self._entries.max())
+
+    @property
+    def n_passes(self) -> int:
+        return self._passes.count
+
+    def trace(self, alphas: Sequence[float], refit: bool) -> list[list[PathFit]]:
+        fits, joints = [], []
+        for k, solutions in enumerate(self._descend(alphas)):
+            fitter, split = self._fitters[k], self._splits[k]
+            margins = fitter.problem.margins
+            models = [
+                Joint.from_standard(fitter.problem.family, margins, s.own, s.slopes)
+                for s in solutions
+            ]
+            losses = self._refit(solutions, alphas) if refit and not k else [np.nan] * len(alphas)
+            fits.append(
+                [_summary(*cell, margins) for cell in zip(solutions, models, losses, strict=True)]
+            )
+            if split.test is not None:
+                joints.append((k, split.test, models))
+            emit(Event("SQR path", "split", k + 1, len(self._splits)))
+        if joints:
+            totals = self._passes.reduce("held-out", _held_out, joints)
+            for (k, test, _), row in zip(joints, totals, strict=True):
+                fits[k] = [
+                    replace(fit, test_loss=-total / test.size)
+                    for fit, total in zip(fits[k], row, strict=True)
+                ]
+        return fits
+
+    def _entry_alphas(self, fitter: Fitter) -> Array:
+        """For each node, the α below which it has a neighbour."""
+        margins = fitter.problem.margins
+        blocks = fitter.graph.blocks(np.flatnonzero(margins.varies))
+        penalty, entries = self._rule.at(1.0, margins), np.zeros(len(margins.mean))
+        jobs = [partial(_entry, fitter.independent.block(nodes), penalty) for nodes in blocks]
+        for nodes, found in zip(blocks, fitter.graph.run("entry", jobs), strict=True):
+            entries[nodes] = found
+        return entries
+
+    def _stretches(self, count: int, splits: int) -> list[slice]:
+        is_by_pass = isinstance(self._whole.graph, RowPasses)
+        length = math.ceil(count / max(1, STRETCHES // splits)) if is_by_pass else count
+        return [slice(start, start + length) for start in range(0, count, length)]
+
+    def _descend(self, alphas: Sequence[float]) -> Iterator[list[Solution]]:
+        """For each split, the solution at each α."""
+        stretches, work = self._stretches(len(alphas), len(self._fitters)), []
+        for fitter in self._fitters:
+            margins = fitter.problem.margins
+            # Only for all the rows is it known when each node gets its first neighbour.
+            entries = (
+                self._entries if fitter is self._whole else np.where(margins.varies, np.inf, 0)
+            )
+            penalties = [self._rule.at(alpha, margins) for alpha in alphas]
+            jobs = [
+                partial(_descend, fitter.independent.block(nodes), entries[nodes], penalties[part])
+                for nodes in fitter.graph.blocks(np.flatnonzero(entries > min(alphas)))
+                for part in stretches
+            ]
+            work.append((fitter.graph, jobs))
+        for fitter, results in zip(self._fitters, run_together("path", work), strict=True):
+            searches = [search for result in results for search in result]  # by block, then by α
+            yield [
+                fitter.independent.updated(searches[i :: len(alphas)]) for i in range(len(alphas))
+            ]
+
+    def _refit(self, solutions: list[Solution], alphas: Sequence[float]) -> list[float]:
+        """Half the regressions' loss on each graph, without a penalty: each edge is in two."""
+        fitter = self._whole
+        supports = [sp.csr_array(abs(s.slopes) + abs(s.slopes.T)) for s in solutions]
+        blocks = fitter.graph.blocks(np.flatnonzero(sum(np.diff(s.indptr) for s in supports)))
+        penalties = [self._rule.at(alpha, fitter.problem.margins) for alpha in alphas]
+        jobs = [
+            partial(
+                _refit,
+                fitter.independent.block(nodes),
+                [support[nodes] for support in supports[part]],
+                penalties[part],
+            )
+            for nodes in blocks
+            for part in self._stretches(len(alphas), splits=1)
+        ]
+        losses = np.concatenate([np.zeros(len(alphas)), *fitter.graph.run("path-refit", jobs)])
+        return list(losses.reshape(-1, len(alphas)).sum(axis=0) / 2)
+
+
+def _loosened(solver: NodeSolver, penalty: SlopePenalty) -> NodeSolver:
+    tol = max(solver.problem.tol, PATH_TOL * penalty.least_threshold)
+    return replace(solver, problem=replace(solver.problem, tol=tol))
+
+
+def _entry(block: Regressions, penalty: SlopePenalty, _: NodeSolver) -> Asking[Array]:
+    positions = np.arange(len(block.nodes))
+    scan = (yield Request(block, np.zeros_like(positions), True))[1]
+    ratios = np.abs(scan(positions)) / penalty.thresholds(block.nodes)
+    ratios[positions, block.nodes] = 0.0
+    return np.asarray(ratios.max(axis=1))
+
+
+def _descend(
+    block: Regressions, entries: Array, penalties: list[SlopePenalty], solver: NodeSolver
+) -> Asking[list[Search]]:
+    results, before, alphas = [], block, (penalties[0].alpha,) * 2
+    for penalty in penalties:
+        entered = np.flatnonzero(entries > penalty.alpha)
+        # Carried on in a straight line, the last two fits often pass the test as they are.
+        span = np.minimum(alphas[0], entries[entered]) - alphas[1]
+        ratios = np.where(span > 0, (alphas[1] - penalty.alpha) / np.maximum(span, 1e-300), 0.0)
+        start = _extrapolated(before[entered], block[entered], np.where(ratios < 3, ratios, 0.0))
+        searches = yield from regress(start, penalty, _loosened(solver, penalty))
+        before, block = block, block.overwritten(entered, searches[0].polished)
+        alphas = alphas[1], penalty.alpha
+        results.append(searches[-1])
+    return results
+
+
+def _extrapolated(before: Regressions, last: Regressions, ratios: Array) -> Regressions:
+    values = last.values + ratios[:, None] * (last.values - before.values_at(last.members))
+    values[:, OWN:][values[:, OWN:] * last.values[:, OWN:] <= 0] = 0.0
+    return replace(last, values=values)
+
+
+def _refit(
+    block: Regressions,
+    supports: list[sp.csr_array],
+    penalties: list[SlopePenalty],
+    solver: NodeSolver,
+) -> Asking[Array]:
+    """The block's total loss on each support (b, p), less its loss with no edges."""
+    solver = replace(solver, scope="support")
+    empty = (yield Request(block, np.zeros_like(block.nodes), False))[0].loss
+    losses, totals = empty.copy(), []
+    for support, penalty in zip(supports, penalties, strict=True):
+        block, changed = block.on_support(support)
+        search = yield from _loosened(solver, penalty).solve(block[changed])
+        block, losses[changed] = block.overwritten(changed, search.block), search.loss
+        totals.append((losses - empty).sum())
+    return np.array(totals)
+
+
+def _summary(
+    solution: Solution, regressions: Joint, refit_loss: float, margins: Margins
+) -> PathFit:
+    average = sp.csr_array((regressions.coupling + regressions.coupling.T) / 2)
+    edges = edge_table(average, regressions.coupling, margins.spread * np.sqrt(solution.variance))
+    converged, residual = bool(solution.converged.all()), float(solution.residual.max())
+    return PathFit(edges, converged, residual, refit_loss=refit_loss)
+
+
+def _margins(slab: Slab, family: Family, subsets: list[Rows]) -> list[Margins | None]:
+    parts = ([margins_of(tile, family) for tile in tiles(select(slab, rows))] for rows in subsets)
+    return [sum(part[1:], part[0]) if part else None for part in parts]
+
+
+def _held_out(slab: Slab, folds: list[tuple[int, Rows, list[Joint]]]) -> list[Array]:
+    totals = [np.zeros(len(joints)) for _, _, joints in folds]
+    for total, (_, test, joints) in zip(totals, folds, strict=True):
+        for tile in tiles(select(slab, test)):
+            total += [pseudo_likelihood(tile, joint) for joint in joints]
+    return totals

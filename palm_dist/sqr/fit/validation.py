@@ -1,0 +1,137 @@
+"""Slabs of the user's table, checked against the family and summarised."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from palm_dist.engine.passes import Passes
+from palm_dist.engine.runner import Runner
+from palm_dist.engine.slabs import Slab
+from palm_dist.errors import InputError
+from palm_dist.io.open import open_source
+from palm_dist.io.source import Source
+from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.selection.path import Rows
+from palm_dist.sqr.design.tiles import Table, tiles
+from palm_dist.sqr.families import FAMILIES, Family
+
+Result = TypeVar("Result")
+
+
+class Fault(NamedTuple):
+    """The first value that the family forbids, and the families that allow all of them."""
+
+    row: int
+    column: int
+    value: float
+    suitable: tuple[str, ...]
+
+
+def open_table(data: Any) -> Source:
+    source = open_source(data)
+    if source.ndim != 2:
+        raise InputError(
+            f"{source.name} has shape {source.shape}, but a Square Root model needs a table of "
+            "rows and columns. For tensors use SylvesterGraphicalModel."
+        )
+    return source
+
+
+def passes_over(
+    source: Source, family: Family, runner: Runner, checkpoint: Checkpoint | None = None
+) -> Passes:
+    return Passes(source, runner, checkpoint=checkpoint, absent_is_zero=family.discrete)
+
+
+def select(slab: Slab, rows: Rows | None) -> Table:
+    """Those of the slab's rows that are among `rows`; None stands for all."""
+    if rows is None:
+        return slab.values
+    return slab.values[rows.within(slab.start, slab.values.shape[0])]
+
+
+def checked(
+    passes: Passes,
+    label: str,
+    family: Family,
+    function: Callable[..., Result],
+    *arguments: Any,
+    combine: Callable[[Result, Result], Result] = operator.add,
+    ignore: int | None = None,
+) -> Result:
+    """One pass that combines `function(tile, *arguments)`, or names a forbidden value.
+
+    The column `ignore` is read as zeros.
+    """
+    merge = functools.partial(_merge, combine)
+    found = passes.reduce(
+        label, _check_slab, family, ignore, merge, function, *arguments, combine=merge
+    )
+    if isinstance(found, Fault):
+        raise InputError(_describe(found, family, passes.source))
+    result: Result = found
+    return result
+
+
+def _check_slab(
+    slab: Slab,
+    family: Family,
+    ignore: int | None,
+    merge: Callable[[Any, Any], Any],
+    function: Callable[..., Any],
+    *arguments: Any,
+) -> Any:
+    total, start = None, slab.start
+    for tile in tiles(slab.values):
+        if ignore is not None:
+            tile = tile.copy()
+            if isinstance(tile, np.ndarray):
+                tile[:, ignore] = 0.0
+            else:
+                tile.data[tile.indices == ignore] = 0.0
+        found = _first_fault(tile, start, family) or function(tile, *arguments)
+        total, start = found if total is None else merge(total, found), start + tile.shape[0]
+    return total
+
+
+def _first_fault(tile: Table, start: int, family: Family) -> Fault | None:
+    values = tile if isinstance(tile, np.ndarray) else tile.data
+    finite = np.isfinite(values)
+    good = finite & family.allows(values)
+    if good.all():
+        return None
+    first = int(good.argmin())
+    if isinstance(tile, np.ndarray):
+        row, column = divmod(first, tile.shape[1])
+    else:
+        row, column = int(np.searchsorted(tile.indptr, first, "right")) - 1, tile.indices[first]
+    suitable = tuple(name for name, other in FAMILIES.items() if other.allows(values[finite]).all())
+    return Fault(start + row, int(column), float(values.flat[first]), suitable)
+
+
+def _merge(combine: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    match isinstance(left, Fault), isinstance(right, Fault):
+        case True, True:
+            return left._replace(suitable=tuple(f for f in left.suitable if f in right.suitable))
+        case False, False:
+            return combine(left, right)
+    return left if isinstance(left, Fault) else right
+
+
+def _describe(fault: Fault, family: Family, source: Source) -> str:
+    rows, columns = source.axes
+    place = f"column {columns.describe(fault.column)}, row {rows.describe(fault.row)}"
+    if not np.isfinite(fault.value):
+        return (
+            f"{source.name} holds {'NaN' if np.isnan(fault.value) else fault.value} in {place}. "
+            "No family allows missing or infinite values: fill or drop them."
+        )
+    # scikit-learn's users, and its checks, know this phrase.
+    opening = "Negative values in data: " if fault.value < 0 else ""
+    return (
+        f"{opening}{source.name} holds {fault.value:.15g} in {place}, but the {family.name} family "
+        f"takes {family.support}. The {fault.suitable[0]} family would fit these values."
+    )

@@ -1,0 +1,236 @@
+"""The questions that a fitted or given Square Root model answers."""
+
+import math
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from palm_dist.arrays import Array
+from palm_dist.base import GraphicalModel, root_seed
+from palm_dist.engine.passes import Passes
+from palm_dist.engine.runner import Runner
+from palm_dist.errors import InputError, require_count, require_positive
+from palm_dist.sqr import likelihood
+from palm_dist.sqr.design.matrix import Problem
+from palm_dist.sqr.distribution.conditionals import NodeConditional, RadialConditional
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.distribution.log_partition import LogPartition, anneal
+from palm_dist.sqr.distribution.mean_field import closest_independent
+from palm_dist.sqr.distribution.runaway import REMEDY, RunawayWarning
+from palm_dist.sqr.distribution.sampling import Mixing, draw_samples, measure_mixing
+from palm_dist.sqr.fit.fitter import survey
+from palm_dist.sqr.fit.independent import fit_independent
+from palm_dist.sqr.fit.validation import open_table, passes_over
+
+
+@dataclass
+class Law:
+    """A joint, with what is known about it.
+
+    Attributes
+    ----------
+    independent
+        The edgeless model of the training data; None for given parameters.
+    runaway : int array
+        The nodes of a mode far from the training data.
+    largest_total
+        The largest row total of the training data.
+    estimates
+        The log-partitions found so far, by seed and settings, less the joint's offset.
+    """
+
+    joint: Joint
+    independent: Joint | None
+    runaway: Array
+    largest_total: float = math.inf
+    estimates: dict[Any, LogPartition] = field(default_factory=dict)
+
+    @cached_property
+    def base(self) -> Joint:
+        return closest_independent(self.joint, self.independent)
+
+    @property
+    def best_estimate(self) -> LogPartition | None:
+        return min(self.estimates.values(), key=lambda e: (not e.converged, e.stderr), default=None)
+
+
+class SquareRootDistribution(GraphicalModel):
+    """The methods of `SquareRootGraphicalModel` that use its parameters and fit nothing."""
+
+    _law: Law
+
+    def conditional(self, X: Any, column: Any) -> NodeConditional:
+        """The law of one variable given the others, in each row of `X` (n, p).
+
+        `column` is a label, or else a position. That column of `X` is not used, and may hold NaN.
+        """
+        joint, node = self._joint(), self._position(column)
+        with Runner() as runner:
+            eta2 = likelihood.fields(self._passes(X, runner), joint, node)
+        return NodeConditional(
+            joint.family, float(joint.diagonal[node]), eta2, float(joint.centre[node])
+        )
+
+    def radial_conditional(self, direction: ArrayLike) -> RadialConditional:
+        """The law of the scale r in x = r·v, where v is `direction` (p,) over its ℓ1 norm."""
+        joint = self._joint()
+        if isinstance(direction, pd.Series):
+            self._require_same_axes(
+                open_table(pd.DataFrame([direction.to_numpy()], columns=direction.index))
+            )
+        return RadialConditional(joint, direction)
+
+    def mixing(self, random_state: Any = 0) -> Mixing:
+        """Run the pilot chains from which `sample` takes its burn-in and thinning."""
+        with Runner() as runner:
+            return measure_mixing(runner, self._joint(), self._law.base, root_seed(random_state))
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        random_state: Any = None,
+        *,
+        burn_in: int | None = None,
+        thinning: int | None = None,
+    ) -> Array:
+        """Draw rows by Gibbs sampling, (n_samples, p). One seed gives one result everywhere.
+
+        Parameters
+        ----------
+        burn_in, thinning
+            The sweeps before a chain's first row, and between its rows. By default they come from
+            `mixing`, and a `ConvergenceWarning` says if the chains did not mix.
+        """
+        joint, seed = self._joint(), root_seed(random_state)
+        require_count("n_samples", n_samples)
+        require_count("burn_in", 0 if burn_in is None else burn_in, least=0)
+        require_count("thinning", 1 if thinning is None else thinning)
+        self._warn_of_runaway()
+        with Runner() as runner:
+            needed = 24 * int(n_samples) * len(joint.theta) / runner.workers
+            runner.require_memory(needed, f"Drawing {n_samples:,} rows", "Draw them in batches.")
+            if burn_in is None or thinning is None:
+                mixing = measure_mixing(runner, joint, self._law.base, seed)
+                burn_in = mixing.burn_in if burn_in is None else burn_in
+                thinning = thinning or mixing.thinning
+                if not mixing.mixed:
+                    _warn(
+                        f"The Gibbs chains did not mix: R̂ is {mixing.r_hat:.3g} after "
+                        f"{2 * mixing.burn_in:,} sweeps. The model has separate modes or is nearly "
+                        "singular, so the rows may not be in its proportions. Give a larger "
+                        "burn_in and thinning, or fit with a larger alpha."
+                    )
+            effort = int(n_samples), int(burn_in), int(thinning)
+            rows = draw_samples(runner, joint, self._law.base, *effort, seed)
+        if joint.family.may_run_away and not len(self._law.runaway):
+            largest, seen = rows.sum(axis=1).max(), self._law.largest_total
+            if largest > 10 * max(seen, 1):
+                _warn(
+                    f"The model has a runaway mode: a sampled row adds up to {largest:,}, and no "
+                    f"row of the data to more than {seen:,.0f}. {REMEDY}",
+                    RunawayWarning,
+                )
+        return rows
+
+    def log_partition(
+        self, random_state: Any = 0, *, tol: float = 0.05, max_updates: float = 2e9
+    ) -> LogPartition:
+        """A(θ, Φ), with its standard error. It is exact for the Gaussian and for isolated nodes.
+
+        Annealing runs grow until the standard error is within `tol`. If that would take more than
+        `max_updates` node updates in one run, a `ConvergenceWarning` says so.
+        """
+        joint, seed = self._joint(), root_seed(random_state)
+        require_positive("tol", tol)
+        require_positive("max_updates", max_updates)
+        key, known = (seed, tol, max_updates), self._law.estimates
+        if key not in known:
+            if (exact := joint.exact_log_partition()) is not None:
+                known[key] = LogPartition(exact)
+            else:
+                with Runner() as runner:
+                    known[key] = anneal(runner, joint, self._law.base, tol, max_updates, seed)
+        return self._with_warnings(known[key])._replace(value=known[key].value + joint.offset)
+
+    def score_samples(self, X: Any) -> Array:
+        """The log-likelihood of each row, (n,), under the best `log_partition` found so far."""
+        with Runner() as runner:
+            weights = likelihood.log_weights(self._passes(X, runner), self._joint())
+        if best := self._law.best_estimate:
+            return weights - self._with_warnings(best).value
+        self.log_partition()
+        return weights - next(iter(self._law.estimates.values())).value
+
+    def relative_likelihood(self, X: Any) -> float:
+        """exp of the mean gain in log-likelihood over the independent model; above 1 is better.
+
+        The independent model is this family's, with no edges. It is fitted to the training data, or
+        to `X` if the parameters were given.
+        """
+        family, independent = self._joint().family, self._law.independent
+        source = open_table(X)
+        with Runner() as runner:
+            passes = self._passes(source, runner)
+            if independent is None:
+                margins = survey(passes, family)
+                own = fit_independent(Problem(family, margins, self.tol)).own
+                independent = Joint.from_standard(family, margins, own)
+            baseline = likelihood.log_weights(passes, independent).mean()
+        gain = self.score(source) - baseline + independent.node_log_partitions().sum()
+        with np.errstate(over="ignore"):
+            return float(np.exp(gain))
+
+    def pseudo_score(self, X: Any) -> float:
+        """The mean over rows of Σ_s log Pr(x_s | the rest). It needs no sampling."""
+        with Runner() as runner:
+            return likelihood.mean_pseudo_likelihood(self._passes(X, runner), self._joint())
+
+    def _joint(self) -> Joint:
+        check_is_fitted(self, "phi_")
+        return self._law.joint
+
+    def _passes(self, X: Any, runner: Runner) -> Passes:
+        family, source = self._joint().family, open_table(X)
+        self._require_same_axes(source)
+        return passes_over(source, family, runner)
+
+    def _position(self, column: Any) -> int:
+        axis = self.axes_[0]
+        matches = np.flatnonzero(pd.Index(axis.labels_or_positions()).isin([column]))
+        if len(matches) == 1:
+            return int(matches[0])
+        if isinstance(column, int | np.integer) and -axis.size <= column < axis.size:
+            return int(column) % axis.size
+        count = "several columns" if len(matches) else "no column"
+        raise InputError(f"The model has {count} {column!r}. Give a label or a position.")
+
+    def _warn_of_runaway(self) -> None:
+        if len(nodes := self._law.runaway):
+            names = ", ".join(self.axes_[0].describe(int(s)) for s in nodes[:3])
+            _warn(
+                f"The model has a runaway mode far from the data, in {len(nodes)} variable(s) "
+                f"such as {names}. Its samples and likelihoods say little about the data. {REMEDY}",
+                RunawayWarning,
+            )
+
+    def _with_warnings(self, found: LogPartition) -> LogPartition:
+        self._warn_of_runaway()
+        if not found.converged:
+            _warn(
+                f"The log-partition could not be pinned down: after {found.n_steps:,} annealing "
+                f"steps its standard error is {found.stderr:.2g}, from an effective "
+                f"{found.effective_sample_size:.0f} chains, and it may be too low by more. Call "
+                "log_partition with a larger max_updates, or use pseudo_score."
+            )
+        return found
+
+
+def _warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+    warnings.warn(message, category, stacklevel=3)

@@ -1,1 +1,0 @@
-"""The Sylvester graphical model for tensors."""

@@ -1,0 +1,1 @@
+"""Models with one graph per mode of a tensor."""

@@ -1,0 +1,1 @@
+"""Products along modes, packed factors and eigenvectors."""

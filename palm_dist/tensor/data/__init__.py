@@ -1,0 +1,1 @@
+"""What the tensor models ask of the samples, as passes."""

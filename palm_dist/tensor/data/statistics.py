@@ -1,0 +1,179 @@
+"""What the tasks of a pass compute from their own samples, in blocks that fit the cache."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.modes import mode_gram, mode_product, pair_marginals, symmetric
+from palm_dist.tensor.algebra.triangles import triangle
+
+BLOCK_BYTES, CACHE_LINE = 2**20, 64
+# Cross moments are large, so each sum into them must serve many samples.
+CROSS_BLOCK_BYTES = 2**25
+# BLAS is slow on products with fewer columns than this.
+NARROW = 12
+
+
+class Moments(NamedTuple):
+    """So many samples: their mean, and each mode's Gram matrix of their deviations from it."""
+
+    samples: int
+    mean: Array
+    grams: list[Array]
+
+
+class Blocks:
+    """`samples` less `mean`, a few at a time, with the axes in an order that suits BLAS.
+
+    Attributes
+    ----------
+    axes
+        Where the samples, and then each mode, lie in a block.
+    """
+
+    def __init__(self, samples: Array, mean: Array, dtype: Any = np.float64) -> None:
+        self._samples, self._dtype = samples, np.dtype(dtype)
+        sizes = samples.shape[1:]
+        # A long mode's matrix is costly to read and to add up, so it must serve many fibres.
+        entries = max(BLOCK_BYTES // self._dtype.itemsize, max(sizes) * min(2 * max(sizes), 1024))
+        self._rows = max(1, min(len(samples), entries // math.prod(sizes)))
+        shape = (self._rows, *sizes)
+        order = list(range(len(shape)))
+        if shape[-1] < NARROW:
+            order.sort(key=shape.__getitem__)
+        self._order, self._mean = order, mean[np.newaxis].transpose(order)
+        self.axes = [order.index(axis) for axis in range(len(order))]
+        self.sample_shape = tuple(shape[axis] for axis in order if axis)
+
+    def __iter__(self) -> Iterator[tuple[Array, Array, Array]]:
+        """Each block, with two spare arrays of its shape. All three are reused."""
+        buffers = [_aligned(self._rows * self._mean.size, self._dtype) for _ in range(3)]
+        mean = np.ascontiguousarray(self._mean)
+        for start in range(0, len(self._samples), self._rows):
+            raw = self._samples[start : start + self._rows].transpose(self._order)
+            block, first, second = (buffer[: raw.size].reshape(raw.shape) for buffer in buffers)
+            np.subtract(raw, mean, out=block, casting="same_kind")
+            yield block, first, second
+
+    def add_samples(self, block: Array) -> Array:
+        """The sum of a block's samples, of shape `sample_shape`."""
+        axis = self.axes[0]
+        return block.squeeze(axis) if block.shape[axis] == 1 else np.asarray(block.sum(axis))
+
+    def as_sample(self, tensor: Array) -> Array:
+        """A block that was summed over its samples, in the samples' own order of axes."""
+        return np.expand_dims(tensor, self.axes[0]).transpose(self.axes).squeeze(0)
+
+
+def moments(samples: Array, about: Array | None = None) -> Moments:
+    """The moments in one read: about the samples' mean, or about a given tensor."""
+    # Deviations from the first sample are small even where the data have a large offset.
+    shift = samples[0].astype(np.float64) if about is None else about
+    blocks = Blocks(samples, shift)
+    total = np.zeros(blocks.sample_shape)
+    grams = [np.zeros((size, size)) for size in samples.shape[1:]]
+    with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for NaN in the result
+        for block, twin, _ in blocks:
+            twin[...] = block  # given one array twice, NumPy picks a routine that is slower here
+            for gram, axis in zip(grams, blocks.axes[1:], strict=True):
+                gram += mode_gram(block, twin, axis)
+            if about is None:
+                total += blocks.add_samples(block)
+        if about is not None:
+            return Moments(len(samples), about, grams)
+        offset = np.ascontiguousarray(blocks.as_sample(total)) / len(samples)
+        return Moments(len(samples), shift + offset, _add_grams(grams, offset, -len(samples)))
+
+
+def merge_moments(left: Moments, right: Moments) -> Moments:
+    """The moments of two sets of samples together."""
+    count = left.samples + right.samples
+    with np.errstate(invalid="ignore", over="ignore"):
+        gap = right.mean - left.mean
+        grams = [a + b for a, b in zip(left.grams, right.grams, strict=True)]
+        grams = _add_grams(grams, gap, left.samples * right.samples / count)
+        return Moments(count, left.mean + gap * (right.samples / count), grams)
+
+
+def spectrum(samples: Array, mean: Array, scale: float, bases: Sequence[Array]) -> list[Array]:
+    """The pair marginals of the summed power spectrum of (samples − mean) / scale."""
+    blocks = Blocks(samples, mean, dtype := _cheapest_dtype(scale))
+    rotations = [
+        (basis.T / (scale if k == 0 else 1)).astype(dtype) for k, basis in enumerate(bases)
+    ]
+    power = np.zeros(blocks.sample_shape)
+    for block, spare, _ in blocks:
+        for rotation, axis in zip(rotations, blocks.axes[1:], strict=True):
+            block, spare = mode_product(block, rotation, axis, out=spare), block
+        power += blocks.add_samples(np.square(block, out=block))
+    return pair_marginals(blocks.as_sample(power))
+
+
+def product(
+    samples: Array,
+    mean: Array,
+    scale: float,
+    factors: Sequence[Array | None],
+    modes: Sequence[int],
+    is_rough: bool,
+) -> list[Array]:
+    """sym(R_(k) Y_(k)ᵀ) for each of `modes`: Y = (samples − mean) / scale, R = Σ Y ×_k factors[k].
+
+    `is_rough` allows single precision within a block; blocks are always added in double.
+    """
+    blocks = Blocks(samples, mean, dtype := _cheapest_dtype(scale) if is_rough else np.float64)
+    terms = [
+        ((factor / scale).astype(dtype), axis)
+        for factor, axis in zip(factors, blocks.axes[1:], strict=True)
+        if factor is not None
+    ]
+    sums = [np.zeros((mean.shape[k],) * 2) for k in modes]
+    for block, residual, spare in blocks if terms else ():
+        mode_product(block, *terms[0], out=residual)
+        for term in terms[1:]:
+            residual += mode_product(block, *term, out=spare)
+        for total, k in zip(sums, modes, strict=True):
+            total += mode_gram(residual, block, blocks.axes[k + 1])
+    return [symmetric(total) / scale for total in sums]
+
+
+def cross_moments(samples: Array, mean: Array, scale: float) -> list[Array]:
+    """For each k < l, the matrix that takes B_l to its share of `product` for mode k.
+
+    It acts on the upper triangle of B_l with the off-diagonals doubled, and gives a triangle.
+    """
+    pairs = list(itertools.combinations(range(mean.ndim), 2))
+    triangles = [triangle(size) for size in mean.shape]
+    sums = [np.zeros((len(triangles[k].rows), len(triangles[j].rows))) for k, j in pairs]
+    rows = max(1, CROSS_BLOCK_BYTES // mean.nbytes)
+    for start in range(0, len(samples), rows):
+        block = samples[start : start + rows] - mean
+        block /= scale * math.sqrt(2)  # each entry is the mean of two moments
+        for total, (k, j) in zip(sums, pairs, strict=True):
+            sizes, ours, theirs = (mean.shape[k], mean.shape[j]), triangles[k], triangles[j]
+            unfolded = np.moveaxis(block, (k + 1, j + 1), (-2, -1)).reshape(-1, math.prod(sizes))
+            by_pair = (unfolded.T @ unfolded).reshape(sizes * 2)[ours.rows, :, ours.columns]
+            by_pair = by_pair.reshape(len(total), -1)
+            total += by_pair.take(theirs.rows * sizes[1] + theirs.columns, axis=1)
+            total += by_pair.take(theirs.columns * sizes[1] + theirs.rows, axis=1)
+    return sums
+
+
+def _aligned(size: int, dtype: np.dtype[Any]) -> Array:
+    """An empty vector that starts a cache line. BLAS's kernels for small products do not copy."""
+    memory = np.empty(size * dtype.itemsize + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][: size * dtype.itemsize].view(dtype)
+
+
+def _cheapest_dtype(scale: float) -> Any:
+    return np.float32 if 1e-20 < scale < 1e20 else np.float64
+
+
+def _add_grams(grams: list[Array], tensor: Array, weight: float) -> list[Array]:
+    """Add `weight` times the Gram matrices of one tensor."""
+    extra = moments(tensor[np.newaxis], about=np.zeros_like(tensor)).grams
+    return [gram + weight * more for gram, more in zip(grams, extra, strict=True)]

@@ -1,0 +1,1 @@
+"""The penalty's level, and paths of fits."""

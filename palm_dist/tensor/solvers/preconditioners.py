@@ -1,0 +1,150 @@
+"""Models P of the Hessian, each able to take a proximal step in its own norm:
+
+argmin_z ⟨gradient, z − x⟩ + ½‖z − x‖²_P + Σ weights·|z|
+"""
+
+import itertools
+from typing import Protocol
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.penalties import soft_threshold
+from palm_dist.tensor.algebra.modes import symmetric
+from palm_dist.tensor.solvers.admm import RELAXATION, proximal_point
+from palm_dist.tensor.solvers.barriers import Curvature
+from palm_dist.tensor.solvers.quadratic import Surrogate
+
+# ADMM's first ρ, over the geometric mean of P's scales.
+STIFFNESS = 4.0
+# ADMM stops once the step's error, in P's norm, is below this share of the step.
+STEP_ERROR = 0.2
+
+
+class Metric(Protocol):
+    def squared_norm(self, step: Array) -> float: ...
+
+    def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array: ...
+
+
+class DiagonalMetric:
+    """Roughly the Hessian's diagonal. Its steps are cheap, and suffice on well-conditioned data.
+
+    Parameters
+    ----------
+    pulls
+        The diagonal of the barrier's gradient, by mode.
+    """
+
+    def __init__(self, surrogate: Surrogate, pulls: list[Array]) -> None:
+        modes = zip(surrogate.grams, pulls, surrogate.layout.fibres, strict=True)
+        self._scales = surrogate.layout.join(
+            np.add.outer(half := gram.diagonal() / 2, half) + np.outer(pull / fibres, pull)
+            for gram, pull, fibres in modes
+        )
+
+    def squared_norm(self, step: Array) -> float:
+        return float(step @ (self._scales * step))
+
+    def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array:
+        pulls, target = point * self._scales - gradient, np.zeros_like(point)
+        used = np.flatnonzero(np.abs(pulls) > weights)
+        target[used] = soft_threshold(pulls[used], weights[used]) / self._scales[used]
+        return target
+
+
+class SpectralMetric:
+    """The Hessian as it would be if, in each mode, the data and the factor shared eigenvectors.
+
+    In one basis E_k per mode, P scales each entry by itself and couples the modes only through
+    the diagonals, so P + ρI has a cheap inverse, and ADMM takes the proximal step. E_k
+    diagonalises the Gram matrix plus the barrier's counterpart to it. That keeps P within a small
+    factor of the Hessian even where the Gram matrix has a condition number of 10⁶.
+    """
+
+    def __init__(self, surrogate: Surrogate, curvature: Curvature, stiffness: float) -> None:
+        layout = self._layout = surrogate.layout
+        self._bases, self._scales, data_overlaps, factor_overlaps = [], [], [], []
+        for gram, data_basis, factor_basis, scales in zip(
+            surrogate.grams, surrogate.bases, curvature.bases, curvature.scales, strict=True
+        ):
+            basis = np.linalg.eigh(gram + (factor_basis * scales.diagonal()) @ factor_basis.T)[1]
+            power = np.einsum("ia,ia->a", gram @ basis, basis)
+            power = np.maximum(power, 1e-10 * power.mean())
+            overlap = (basis.T @ factor_basis) ** 2
+            ours = np.add.outer(power, power) / 2 + overlap @ scales @ overlap.T
+            np.fill_diagonal(ours, power + overlap @ scales.diagonal())
+            self._bases.append(basis.astype(np.float32))
+            self._scales.append(ours)
+            data_overlaps.append((basis.T @ data_basis) ** 2)
+            factor_overlaps.append(overlap)
+        ends = itertools.accumulate(layout.sizes, initial=0)
+        self._modes = list(itertools.starmap(slice, itertools.pairwise(ends)))
+        self._coupling = self._couple(surrogate.couplings, data_overlaps)
+        self._coupling += self._couple(curvature.couplings, factor_overlaps)
+        self.entry_scales = layout.join(map(np.diag, curvature.diagonals))
+        self._typical_scales = np.exp([np.log(scales).mean() for scales in self._scales])
+        self.tune(stiffness)
+
+    def squared_norm(self, step: Array) -> float:
+        return self._apply(step)[1]
+
+    def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array:
+        target = proximal_point(self, point, gradient, weights)
+        return self._layout.join(map(symmetric, self._layout.split(target)))
+
+    def tune(self, stiffness: float) -> None:
+        rhos = stiffness * self._typical_scales
+        half = RELAXATION / 2  # `relaxed_solve` adds the transpose
+        self._filters = [
+            (half * rho / (scales + rho)).astype(np.float32)
+            for scales, rho in zip(self._scales, rhos, strict=True)
+        ]
+        rho = np.repeat(rhos, self._layout.sizes)
+        system = self._coupling + np.diag(_diagonals(self._scales) + rho)
+        self._diagonal_filter = np.linalg.inv(system) * (half * rho)
+        self.stiffness, self.rho = stiffness, self._layout.spread(rhos)
+
+    def is_accurate(self, step: Array, slope: Array) -> bool:
+        """Compare the duality gap, ½‖P step + slope‖² in the norm of P⁻¹, with the step."""
+        images, length = self._apply(step)
+        errors = [image + rest for image, rest in zip(images, self._rotate(slope), strict=True)]
+        gap = sum(np.vdot(e, e / scales) for e, scales in zip(errors, self._scales, strict=True))
+        return bool(gap <= STEP_ERROR**2 * length)
+
+    def relaxed_solve(self, target: Array) -> Array:
+        rotated = self._rotate(target)
+        diagonal = self._diagonal_filter @ _diagonals(rotated)
+        result = np.empty_like(target)
+        for k, out in enumerate(self._layout.split(result)):
+            matrix = rotated[k] * self._filters[k]
+            matrix.flat[:: len(matrix) + 1] = diagonal[self._modes[k]]
+            half = self._bases[k] @ matrix @ self._bases[k].T
+            np.add(half, half.T, out=out)
+        return result
+
+    def _apply(self, step: Array) -> tuple[list[Array], float]:
+        """P `step` in our bases, without the part that scales the true diagonals; and ‖step‖²_P."""
+        rotated = self._rotate(step)
+        across = self._coupling @ _diagonals(rotated)
+        images = [scales * matrix for scales, matrix in zip(self._scales, rotated, strict=True)]
+        for image, mode in zip(images, self._modes, strict=True):
+            image.flat[:: len(image) + 1] += across[mode]
+        length = sum(map(np.vdot, rotated, images)) + step @ (self.entry_scales * step)
+        return images, float(length)
+
+    def _rotate(self, vector: Array) -> list[Array]:
+        matrices = self._layout.split(vector.astype(np.float32, copy=False))
+        return [basis.T @ m @ basis for basis, m in zip(self._bases, matrices, strict=True)]
+
+    def _couple(self, couplings: list[Array], overlaps: list[Array]) -> Array:
+        """Pair marginals, carried into our bases, as one symmetric matrix over all diagonals."""
+        upper = np.zeros((self._modes[-1].stop,) * 2)
+        pairs = itertools.combinations(range(len(overlaps)), 2)
+        for (k, j), matrix in zip(pairs, couplings, strict=True):
+            upper[self._modes[k], self._modes[j]] = overlaps[k] @ matrix @ overlaps[j].T
+        return upper + upper.T
+
+
+def _diagonals(matrices: list[Array]) -> Array:
+    return np.concatenate([matrix.diagonal() for matrix in matrices])

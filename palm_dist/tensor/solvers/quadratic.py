@@ -1,0 +1,119 @@
+"""Stand-ins for Q that need no data."""
+
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.eigen import cheapest_form
+from palm_dist.tensor.algebra.modes import couple, symmetric
+from palm_dist.tensor.algebra.packing import Layout
+from palm_dist.tensor.algebra.triangles import triangle
+
+RUNAWAY = 1e5
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """Q̃: the Q of a covariance that has the data's Gram matrices and power spectrum.
+
+        Q̃(B)_k = sym(S_k B_k) + V_k diag(Σ_{l≠k} M_kl diag(V_lᵀ B_l V_l)) V_kᵀ
+
+    Attributes
+    ----------
+    grams, bases
+        S_k, and its eigenvectors V_k.
+    couplings
+        M_kl: the pair marginals of the mean power spectrum in the basis V_1 ⊗ … ⊗ V_K.
+    """
+
+    grams: list[Array]
+    bases: list[Array]
+    couplings: list[Array]
+    is_exact = False
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return Layout(tuple(len(gram) for gram in self.grams))
+
+    def has_run_away(self, point: Array) -> bool:
+        """Whether the factors are so large that the data must hold an exact dependence."""
+        modes = zip(self.layout.split(point), self.grams, self.layout.fibres, strict=True)
+        return any(np.max(b.diagonal() ** 2 * s.diagonal()) > RUNAWAY**2 * m for b, s, m in modes)
+
+    def __call__(self, point: Array) -> Array:
+        layout = self.layout
+        factors = [cheapest_form(factor) for factor in layout.split(point)]
+        diagonals = [
+            np.einsum("ia,ia->a", b @ v, v) for b, v in zip(factors, self.bases, strict=True)
+        ]
+        modes = zip(self.grams, factors, self.bases, couple(self.couplings, diagonals), strict=True)
+        return layout.join(symmetric(b @ s + (v * cross) @ v.T) for s, b, v, cross in modes)
+
+
+@dataclass(frozen=True)
+class ExplicitQuadratic(Surrogate):
+    """Q itself, for short modes only. `blocks` are `statistics.cross_moments`."""
+
+    blocks: list[Array]
+    is_exact = True
+
+    @classmethod
+    def of(cls, grams: list[Array], blocks: list[Array]) -> "ExplicitQuadratic":
+        bases = [np.linalg.eigh(gram).eigenvectors for gram in grams]
+        pairs = itertools.combinations([triangle(len(v)).outer_squares(v) for v in bases], 2)
+        couplings = [left.T @ m @ right for (left, right), m in zip(pairs, blocks, strict=True)]
+        return cls(grams, bases, couplings, blocks)
+
+    def __call__(self, point: Array) -> Array:
+        layout = self.layout
+        factors, triangles = layout.split(point), [triangle(size) for size in layout.sizes]
+        packed = [t.counts * b[t.rows, t.columns] for t, b in zip(triangles, factors, strict=True)]
+        modes = zip(self.grams, factors, triangles, couple(self.blocks, packed), strict=True)
+        return layout.join(symmetric(b @ s) + cross[t.places] for s, b, t, cross in modes)
+
+
+class Secant(NamedTuple):
+    """A step, with the exact Q of it and Q̃ of it."""
+
+    step: Array
+    exact: Array
+    approximate: Array
+
+
+class CorrectedSurrogate:
+    """Q̃ after a block BFGS update: exact on the span of the secants, and still convex.
+
+    Q̂ = Q̃ − Q̃X (XᵀQ̃X)⁻¹ XᵀQ̃ + QX (XᵀQX)⁻¹ XᵀQ,  X the steps
+    """
+
+    def __init__(self, surrogate: Surrogate, secants: list[Secant]) -> None:
+        self.surrogate, secants = surrogate, [] if surrogate.is_exact else secants
+        self._images = [secant.approximate for secant in secants] + [s.exact for s in secants]
+        count = len(secants)
+        inner = np.array([[s.step @ image for s in secants] for image in self._images])
+        self._middle = np.zeros((2 * count, 2 * count))
+        if count:
+            approximate, exact = symmetric(inner[:count]), symmetric(inner[count:])
+            span = _whitening(approximate)
+            self._middle[:count, :count] = -span @ span.T
+            span = span @ _whitening(span.T @ exact @ span)
+            self._middle[count:, count:] = span @ span.T
+
+    def __call__(self, step: Array) -> Array:
+        product = self.surrogate(step)
+        amounts = self._middle @ np.array([image @ step for image in self._images])
+        for amount, image in zip(amounts, self._images, strict=True):
+            product += amount * image
+        return product
+
+
+def _whitening(gram: Array) -> Array:
+    """W with Wᵀ gram W = I, leaving out directions that rounding could have made."""
+    lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+    values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
+    kept = values > 1e-6
+    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]) / lengths[:, None])

@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.exceptions import ConvergenceWarning
+
+from palm_dist import SylvesterGraphicalModel, listening, windows
+from palm_dist.tensor.solvers import quadratic
+from tests.oracles import sylvester as oracle
+
+LOSSES, SOLVERS = ["likelihood", "pseudolikelihood"], ["surrogate", "palm"]
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("shape", "n"), [((5,), 30), ((4, 5), 1), ((3, 2, 4), 12)])
+def test_the_optimum_is_the_dense_one(simulate, shape, n, loss, solver):
+    X, alphas = simulate(shape, n)[1], [0.2, 0.3, 0.05][: len(shape)]
+    model = SylvesterGraphicalModel(alphas, loss=loss, solver=solver, tol=1e-9).fit(X)
+    covariance, scale = oracle.standardise(X)
+    factors, value = oracle.optimum(covariance, shape, alphas, loss)
+    assert model.scale_ == pytest.approx(scale)
+    assert model.history_["objective"].iloc[-1] == pytest.approx(value, abs=1e-7)
+    found = oracle.kronecker_sum(model.psi_) * scale
+    np.testing.assert_allclose(found, oracle.kronecker_sum(factors), atol=1e-5)
+    assert oracle.residual(model, X) <= 1.05e-9
+
+
+@pytest.mark.parametrize("penalty", ["l1", "scad", "mcp"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_both_solvers_reach_one_optimum_with_every_penalty(simulate, loss, penalty):
+    X = simulate((6, 5, 4), 20)[1]
+    fits = [SylvesterGraphicalModel(loss=loss, penalty=penalty, solver=s).fit(X) for s in SOLVERS]
+    assert all(fit.converged_ and oracle.residual(fit, X) <= 1.05e-6 for fit in fits)
+    np.testing.assert_allclose(*(oracle.kronecker_sum(fit.psi_) for fit in fits), atol=1e-4)
+
+
+@given(
+    shape=st.lists(st.integers(1, 6), min_size=1, max_size=3).filter(lambda s: np.prod(s) > 2),
+    n=st.integers(1, 8),
+    alpha=st.sampled_from(["auto", 0.02, 0.3, 5.0]),
+    loss=st.sampled_from(LOSSES),
+    center=st.booleans(),
+    is_smooth=st.booleans(),
+    seed=st.integers(0, 1000),
+)
+def test_any_small_problem_meets_its_optimality_conditions(
+    shape, n, alpha, loss, center, is_smooth, seed
+):
+    X = np.random.default_rng(seed).standard_normal((n, *shape))
+    for axis in range(1, X.ndim) if is_smooth else ():
+        X = X.cumsum(axis)
+    model = SylvesterGraphicalModel(alpha, loss=loss, center=center).fit(X)
+    assert oracle.residual(model, X) <= 1.05e-6
+    smallest = [np.linalg.eigvalsh(factor)[0] for factor in model.psi_]
+    assert np.ptp(smallest) <= 1e-9 * np.abs(model.psi_[0]).max()
+
+
+def test_an_ill_conditioned_field_takes_a_dozen_passes():
+    X = np.random.default_rng(0).standard_normal((40, 6, 8, 7)).cumsum(1).cumsum(2).cumsum(3)
+    model = SylvesterGraphicalModel(0.003).fit(X.cumsum(2))
+    assert model.n_passes_ <= 14
+    assert oracle.residual(model, X.cumsum(2)) <= 1.05e-6
+
+
+def test_slices_in_very_different_units_converge(simulate):
+    X = simulate((6, 7), 200)[1] * np.geomspace(1, 1000, 7)
+    assert oracle.residual(SylvesterGraphicalModel().fit(X), X) <= 1.05e-6
+
+
+@pytest.mark.parametrize("factor", [0.1, 10.0])
+def test_the_safeguard_converges_on_a_poor_surrogate(simulate, monkeypatch, factor):
+    honest = quadratic.Surrogate.__call__
+    monkeypatch.setattr(quadratic.Surrogate, "__call__", lambda q, x: factor * honest(q, x))
+    X = simulate((4, 5), 30)[1]
+    model = SylvesterGraphicalModel().fit(X)
+    assert oracle.residual(model, X) <= 1.05e-6
+    assert np.diff(model.history_["objective"]).max() <= 1e-7
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_palm_never_rises_and_closes_the_gap_geometrically(simulate, loss):
+    X = simulate((8, 8, 8), 20)[1]
+    values = SylvesterGraphicalModel(loss=loss, solver="palm").fit(X).history_["objective"].values
+    assert np.diff(values).max() <= 0
+    gaps = values - values[-1]
+    gaps = gaps[gaps > 1e-7]
+    assert np.corrcoef(np.arange(len(gaps)), np.log(gaps))[0, 1] < -0.97
+
+
+def test_palm_names_its_tasks_after_the_mode(simulate):
+    from dask.callbacks import Callback
+    from dask.utils import key_split
+
+    names = set()
+    with Callback(pretask=lambda key, *_: names.add(key_split(key))):
+        SylvesterGraphicalModel(solver="palm", tol=1e-2).fit(simulate((3, 4), 10)[1])
+    assert {"mode0", "mode1"} <= names
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_fit_cut_short_says_how_far_off_it_is(simulate, solver):
+    with pytest.warns(ConvergenceWarning, match=r"3 passes with residual \d.*max_passes"):
+        model = SylvesterGraphicalModel(solver=solver, max_passes=3).fit(simulate((4, 5), 9)[1])
+    assert not model.converged_
+
+
+@pytest.mark.parametrize("settings", [{"alpha": 0.0}, {"alpha": 0.01, "penalty": "mcp"}])
+@pytest.mark.parametrize("shape", [(3, 12), (2, 12, 3)])
+def test_a_problem_with_no_optimum_stops_with_a_warning(shape, settings):
+    X = np.random.default_rng(0).standard_normal(shape)
+    with pytest.warns(ConvergenceWarning, match="exact linear dependence"):
+        model = SylvesterGraphicalModel(**settings).fit(X)
+    assert not model.converged_
+
+
+def test_events_follow_the_history(simulate):
+    events = []
+    with listening(events.append):
+        model = SylvesterGraphicalModel().fit(simulate((4, 5), 9)[1])
+    assert [event.residual for event in events[1:]] == list(model.history_["residual"])
+    assert (events[-1].done, sum(events[-1].edges)) == (model.n_passes_, len(model.edges()))
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.01, 0.001])
+def test_era5_converges_in_a_dozen_passes(shared_data, alpha):
+    model = SylvesterGraphicalModel(alpha).fit(windows(shared_data / "era5_uk.zarr", 8, 4))
+    assert model.converged_
+    assert model.n_passes_ <= 12
