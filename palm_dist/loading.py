@@ -1,9 +1,9 @@
 """Open a saved model of either kind."""
 
-from palm_dist.base import GraphicalModel
 from palm_dist.errors import InputError
 from palm_dist.io.paths import PathLike
 from palm_dist.io.store.model import read_model
+from palm_dist.model.base import GraphicalModel
 
 
 def load(path: PathLike) -> GraphicalModel:

@@ -13,18 +13,18 @@ import palm_dist
 PACKAGE = Path(palm_dist.__file__).parent
 LAYERS = [
     ["arrays", "errors", "datasets"],
-    ["kernels", "penalties", "progress", "selection.path"],
+    ["kernels", "penalties", "progress"],
     ["io"],
-    ["engine", "export"],
+    ["engine", "export", "stats"],
     ["cluster"],
-    ["base"],
+    ["model"],
     ["sqr", "tensor", "selection"],
     ["loading"],
     ["views"],
     ["cli"],
 ]
 # Methods such as `_repr_html_` must live on the estimators, and import the views when called.
-HOOKS = {("base", "views"), ("selection", "views")}
+HOOKS = {("model", "views"), ("selection", "views")}
 FREE_OF_DASK = [
     "tensor.solvers.surrogate",
     "tensor.solvers.palm",

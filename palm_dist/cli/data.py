@@ -63,6 +63,16 @@ def reads_data(command: Command) -> Command:
 
     @click.option("--window", type=click.IntRange(1), help="Cut one series into windows this long.")
     @click.option("--stride", type=click.IntRange(1), help="Steps between windows.  [default: 1]")
+    @click.option(
+        "--covariates",
+        metavar="A,B",
+        multiple=True,
+        help="Columns, obs fields or coordinates to adjust for, such as a batch or a date.",
+    )
+    @click.option("--exposure", metavar="COLUMN", help="Each row's depth, for counts.")
+    @click.option(
+        "--metadata", metavar="FILE", help="A table that holds those two, joined by row label."
+    )
     @functools.wraps(command)
     def with_source(
         data: str, reading: dict[str, Any], window: int | None, stride: int | None, **others: Any
@@ -71,6 +81,8 @@ def reads_data(command: Command) -> Command:
 
         if stride and not window:
             raise click.UsageError("--stride needs --window.")
+        reading |= {name: others.pop(name) for name in ("exposure", "metadata")}
+        reading["covariates"] = _names(others.pop("covariates"))
         source: Source = (
             windows(data, window, stride or 1, **reading)
             if window

@@ -7,7 +7,7 @@ import click
 from palm_dist.cli.fitting import fits_model
 
 if TYPE_CHECKING:
-    from palm_dist.base import GraphicalModel
+    from palm_dist.model.base import GraphicalModel
 
 
 @click.command("sylvester")

@@ -14,8 +14,8 @@ from palm_dist.cli.messages import note
 from palm_dist.errors import SearchWarning
 
 if TYPE_CHECKING:
-    from palm_dist.base import GraphicalModel
     from palm_dist.io.source import Source
+    from palm_dist.model.base import GraphicalModel
 
 CRITERIA = ("ebic", "cv", "stars")
 
@@ -55,6 +55,8 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
             with progress_bar():
                 model.fit(source)
         seconds = time.perf_counter() - start
+        for line in model.notes_:
+            note(line)
         model.save(output, overwrite=overwrite)
         note(
             f"{'Converged' if model.converged_ else 'Did not converge'} in {model.n_passes_} "

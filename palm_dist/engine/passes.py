@@ -155,10 +155,11 @@ class Passes:
         references = self.runner.references(graph, arguments, math.ceil(len(self.bounds) / step))
         if self._reads_in_task:
             source = self.source.unlabelled()
-            runs = [
-                SlabRun(source, first, self.bounds[first : first + step], self._stores)
-                for first in range(0, len(self.bounds), step)
-            ]
+            runs = []
+            for first in range(0, len(self.bounds), step):
+                bounds = self.bounds[first : first + step]
+                part = source.select(bounds[0][0], bounds[-1][1])
+                runs.append(SlabRun(part, first, bounds, self._stores))
             tasks = [
                 roaming_task((name, i), _sum_run, run, combine or add, function, *references)
                 for i, run in enumerate(runs)

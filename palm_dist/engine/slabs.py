@@ -3,15 +3,17 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import dask.array as da
 from dask.task_spec import Task, TaskRef
 
+from palm_dist.arrays import Array
 from palm_dist.engine.landmarks import Landmark
 from palm_dist.engine.runner import Graph
+from palm_dist.engine.subsets import Subset
 from palm_dist.engine.worker_checks import require_visible
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.arrays.zarr_region import RETRY_DELAYS
@@ -24,16 +26,31 @@ ENOUGH_SLABS = 8
 
 
 class Slab(NamedTuple):
-    """What a task of a pass receives. `values` may be a view of the user's array: never write."""
+    """What a task of a pass receives. `values` may be a view of the user's array: never write.
+
+    `aligned` holds these samples' part of each array in `Source.aligned`.
+    """
 
     position: int
     start: int
     values: Any
+    aligned: Mapping[str, Array] = {}
+
+    def take(self, subset: Subset | None) -> "Slab":
+        """Those of its samples that are in `subset`; None stands for all."""
+        count = self.values.shape[0]
+        if subset is None or len(rows := subset.within(self.start, count)) == count:
+            return self
+        aligned = {name: values[rows] for name, values in self.aligned.items()}
+        return self._replace(values=self.values[rows], aligned=aligned)
 
 
 @dataclass(frozen=True)
 class SlabRun:
-    """Slabs number `first` and on, which are read one at a time as they are iterated over."""
+    """Slabs number `first` and on, which are read one at a time as they are iterated over.
+
+    `source` holds just their samples.
+    """
 
     source: Source
     first: int
@@ -41,8 +58,9 @@ class SlabRun:
     stores: tuple[Landmark, ...]
 
     def __iter__(self) -> Iterator[Slab]:
+        offset = self.bounds[0][0]
         for position, (start, stop) in enumerate(self.bounds, self.first):
-            part = self.source.select(start, stop)
+            part = self.source.select(start - offset, stop - offset)
             yield _read_slab(part, part.array, position, start, self.stores)
 
 
@@ -90,7 +108,7 @@ def _read_slab(
     while True:
         try:
             require_visible(stores)  # its file system may be away only for a moment
-            return Slab(position, start, replace(layout, array=array).read())
+            return Slab(position, start, replace(layout, array=array).read(), layout.read_aligned())
         except (OSError, ResourceError) as error:
             if delays:
                 time.sleep(delays.pop(0))

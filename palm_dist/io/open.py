@@ -1,6 +1,7 @@
 """Turn whatever the user passes as data into a `Source`."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from palm_dist.arrays import Array
 from palm_dist.errors import InputError, require_count
 from palm_dist.io.arrays.files import canonical_csr
 from palm_dist.io.arrays.sparse_pieces import in_bands
@@ -15,6 +17,7 @@ from palm_dist.io.labels import numbered
 from palm_dist.io.options import Choices, listing, tidy
 from palm_dist.io.readers import opened
 from palm_dist.io.region import Region
+from palm_dist.io.row_data import names_in, with_row_data
 from palm_dist.io.source import Axis, Source, Window, axis_names, find_axis
 from palm_dist.io.tables.table import Table
 from palm_dist.io.tables.to_source import table_source
@@ -34,6 +37,9 @@ def open_source(
     header_row: int | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    covariates: Any = None,
+    exposure: Any = None,
+    metadata: Any = None,
     scratch: Path | None = None,
     is_series: bool = False,
 ) -> Source:
@@ -62,6 +68,11 @@ def open_source(
         The decimal mark, where the numbers leave it in doubt.
     encoding
         That of a text file, if it is not UTF-8.
+    covariates, exposure
+        Values with one row per sample, or the names of columns, `obs` fields or coordinates.
+        Columns so named are not variables.
+    metadata
+        A DataFrame or table file with more columns for those names, joined by row label.
     scratch
         A folder to unpack a table, an archive or a sparse matrix into, instead of memory.
         It must outlive the result.
@@ -77,7 +88,8 @@ def open_source(
         raise InputError("Give transpose or a sample axis, not both.")
     columns, drop = ([names] if isinstance(names, str) else names for names in (columns, drop))
     columns, drop = (None if names is None else list(names) for names in (columns, drop))
-    choices = Choices(variable, columns, drop, row_labels, header_row, decimal, encoding)
+    aside = [*names_in(covariates), *names_in(exposure)]
+    choices = Choices(variable, columns, drop, row_labels, header_row, decimal, encoding, aside)
     with opened(data, choices, scratch) as stored:
         if isinstance(stored, Table):
             own, choices = _split(choices, stored, transpose or str(sample_axis) in ("1", "-1"))
@@ -91,6 +103,9 @@ def open_source(
         elif source is not data and not isinstance(stored, Table):
             source = _with_usual_sample_axis(source)
         _require_real_samples(source, fewest_axes=1 if is_series else 2)
+        source, used = with_row_data(source, covariates, exposure, metadata)
+        if used:
+            choices = replace(choices, drop=[*(choices.drop or ()), *used])
         if choices.columns is not None or choices.drop:
             source = _with_columns(source, choices)
         if scratch is not None:
@@ -135,7 +150,7 @@ def _split(choices: Choices, table: Table, transposed: bool) -> tuple[Choices, C
     if not transposed:
         return choices, Choices()
     names, drop = set(map(tidy, table.head.columns)), choices.drop or ()
-    own = replace(choices, columns=None, drop=[name for name in drop if tidy(name) in names])
+    own = replace(choices, columns=None, drop=[n for n in drop if tidy(n) in names], aside=())
     return own, Choices(columns=choices.columns, drop=[n for n in drop if tidy(n) not in names])
 
 
@@ -185,11 +200,20 @@ def _with_columns(source: Source, choices: Choices) -> Source:
         array = source.array.take(kept, 1 - source.sample_axis)
     else:
         array = source.array[kept] if source.sample_axis else source.array[:, kept]
+    annotations = dict(source.annotations)
+    if variables.name != samples.name and variables.name in annotations:
+        annotations[variables.name] = functools.partial(_rows_of, annotations[variables.name], kept)
     return replace(
         source,
+        annotations=annotations,
         array=canonical_csr(array) if source.is_sparse else array,
         array_axes=(samples, Axis(len(kept), variables.name, labels[kept])),
     ).noting(f"Using {len(kept)} variables of {source.name}: {listing(list(labels[kept]))}.")
+
+
+def _rows_of(read: Callable[[], pd.DataFrame], positions: Array) -> pd.DataFrame:
+    table = read()
+    return table.iloc[positions] if len(table) else table
 
 
 def _with_distinct_labels(source: Source) -> Source:

@@ -22,11 +22,12 @@ class Choices:
     header_row: int | None = None
     decimal: str | None = None
     encoding: str | None = None
+    aside: Sequence[str] = ()  # covariates and exposure: no variables, if the data have them
 
     def allow_only(self, holder: str, *names: str) -> None:
         """Raise if a choice was made that means nothing for `holder`, rather than ignore it."""
         for name, value in vars(self).items():
-            if value is not None and name not in (*names, "columns", "drop"):
+            if value is not None and name not in (*names, "columns", "drop", "aside"):
                 raise InputError(f"{name}={value!r} was given, but does not apply to {holder}.")
 
     def kept(self, labels: Sequence[Any], holder: str, besides: Iterable[int] = ()) -> list[int]:

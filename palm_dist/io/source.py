@@ -1,8 +1,8 @@
 """`Source`: a labelled description of samples that reads nothing until it is asked to."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -81,6 +81,12 @@ class Source:
         Guesses made while opening the data, for the user to see.
     variable
         What the values are called in the data, if anything.
+    aligned
+        Arrays whose first axis runs along the samples of `array` (along its steps, for windows):
+        covariates, exposure, masks. They are sliced with it, and reach the tasks with its slabs.
+    annotations
+        For the axes so named, a function that reads what else the data say about their entries:
+        AnnData's `obs` and `var`, xarray's coordinates, or the columns set aside from a table.
     """
 
     array: Any
@@ -90,6 +96,8 @@ class Source:
     name: str = "X"
     notes: tuple[str, ...] = ()
     variable: str | None = None
+    aligned: Mapping[str, Any] = field(default_factory=dict)
+    annotations: Mapping[str | None, Callable[[], pd.DataFrame]] = field(default_factory=dict)
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -160,14 +168,22 @@ class Source:
             self,
             array=self.array[(slice(None),) * self.sample_axis + (slice(start, stop),)],
             array_axes=(Axis(stop - start, first.name, labels), *others),
+            aligned={name: values[start:stop] for name, values in self.aligned.items()},
+            annotations={name: f for name, f in self.annotations.items() if name != first.name},
         )
+
+    def aligning(self, **arrays: Any) -> "Source":
+        """With these among `aligned`. None removes one."""
+        merged = {**self.aligned, **arrays}
+        return replace(self, aligned={k: v for k, v in merged.items() if v is not None})
 
     def noting(self, line: str) -> "Source":
         return replace(self, notes=(*self.notes, line))
 
     def unlabelled(self) -> "Source":
         """The same samples, light enough to travel with a task."""
-        return replace(self, array_axes=tuple(Axis(axis.size) for axis in self.array_axes))
+        axes = tuple(Axis(axis.size) for axis in self.array_axes)
+        return replace(self, array_axes=axes, annotations={})
 
     def read(self) -> Any:
         """The values, samples first: a CSR matrix, or an ndarray that may view the input."""
@@ -176,7 +192,13 @@ class Source:
         values = np.asarray(self.array)
         if self.sample_axis is None:
             return values[np.newaxis]
-        values = np.moveaxis(values, self.sample_axis, 0)
+        return self._windowed(np.moveaxis(values, self.sample_axis, 0))
+
+    def read_aligned(self) -> dict[str, Array]:
+        """The `aligned` arrays, cut into windows as the values are."""
+        return {name: self._windowed(np.asarray(values)) for name, values in self.aligned.items()}
+
+    def _windowed(self, values: Array) -> Array:
         if self.window is None:
             return values
         length, stride = self.window

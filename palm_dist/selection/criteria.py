@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
+from palm_dist.engine.subsets import Split, Subset
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
-from palm_dist.selection.path import PathFit, Rows, Split
+from palm_dist.model.path import PathFit
 
 PAIR = ["mode", "source", "target"]
 # Subsamples are drawn as whole blocks of neighbouring rows, which keeps their description small.
@@ -110,7 +111,7 @@ class StARS:
         generator, splits = np.random.default_rng(self.random_state), []
         for _ in range(self.subsamples):
             starts = np.sort(generator.choice(blocks, drawn, replace=False)) * length
-            splits.append(Split(Rows(starts, np.minimum(starts + length, n))))
+            splits.append(Split(Subset(starts, np.minimum(starts + length, n))))
         return splits
 
     def score(self, source: Source, whole: PathFit, others: list[PathFit]) -> float:
@@ -146,6 +147,6 @@ def edge_shares(fits: list[PathFit]) -> "pd.Series[float]":
     return pd.concat(tables).value_counts(sort=False) / len(tables)
 
 
-def _rows(ranges: list[tuple[int, int]]) -> Rows:
+def _rows(ranges: list[tuple[int, int]]) -> Subset:
     kept = np.array([(start, stop) for start, stop in ranges if start < stop], int).reshape(-1, 2)
-    return Rows(kept[:, 0], kept[:, 1])
+    return Subset(kept[:, 0], kept[:, 1])

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
-from palm_dist.base import GraphicalModel
 from palm_dist.engine.runner import Runner
+from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
+from palm_dist.model.base import GraphicalModel
+from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.selection.criteria import PAIR, Criterion, EdgeCount
-from palm_dist.selection.path import PATH_TOL, PathFit, Split
 
 # Each extension adds this many values, and ends this many times lower.
 EXTENSION, REACH, MOST_EXTENSIONS = 5, 4.0, 4

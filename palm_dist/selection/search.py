@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
-from palm_dist.base import GraphicalModel, Summarised
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, SearchWarning, require_choice, require_count
+from palm_dist.io.open import open_source
+from palm_dist.model.base import GraphicalModel, Summarised
 from palm_dist.selection.criteria import (
     PAIR,
     Criterion,
@@ -91,18 +93,20 @@ class AlphaSearch(Summarised):
         self.instability = instability
         self.random_state = random_state
 
-    def fit(self, X: Any, y: None = None) -> Self:
-        """Search on `X`: anything that the estimator takes."""
+    def fit(self, X: Any, y: None = None, *, covariates: Any = None, exposure: Any = None) -> Self:
+        """Search on `X`, `covariates` and `exposure`: anything that the estimator takes."""
         criterion, given = self._criterion(), self._given_alphas()
-        source = self.estimator._open_source(X)
+        estimator = clone(self.estimator)
+        source = estimator._open_source(open_source(X, covariates=covariates, exposure=exposure))
         with Runner() as runner:
-            grid = Grid(self.estimator, source, runner, criterion)
+            grid = Grid(estimator, source, runner, criterion)
             if given is None:
                 grid.explore(int(self.alphas))  # type: ignore[arg-type]
             else:
                 grid.add(given)
             best = grid.best()
             self.best_estimator_ = model = grid.path.finish(best.alpha)
+            model._covariates = estimator._covariates
             self.n_passes_ = grid.path.n_passes
         if isinstance(criterion, StARS):
             pairs = pd.MultiIndex.from_frame(model._edge_table()[PAIR])

@@ -14,12 +14,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
+from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import penalty_named
-from palm_dist.selection.path import Split
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.mean_field import closest_independent

@@ -13,10 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
-from palm_dist.base import GraphicalModel, root_seed
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count, require_positive
+from palm_dist.model.base import GraphicalModel, root_seed
 from palm_dist.sqr import likelihood
 from palm_dist.sqr.design.matrix import Problem
 from palm_dist.sqr.distribution.conditionals import NodeConditional, RadialConditional

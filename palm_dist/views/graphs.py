@@ -8,9 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from palm_dist import export
 from palm_dist.arrays import Array
-from palm_dist.base import GraphicalModel
 from palm_dist.errors import InputError
 from palm_dist.io.source import Axis, mode_position
+from palm_dist.model.base import GraphicalModel
 from palm_dist.selection.search import AlphaSearch
 
 Fitted = GraphicalModel | AlphaSearch

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from palm_dist.base import GraphicalModel
+from palm_dist.model.base import GraphicalModel
 from palm_dist.selection.search import AlphaSearch
 from palm_dist.views.charts import Chart, line_chart
 from palm_dist.views.graphs import Fitted, best_model, criterion_name, graphs_of

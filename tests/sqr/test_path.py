@@ -4,10 +4,12 @@ import scipy.sparse as sp
 
 from palm_dist import AlphaSearch, SquareRootGraphicalModel
 from palm_dist.engine.runner import Runner
-from palm_dist.selection.path import Rows, Split
+from palm_dist.engine.subsets import Split, Subset
 from tests.oracles import sqr as oracle
 
-FOLD = Split(Rows(np.array([0, 300]), np.array([200, 500])), Rows(np.array([200]), np.array([300])))
+FOLD = Split(
+    Subset(np.array([0, 300]), np.array([200, 500])), Subset(np.array([200]), np.array([300]))
+)
 
 
 def pairs(edges):

@@ -1,6 +1,7 @@
 """The cells × genes matrix of AnnData, with its names: from .h5ad, from zarr, or from memory."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -31,8 +32,10 @@ def memory_source(data: Any, variable: str | None) -> Source:
     chosen, notes = _choose(present, variable, "the AnnData object")
     matrix = matrices[chosen]
     source = array_source(matrix.to_memory() if hasattr(matrix, "to_memory") else matrix)
-    genes = (data.raw if chosen == "raw" else data).var_names
-    return replace(source, array_axes=_axes(data.obs_names, genes), notes=notes)
+    cells, genes = data.obs, (data.raw if chosen == "raw" else data).var
+    axes = _axes(cells.index, genes.index)
+    annotations: dict[str | None, Any] = {"cell": cells.copy, "gene": genes.copy}
+    return replace(source, array_axes=axes, notes=notes, annotations=annotations)
 
 
 def stored_source(
@@ -47,7 +50,11 @@ def stored_source(
             "raw": "raw/X",
         }
         chosen, notes = _choose([k for k in keys if keys[k] in root], variable, name)
-        tables = root["obs"], root["raw/var" if chosen == "raw" else "var"]
+        places = {"cell": "obs", "gene": "raw/var" if chosen == "raw" else "var"}
+        annotations: dict[str | None, Any] = {
+            axis: functools.partial(_read_table, store, place) for axis, place in places.items()
+        }
+        tables = [root[place] for place in places.values()]
         indexes = [table[table.attrs["_index"]] for table in tables]
         for index in indexes if isinstance(store, zarr.Group) else ():
             for array in index.array_values() if isinstance(index, zarr.Group) else [index]:
@@ -55,7 +62,9 @@ def stored_source(
         axes = _axes(*map(read, indexes))
         key, element = keys[chosen], root[keys[chosen]]
         if hasattr(element, "dtype"):
-            source = Source(_region(store, root, key, name), axes, notes=notes)
+            source = Source(
+                _region(store, root, key, name), axes, notes=notes, annotations=annotations
+            )
             return read_if_small(source) if isinstance(store, str) else source
         data, indices, pointers = (
             _region(store, root, f"{key}/{part}", name) for part in ("data", "indices", "indptr")
@@ -63,7 +72,16 @@ def stored_source(
         form = element.attrs["encoding-type"].removesuffix("_matrix")
     matrix = Compressed(form, (axes[0].size, axes[1].size), data, indices, np.asarray(pointers))
     array = Region.whole(matrix.pieces(), name) if in_pieces else canonical_csr(matrix.whole())
-    return Source(array, axes, notes=notes)
+    return Source(array, axes, notes=notes, annotations=annotations)
+
+
+def _read_table(store: str | zarr.Group, place: str) -> Any:
+    with _root(store) as root:
+        table = root[place]
+        for _, member in table.members(max_depth=None) if isinstance(table, zarr.Group) else ():
+            if isinstance(member, zarr.Array):
+                refuse_pickle(member)
+        return import_extra("anndata.io").read_elem(table)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """Open .npy and NetCDF files, and arrays that are already in Python."""
 
 import contextlib
+import functools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import dask.array as da
 import fsspec
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import xarray as xr
 
@@ -60,7 +63,16 @@ def xarray_source(data: xr.DataArray) -> Source:
     # Asking an unloaded, unchunked variable for `.data` would read the whole file.
     unread = data.chunks is None and not data.variable._in_memory
     array = Region.whole(data.variable, name) if unread else array_source(data.data).array
-    return Source(array, axes, name=name, variable=str(data.name) if data.name else None)
+    annotations: dict[str | None, Any] = {
+        str(dimension): functools.partial(_coordinates, data.coords.variables, dimension)
+        for dimension in data.dims
+    }
+    variable = str(data.name) if data.name else None
+    return Source(array, axes, name=name, variable=variable, annotations=annotations)
+
+
+def _coordinates(variables: Mapping[Any, xr.Variable], dimension: Any) -> pd.DataFrame:
+    return pd.DataFrame({str(n): v.values for n, v in variables.items() if v.dims == (dimension,)})
 
 
 def dataset_source(dataset: xr.Dataset, variable: str | None, holder: str) -> Source:

@@ -1,10 +1,12 @@
 """Find the array, its dimension names and its labels in a zarr store."""
 
 import contextlib
+import functools
 import posixpath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 
@@ -38,7 +40,16 @@ def zarr_source(
         Axis(size, dimension, _labels(arrays.get(dimension or ""), size))
         for size, dimension in zip(array.shape, _dimensions(array), strict=True)
     )
-    return Source(ZarrRegion.whole(array, name), axes, name=name, variable=array.basename or None)
+    annotations: dict[str | None, Any] = {
+        axis.name: functools.partial(_coordinates, arrays, axis) for axis in axes if axis.name
+    }
+    region, variable = ZarrRegion.whole(array, name), array.basename or None
+    return Source(region, axes, name=name, variable=variable, annotations=annotations)
+
+
+def _coordinates(arrays: "dict[str, zarr.Array[Any]]", axis: Axis) -> pd.DataFrame:
+    along = {name: array for name, array in arrays.items() if _dimensions(array) == (axis.name,)}
+    return pd.DataFrame({name: _labels(array, axis.size) for name, array in along.items()})
 
 
 def open_store(path: str) -> "zarr.Array[Any] | zarr.Group":

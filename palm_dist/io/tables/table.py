@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
-from palm_dist.io.tables.sniff.cells import NumberStyle
+from palm_dist.io.labels import typed_labels
+from palm_dist.io.tables.sniff.cells import NumberStyle, is_missing
 
 # How many rows the guesses about a table rest on.
 HEAD_ROWS = 200
@@ -44,6 +45,17 @@ class Table:
     def top_cells(self) -> Array:
         """`head` as one array, which is far quicker to take thousands of columns from."""
         return np.asarray(self.head.to_numpy(object))
+
+    def typed(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """Some columns of its blocks, each as numbers or dates if it holds nothing else."""
+        return cells.apply(self._typed_column) if self.is_sheet else cells
+
+    def _typed_column(self, column: pd.Series) -> pd.Series:
+        numbers, refused = self.style.parse_column(column)
+        if not len(refused):
+            return pd.Series(numbers, column.index)
+        present = column[column.notna() & ~column.map(str).map(is_missing)]
+        return pd.Series(typed_labels(present.to_numpy()), present.index).reindex(column.index)
 
     def column_name(self, position: int) -> str:
         return str(self.head.columns[position]) or f"column {position + 1}"

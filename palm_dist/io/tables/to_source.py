@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,10 @@ def table_source(table: Table, choices: Choices, scratch: Path | None = None) ->
         roles = roles._replace(labels=None)
     notes = [*table.notes, *roles.notes]
     labels: list[Array] = []
+    aside: list[pd.DataFrame] = []
 
     def matrices() -> Iterator[Any]:
-        for block in _blocks(table, roles, notes):
+        for block in _blocks(table, roles, notes, aside):
             if block.labels is not None:
                 labels.append(block.labels)
             elif has_index or not (table.is_sheet or index.equals(pd.RangeIndex(len(index)))):
@@ -57,12 +59,21 @@ def table_source(table: Table, choices: Choices, scratch: Path | None = None) ->
         and is_summary(str(joined[-1]))
     ):
         warnings.warn(f"Left out the last row of {table.name}, {joined[-1]!r}.", stacklevel=2)
-        return source.select(0, len(source) - 1)
-    return source
+        source = source.select(0, len(source) - 1)
+    if not roles.aside:
+        return source
+    # Footers are the only rows that were set aside and then left out.
+    cells = pd.concat(aside).iloc[: len(source)]
+    cells.columns = [table.column_name(k) for k in roles.aside]
+    return replace(source, annotations={axes[0].name: table.typed(cells).copy})
 
 
-def _blocks(table: Table, roles: Roles, notes: list[str]) -> Iterator[Block]:
+def _blocks(
+    table: Table, roles: Roles, notes: list[str], aside: list[pd.DataFrame]
+) -> Iterator[Block]:
     def block(frame: pd.DataFrame) -> Block:
+        if roles.aside:
+            aside.append(frame.iloc[:, roles.aside].copy())
         # A copy, because a view would keep the whole frame alive.
         labels = None if roles.labels is None else frame.iloc[:, roles.labels].to_numpy(copy=True)
         return Block(_numbers(table, frame, roles.variables), labels, frame.index)

@@ -8,10 +8,10 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
+from palm_dist.engine.subsets import Subset
 from palm_dist.errors import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import L1
-from palm_dist.selection.path import Rows
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import Problem
 from palm_dist.sqr.design.tiles import Table
@@ -60,14 +60,14 @@ class Fitter:
             checkpoint.save("margins", margins)
         return cls._of(passes, Problem(family, margins, tol, max_rounds), checkpoint, None)
 
-    def on_subset(self, rows: Rows | None, margins: Margins) -> "Fitter":
+    def on_subset(self, rows: Subset | None, margins: Margins) -> "Fitter":
         return self._of(
             self.passes, replace(self.problem, margins=margins), Checkpoint(None, {}), rows
         )
 
     @classmethod
     def _of(
-        cls, passes: Passes, problem: Problem, checkpoint: Checkpoint, rows: Rows | None
+        cls, passes: Passes, problem: Problem, checkpoint: Checkpoint, rows: Subset | None
     ) -> "Fitter":
         independent = fit_independent(problem)
         return cls(passes, problem, independent, choose_graph(passes, problem, checkpoint, rows))

@@ -14,16 +14,16 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
+from palm_dist.engine.subsets import Split, Subset
 from palm_dist.engine.sums import add, combine_present
+from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.progress.events import Event, emit
-from palm_dist.selection.path import PATH_TOL, PathFit, Rows, Split
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.tiles import tiles
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.edges import edge_table
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.fit.fitter import Fitter, margins_of, regress
-from palm_dist.sqr.fit.validation import select
 from palm_dist.sqr.likelihood import pseudo_likelihood
 from palm_dist.sqr.schedule.by_rows import RowPasses
 from palm_dist.sqr.schedule.choice import run_together
@@ -37,7 +37,7 @@ STRETCHES = 4
 
 
 class SquareRootPath:
-    """Implements `selection.path.Path`. `finish` fits an estimator at one α to all the rows."""
+    """Implements `model.path.Path`. `finish` fits an estimator at one α to all the rows."""
 
     def __init__(
         self, whole: Fitter, rule: PenaltyRule, splits: list[Split], finish: Callable[[float], Any]
@@ -202,14 +202,16 @@ def _summary(
     return PathFit(edges, converged, residual, refit_loss=refit_loss)
 
 
-def _margins(slab: Slab, family: Family, subsets: list[Rows]) -> list[Margins | None]:
-    parts = ([margins_of(tile, family) for tile in tiles(select(slab, rows))] for rows in subsets)
+def _margins(slab: Slab, family: Family, subsets: list[Subset]) -> list[Margins | None]:
+    parts = (
+        [margins_of(tile, family) for tile in tiles(slab.take(rows).values)] for rows in subsets
+    )
     return [sum(part[1:], part[0]) if part else None for part in parts]
 
 
-def _held_out(slab: Slab, folds: list[tuple[int, Rows, list[Joint]]]) -> list[Array]:
+def _held_out(slab: Slab, folds: list[tuple[int, Subset, list[Joint]]]) -> list[Array]:
     totals = [np.zeros(len(joints)) for _, _, joints in folds]
     for total, (_, test, joints) in zip(totals, folds, strict=True):
-        for tile in tiles(select(slab, test)):
+        for tile in tiles(slab.take(test).values):
             total += [pseudo_likelihood(tile, joint) for joint in joints]
     return totals

@@ -14,7 +14,6 @@ from palm_dist.errors import InputError
 from palm_dist.io.open import open_source
 from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.selection.path import Rows
 from palm_dist.sqr.design.tiles import Table, tiles
 from palm_dist.sqr.families import FAMILIES, Family
 
@@ -44,13 +43,6 @@ def passes_over(
     source: Source, family: Family, runner: Runner, checkpoint: Checkpoint | None = None
 ) -> Passes:
     return Passes(source, runner, checkpoint=checkpoint, absent_is_zero=family.discrete)
-
-
-def select(slab: Slab, rows: Rows | None) -> Table:
-    """Those of the slab's rows that are among `rows`; None stands for all."""
-    if rows is None:
-        return slab.values
-    return slab.values[rows.within(slab.start, slab.values.shape[0])]
 
 
 def checked(

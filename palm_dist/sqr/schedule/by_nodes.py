@@ -8,12 +8,11 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Shared
 from palm_dist.engine.slabs import Slab
+from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress.events import Event, emit
-from palm_dist.selection.path import Rows as Subset
 from palm_dist.sqr.design.matrix import Problem, TravellingRows
 from palm_dist.sqr.design.tiles import Table
-from palm_dist.sqr.fit.validation import select
 from palm_dist.sqr.schedule.jobs import TITLE, Job, save_searches, saved_searches
 from palm_dist.sqr.solver.problem import Result
 from palm_dist.sqr.solver.prox_newton import NodeSolver
@@ -88,7 +87,7 @@ def block_size(n: int, p: int) -> int:
 
 
 def _select_each(slab: Slab, subsets: list[Subset]) -> list[Table]:
-    return [select(slab, subset) for subset in subsets]
+    return [slab.take(subset).values for subset in subsets]
 
 
 def _run(job: Job[Result], travelling: TravellingRows) -> Result:

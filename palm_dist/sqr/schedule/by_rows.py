@@ -14,12 +14,11 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
+from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress.events import Event, emit
-from palm_dist.selection.path import Rows as Subset
 from palm_dist.sqr.design.matrix import Problem, standardised
 from palm_dist.sqr.design.tiles import tiles
-from palm_dist.sqr.fit.validation import select
 from palm_dist.sqr.schedule.jobs import TITLE, Job, save_searches, saved_searches
 from palm_dist.sqr.solver.problem import Asking, Derivatives, Regressions, Request, Result
 from palm_dist.sqr.solver.prox_newton import HESSIAN_ENTRIES, NodeSolver
@@ -125,7 +124,7 @@ def _derivatives(
     totals = [Derivatives.zeros(request.block, request.free) for _, request in requests]
     for number, (problem, subset) in enumerate(sets):
         own = [k for k, (wanted, _) in enumerate(requests) if wanted == number]
-        for tile in tiles(select(slab, subset)) if own else ():
+        for tile in tiles(slab.take(subset).values) if own else ():
             rows = standardised(problem, tile)
             for k in own:
                 _, free, scans = request = requests[k][1]

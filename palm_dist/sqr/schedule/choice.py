@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from palm_dist.engine.passes import Passes
+from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.selection.path import Rows as Subset
 from palm_dist.sqr.design.matrix import Problem
 from palm_dist.sqr.schedule.by_nodes import NodeBlocks, block_size
 from palm_dist.sqr.schedule.by_rows import RowPasses

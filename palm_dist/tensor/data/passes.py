@@ -13,11 +13,11 @@ from palm_dist.engine.finite import require_finite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner, Shared
 from palm_dist.engine.slabs import Slab
+from palm_dist.engine.subsets import Subset
 from palm_dist.engine.sums import combine_present
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.selection.path import Rows
 from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.algebra.packing import Layout
 from palm_dist.tensor.data import statistics
@@ -47,7 +47,7 @@ class Request(NamedTuple):
     """`statistic(samples, mean, scale, *inputs)` over `rows`, standardised as set `number` is."""
 
     number: int
-    rows: Rows | None
+    rows: Subset | None
     statistic: Callable[..., list[Array]]
     scale: float
     degrees: int
@@ -67,7 +67,7 @@ class TensorData:
         runner: Runner,
         center: bool,
         checkpoint: Checkpoint,
-        subsets: Sequence[Rows | None] | None = None,
+        subsets: Sequence[Subset | None] | None = None,
     ) -> None:
         self.layout = Layout(source.shape[1:])
         is_search, subsets = subsets is not None, subsets or ()
@@ -184,7 +184,7 @@ class TensorData:
         return sets
 
 
-def _require_variance(grams: list[Array], source: Source, rows: Rows | None) -> None:
+def _require_variance(grams: list[Array], source: Source, rows: Subset | None) -> None:
     """The model has one noise level, so a slice far fainter than the rest has no place in it."""
     for k, (gram, axis) in enumerate(zip(grams, source.axes[1:], strict=True)):
         variances = gram.diagonal()
@@ -220,27 +220,19 @@ def _require_memory(source: Source, layout: Layout, runner: Runner, subsets: int
     )
 
 
-def _select(slab: Slab, rows: Rows | None) -> Array:
-    values: Array = slab.values
-    if rows is None:
-        return values
-    chosen = rows.within(slab.start, len(values))
-    return values if len(chosen) == len(values) else values[chosen]
-
-
-def _moments(slab: Slab, centring: str, subsets: list[Rows | None]) -> list[Moments | None]:
+def _moments(slab: Slab, centring: str, subsets: list[Subset | None]) -> list[Moments | None]:
     about = None
     if centring != "entries":
         with np.errstate(invalid="ignore"):
             first = np.float64(slab.values.flat[0])  # so that a constant deviates by exactly 0
             level = first + (slab.values - first).mean() if centring == "grand" else 0.0
         about = np.full(slab.values.shape[1:], level)
-    parts = (_select(slab, rows) for rows in subsets)
+    parts = (slab.take(rows).values for rows in subsets)
     return [statistics.moments(part, about) if len(part) else None for part in parts]
 
 
 def _answer(slab: Slab, means: list[Array], request: Request) -> list[Array]:
-    samples, mean = _select(slab, request.rows), means[request.number]
+    samples, mean = slab.take(request.rows).values, means[request.number]
     totals = request.statistic(samples, mean, request.scale, *request.inputs)
     return [np.divide(total, request.degrees, out=total) for total in totals]
 

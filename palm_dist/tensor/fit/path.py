@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError
+from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.penalties import L1
 from palm_dist.progress.events import Event, emit
-from palm_dist.selection.path import PATH_TOL, PathFit, Split
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.edges import edge_table
 from palm_dist.tensor.solvers.objective import Objective
@@ -40,7 +41,7 @@ class Track:
 
 
 class SylvesterPath:
-    """Implements `selection.path.Path`. α stands for α · ratios, the largest ratio being 1.
+    """Implements `model.path.Path`. α stands for α · ratios, the largest ratio being 1.
 
     Parameters
     ----------

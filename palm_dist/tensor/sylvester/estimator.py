@@ -12,16 +12,17 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
-from palm_dist.base import GraphicalModel, root_seed
 from palm_dist.engine.runner import Runner
+from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_choice, require_count
 from palm_dist.io.labels import axis_variables, labelled, stored_axis
 from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source, mode_position
 from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.model.base import GraphicalModel, root_seed
+from palm_dist.model.path import Path
 from palm_dist.penalties import PENALTIES, penalty_named
-from palm_dist.selection.path import Path, Split
 from palm_dist.tensor import queries
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.edges import edge_table

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.errors import InputError
-from palm_dist.io.options import Choices, find_columns, listing
+from palm_dist.io.options import Choices, find_columns, listing, tidy
 from palm_dist.io.tables.sniff.cells import is_date, is_missing, is_number, is_quantity, is_summary
 from palm_dist.io.tables.table import Table
 
@@ -32,6 +32,7 @@ class Roles(NamedTuple):
     variables: list[int]
     labels: int | None
     blank: list[int]
+    aside: list[int]
     notes: list[str]
 
 
@@ -51,7 +52,8 @@ def column_roles(table: Table, choices: Choices) -> Roles:
     else:
         chosen = [] if choices.row_labels is False else [choices.row_labels]
         labels = find_columns(chosen, names, table.name)[:1]
-    variables = choices.kept(names, table.name, besides=[*blank, *labels])
+    aside = [k for k, name in enumerate(names) if choices.aside and tidy(name) in choices.aside]
+    variables = choices.kept(names, table.name, besides=[*blank, *labels, *aside])
     if choices.columns is None:
         variables = _without_total(table, _without_remarks(table, variables))
     if not variables and len(names):
@@ -63,7 +65,7 @@ def column_roles(table: Table, choices: Choices) -> Roles:
         notes.append(f"Row labels, not used as variables: {found}.")
     # Of a row counter and a date, the date says more.
     best = min(labels, key=lambda k: any(map(is_number, _cells(table, k)[:1])), default=None)
-    return Roles(variables, best, blank, notes)
+    return Roles(variables, best, blank, aside, notes)
 
 
 def _label_columns(table: Table, free: list[int], candidates: list[int]) -> list[int]:

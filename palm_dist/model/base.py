@@ -1,6 +1,8 @@
 """What the two graphical models have in common as estimators."""
 
 import functools
+import hashlib
+import math
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -16,12 +18,17 @@ from sklearn.utils.validation import check_is_fitted
 from palm_dist import export
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
+from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_count, require_positive
+from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
+from palm_dist.io.row_data import covariate_table
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.io.store.model import write_model
-from palm_dist.selection.path import Path, Split
+from palm_dist.model.path import Path
+from palm_dist.stats.covariates import Covariates, LazyDesign
+from palm_dist.stats.fdr import q_values
 
 
 class Summarised(BaseEstimator):  # type: ignore[misc]
@@ -53,6 +60,8 @@ class GraphicalModel(Summarised, ABC):
         How many times the fit read the whole of the data.
     history_ : DataFrame
         One row per step of the fit, with at least `passes`, `objective`, `residual` and `edges`.
+    notes_ : list of str
+        What the fit decided from the data, a line each. The command and the summary show them.
     """
 
     tol: float
@@ -62,7 +71,9 @@ class GraphicalModel(Summarised, ABC):
     converged_: bool
     n_passes_: int
     history_: pd.DataFrame
+    notes_: list[str]
     _has_modes = False
+    _covariates: Covariates | None = None
     _stability: Array | None = None  # in the order of `_edge_table`
 
     @abstractmethod
@@ -81,6 +92,10 @@ class GraphicalModel(Summarised, ABC):
             The entry of Ψ_k or of Φ, in the data's unit.
         strength
             Free of units, and positive where the two nodes move together.
+        stderr
+            The standard error of `strength`.
+        q_value
+            The lowest false discovery rate, among all the pairs, at which the edge would be kept.
         both
             For SQR models only: whether both nodes' regressions chose the edge.
         stability
@@ -121,7 +136,10 @@ class GraphicalModel(Summarised, ABC):
         content = self._to_dataset().assign(history)
         if self._stability is not None:
             content["stability"] = ("stable_edge", self._stability)
+        if self._covariates is not None:
+            content = content.merge(self._covariates.to_dataset(), combine_attrs="no_conflicts")
         content.attrs |= {
+            "notes": self.notes_,
             "model": type(self).__name__,
             "parameters": {key: _plain(value) for key, value in self.get_params().items()},
             "converged": bool(self.converged_),
@@ -137,7 +155,9 @@ class GraphicalModel(Summarised, ABC):
         model.history_ = pd.DataFrame(
             {name: content[f"history_{name}"].values for name in content.attrs["history_columns"]}
         )
+        model._covariates = Covariates.from_dataset(content)
         model._read_dataset(content)
+        model.notes_ = content.attrs.get("notes", [])
         if "stability" in content:
             model._stability = content["stability"].to_numpy()
         return model
@@ -152,7 +172,10 @@ class GraphicalModel(Summarised, ABC):
 
     @abstractmethod
     def _edge_table(self) -> pd.DataFrame:
-        """The columns of `edges`, with positions for `mode`, `source` and `target`."""
+        """The columns of `edges`, with positions for `mode`, `source` and `target`.
+
+        In place of `q_value` it has `p_value`, each edge's own.
+        """
 
     @abstractmethod
     def _to_dataset(self) -> xr.Dataset:
@@ -167,6 +190,10 @@ class GraphicalModel(Summarised, ABC):
         return table if self._stability is None else table.assign(stability=self._stability)
 
     def _label_edges(self, table: pd.DataFrame) -> pd.DataFrame:
+        if "p_value" in table:
+            pairs = sum(math.comb(axis.size, 2) for axis in self.axes_)
+            table = table.assign(p_value=q_values(table["p_value"].to_numpy(float), pairs))
+            table = table.rename(columns={"p_value": "q_value"})
         parts = []
         for k, axis in enumerate(self.axes_):
             labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False)
@@ -183,13 +210,50 @@ class GraphicalModel(Summarised, ABC):
         return edges.drop(columns=[] if self._has_modes else "mode").reset_index(drop=True)
 
     def _set_axes(self, axes: tuple[Axis, ...]) -> None:
-        self.axes_, self._stability = axes, None
+        self.axes_, self._stability, self.notes_ = axes, None, []
         self.n_features_in_ = axes[0].size
         labels = axes[0].labels
         if len(axes) == 1 and labels is not None and all(isinstance(x, str) for x in labels):
             self.feature_names_in_ = np.asarray(labels, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
+
+    def _learn_covariates(self, source: Source) -> Source:
+        """The training data, with `aligned["design"]` if they have covariates."""
+        self._covariates = Covariates.of(source)
+        return source if self._covariates is None else self._covariates.attach(source)
+
+    def _open_new(
+        self, X: Any, covariates: Any = None, exposure: Any = None, **reading: Any
+    ) -> Source:
+        """Data for the fitted model to answer about, with the design that its covariates need."""
+        check_is_fitted(self)
+        known = self._covariates
+        has_own = isinstance(X, Source) and {"covariates", "design"} & set(X.aligned)
+        if known is not None and covariates is None and not has_own:
+            if any(name.startswith("#") for name in known.names):
+                raise InputError("The model was fitted with covariates. Give them for these data.")
+            covariates = known.names
+        source = open_source(X, covariates=covariates, exposure=exposure, **reading)
+        if "covariates" not in source.aligned:
+            return source
+        if known is None:
+            raise InputError("The model was fitted without covariates, so it takes none.")
+        return known.attach(source)
+
+    def _design_for(self, covariates: Any, count: int) -> Array | None:
+        """The design (count, q) of samples to draw, from one row each or one row for all.
+
+        Without `covariates` it is None: the samples are like the training data's average one.
+        """
+        if covariates is None:
+            return None
+        if self._covariates is None:
+            raise InputError("The model was fitted without covariates, so it takes none.")
+        design = np.asarray(self._covariates.design(covariate_table(covariates)))
+        if len(design) not in (1, count):
+            raise InputError(f"The covariates have {len(design)} rows, not 1 or {count}.")
+        return np.broadcast_to(design, (count, design.shape[1]))
 
     def _require_same_axes(self, source: Source, axes: tuple[Axis, ...] | None = None) -> None:
         """Raise unless the samples have the shape, and the labels, that the model has."""
@@ -229,6 +293,7 @@ class GraphicalModel(Summarised, ABC):
         require_positive("tol", self.tol)
         require_count("max_passes", self.max_passes)
         settings = self.get_params() | {"model": type(self).__name__, "shape": source.shape}
+        settings |= {name: _fingerprint(values) for name, values in source.aligned.items()}
         del settings["checkpoint"], settings["max_passes"]
         return Checkpoint(self.checkpoint, settings)
 
@@ -244,6 +309,11 @@ class GraphicalModel(Summarised, ABC):
 def root_seed(random_state: Any) -> int:
     """The number from which each task derives its own random stream."""
     return int(np.random.default_rng(random_state).integers(2**63))
+
+
+def _fingerprint(values: Any) -> str:
+    numbers = values.codes if isinstance(values, LazyDesign) else values
+    return hashlib.sha256(np.asarray(numbers, np.float64).tobytes()).hexdigest()[:16]
 
 
 def _first_difference(left: Any, right: Any) -> int | None:

@@ -2,40 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from palm_dist.arrays import Array
-
 # Fits on the path stop at a residual of this share of their α, or at the estimator's `tol` if that
 # is larger. Only the chosen fit is taken all the way.
 PATH_TOL = 0.01
-
-
-class Rows(NamedTuple):
-    """The samples in the ranges `starts[i]:stops[i]`, which are in order and do not overlap."""
-
-    starts: Array
-    stops: Array
-
-    @property
-    def size(self) -> int:
-        return int((self.stops - self.starts).sum())
-
-    def within(self, start: int, count: int) -> Array:
-        """Which of the `count` samples from `start` on are among these, counted from `start`."""
-        positions = np.arange(start, start + count)
-        begun = np.searchsorted(self.starts, positions, side="right")
-        return np.flatnonzero(begun > np.searchsorted(self.stops, positions, side="right"))
-
-
-class Split(NamedTuple):
-    """Rows to fit to (None for all), and rows to score the fit on (None for no score)."""
-
-    train: Rows | None = None
-    test: Rows | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +20,7 @@ class PathFit:
     ----------
     edges
         Integer `mode`, `source` and `target` (positions, source < target), then `weight` and
-        `strength`. None if the fit failed.
+        `strength`. After a refit, also `stderr` and `p_value`. None if the fit failed.
     test_loss
         The mean over the split's test rows of the model's loss, without the penalty.
     refit_loss

@@ -1,0 +1,1 @@
+"""What the graphical models have in common, and what they offer to a search."""

@@ -1,0 +1,1 @@
+"""Statistics that all the models share."""
