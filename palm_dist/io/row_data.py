@@ -1,6 +1,5 @@
 """Find the covariates and the exposure of each sample: as given, or by name."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -63,8 +62,10 @@ def _named_columns(
     if rows.name and rows.labels is not None:
         known[tidy(rows.name)] = rows.labels
     tables = [source.annotations[rows.name]()] if rows.name in source.annotations else []
+    if "covariates" in source.aligned:
+        tables.append(source.aligned["covariates"])
     if metadata is not None:
-        tables.append(_joined(*_read_metadata(metadata), source))
+        tables.append(_metadata_rows(metadata, source))
     for table in tables:
         known |= {tidy(name): column.array for name, column in table.items()}
     used = [name for name in dict.fromkeys(names) if name not in known]
@@ -85,44 +86,53 @@ def _column(source: Source, position: int) -> Array:
     return np.concatenate([source[i : i + step, position] for i in range(0, len(source), step)])
 
 
-def _read_metadata(metadata: Any) -> tuple[pd.DataFrame, str]:
+def _metadata_rows(metadata: Any, source: Source) -> pd.DataFrame:
     if isinstance(metadata, pd.DataFrame):
-        return metadata, "metadata"
+        return metadata.iloc[_join(_possible_keys(metadata), "metadata", source)]
     with opened(metadata, Choices(), None) as table:
-        if not isinstance(metadata, str | os.PathLike) or not isinstance(table, Table):
+        if not isinstance(table, Table):
             raise InputError("metadata must be a DataFrame, or a CSV, Excel or Parquet file.")
         width = table.head.shape[1]
         cells = pd.concat(table.blocks(list(range(width)))).iloc[:, :width]
-        cells.columns = [table.column_name(k) for k in range(width)]
-        if not table.is_sheet:
-            return cells, table.name
-        # The join compares text, so "007" must not become a number first.
-        cells = cells.loc[:, ~cells.columns.duplicated()].replace("", np.nan).dropna(how="all")
-        cells = cells.set_index(cells.iloc[:, 0].rename(None), drop=False)
-        return table.typed(cells.reset_index(drop=True)).set_axis(cells.index), table.name
+    cells.columns = [table.column_name(k) for k in range(width)]
+    if table.is_sheet:
+        cells = cells.reset_index(drop=True)
+    # The join comes first, so that "007" is still text.
+    return table.typed(cells.iloc[_join(_possible_keys(cells), table.name, source)])
 
 
-def _joined(table: pd.DataFrame, name: str, source: Source) -> pd.DataFrame:
-    """The rows of `table` in the samples' order, by whichever of its columns has their labels."""
+def _possible_keys(table: pd.DataFrame) -> dict[str, Array]:
+    columns = {tidy(name): column.to_numpy() for name, column in table.items()}
+    if isinstance(table.index, pd.RangeIndex):
+        return columns
+    return {tidy(table.index.name or "the index"): plain_labels(table.index)} | columns
+
+
+def _join(columns: dict[str, Array], name: str, source: Source) -> Array:
+    """Each sample's row in a table, by whichever of its `columns` holds the samples' labels."""
     rows = source.array_axes[0]
     if rows.labels is None:
         raise InputError(
             f"The rows of {source.name} have no labels to look up in {name}. Name the column that "
             "labels them with --row-labels (row_labels=)."
         )
-    wanted = _keys(rows.labels)
-    candidates = [column.to_numpy() for _, column in table.items()]
-    if not isinstance(table.index, pd.RangeIndex):
-        candidates.insert(0, plain_labels(table.index))
-    keys = max(map(_keys, candidates), key=lambda keys: wanted.isin(keys).sum())
+    wanted, candidates = _keys(rows.labels), {k: _keys(cells) for k, cells in columns.items()}
+    matches = {k: (wanted.isin(keys).sum(), k == rows.name) for k, keys in candidates.items()}
+    first, *rivals = (k for k in matches if matches[k] == max(matches.values()))
+    keys = candidates[first]
     if len(absent := wanted[~wanted.isin(keys)]):
         raise InputError(
             f"{name} has no row for {len(absent)} sample(s) of {source.name}: {listing(absent)}."
         )
+    if rivals := [k for k in rivals if not candidates[k].equals(keys)]:
+        raise InputError(
+            f"Both {first!r} and {rivals[0]!r} of {name} hold the row labels of {source.name}, in "
+            "different orders. Remove one."
+        )
     needed = keys.isin(wanted)
     if len(repeated := keys[needed & keys.duplicated()]):
         raise InputError(f"{name} has several rows for {listing(repeated.unique())}.")
-    return table[needed].iloc[keys[needed].get_indexer(wanted)]
+    return np.asarray(np.flatnonzero(needed)[keys[needed].get_indexer(wanted)])
 
 
 def _keys(labels: Array) -> pd.Index:
@@ -150,7 +160,7 @@ def _by_row(given: Any, source: Source, what: str) -> pd.DataFrame:
     table, rows = covariate_table(given), source.array_axes[0]
     is_labelled = rows.labels is not None and not isinstance(table.index, pd.RangeIndex)
     if is_labelled and not np.array_equal(plain_labels(table.index), rows.labels_or_positions()):
-        return _joined(table, f"The {what}'s index", source)
+        return table.iloc[_join({"": plain_labels(table.index)}, f"The {what}'s index", source)]
     if len(table) != rows.size:
         unit = "steps in its series" if source.window else "samples"
         raise InputError(
