@@ -295,7 +295,8 @@ class GraphicalModel(Summarised, ABC):
         settings = self.get_params() | {"model": type(self).__name__, "shape": source.shape}
         settings |= {name: _fingerprint(values) for name, values in source.aligned.items()}
         del settings["checkpoint"], settings["max_passes"]
-        return Checkpoint(self.checkpoint, settings)
+        defaults = {k: v for k, v in type(self)().get_params().items() if k in settings}
+        return Checkpoint(self.checkpoint, settings, defaults)
 
     def _warn_unconverged(self, residual: float, remedy: str) -> None:
         warnings.warn(

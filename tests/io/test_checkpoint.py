@@ -1,6 +1,6 @@
 import os
-from dataclasses import dataclass
-from typing import NamedTuple
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,28 +11,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from palm_dist import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
 
-
-class Pair(NamedTuple):
-    left: object
-    right: object
-
-
-@dataclass
-class Box:
-    content: object
-
-
 keys = st.sampled_from(["array", "type", "fields", "dict", "tuple"]) | st.text(max_size=3)
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
 leaves |= arrays(st.sampled_from(["f8", "f4", "i8", "?"]), array_shapes(min_dims=0, min_side=0))
 snapshots = st.recursive(
     leaves,
     lambda inner: (
-        st.lists(inner, max_size=3)
-        | st.tuples(inner)
-        | st.dictionaries(keys, inner, max_size=3)
-        | st.builds(Pair, inner, inner)
-        | st.builds(Box, inner)
+        st.lists(inner, max_size=3) | st.tuples(inner) | st.dictionaries(keys, inner, max_size=3)
     ),
 )
 
@@ -42,7 +27,7 @@ def test_a_snapshot_comes_back_as_it_was(tmp_path_factory, snapshot):
     folder = tmp_path_factory.mktemp("checkpoint")
     Checkpoint(folder, {}).save("state", snapshot)
     with np.printoptions(floatmode="unique"):
-        assert repr(Checkpoint(folder, {}).load("state", [Pair, Box])) == repr(snapshot)
+        assert repr(Checkpoint(folder, {}).load("state")) == repr(snapshot)
 
 
 def test_with_no_path_nothing_is_stored(tmp_path, monkeypatch):
@@ -111,11 +96,58 @@ def test_a_damaged_snapshot_is_named(tmp_path, damage):
         checkpoint.load("state")
 
 
-def test_loading_builds_only_the_types_given_and_never_unpickles(tmp_path):
+def test_loading_never_unpickles(tmp_path):
     checkpoint = Checkpoint(tmp_path, {})
-    checkpoint.save("box", Box(1))
     outline = np.frombuffer(b'{"array": "a"}', np.uint8)
     np.savez(tmp_path / "pickled.npz", outline=outline, a=np.array([{}]))
-    for name in ("box", "pickled"):
-        with pytest.raises(InputError, match="is damaged"):
-            checkpoint.load(name, [Pair])
+    with pytest.raises(InputError, match="is damaged"):
+        checkpoint.load("pickled")
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    np.savez(tmp_path / "settings.npz", format_version=3)
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+        Checkpoint(tmp_path, {})
+
+
+def test_a_new_setting_is_taken_to_have_had_its_default(tmp_path):
+    Checkpoint(tmp_path, {"tol": 0.1}).save("state", 1)
+    assert Checkpoint(tmp_path, {"tol": 0.1, "new": 5}, {"new": 5}).load("state") == 1
+    with pytest.raises(InputError, match="new was 5, not 6"):
+        Checkpoint(tmp_path, {"tol": 0.1, "new": 6}, {"new": 5})
+
+
+DEFAULTS = {"alpha": "auto", "center": True, "loss": "likelihood", "penalty": "l1", "tol": 1e-6}
+DEFAULTS |= {"solver": "a new default", "added": "auto"}
+SETTINGS = DEFAULTS | {"model": "SylvesterGraphicalModel", "shape": (181, 3, 4)}
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "stored/checkpoint-sylvester-1.zip", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("change", [{}, {"solver": "surrogate"}, {"added": False}])
+def test_format_1_opens_as_plain_dicts_under_new_settings_and_defaults(format_1, change):
+    checkpoint = Checkpoint(format_1, SETTINGS | change, DEFAULTS)
+    assert checkpoint.names() == ["run", "standardisation", "surrogate"]
+    assert checkpoint.load("run") is None
+    assert checkpoint.load_format_1("run")["state"]["standing"]["value"] == 3.9327414670238516
+    assert checkpoint.format_1_settings["solver"] == "surrogate"
+
+
+@pytest.mark.parametrize("change", [{"solver": "palm"}, {"alpha": 0.1}, {"covariates": "abc"}])
+def test_format_1_is_refused_under_other_settings(format_1, change):
+    with pytest.raises(InputError, match=f"{next(iter(change))} was"):
+        Checkpoint(format_1, SETTINGS | change, DEFAULTS)
+
+
+def test_new_progress_ties_a_checkpoint_of_format_1_to_all_of_its_settings(format_1):
+    Checkpoint(format_1, SETTINGS | {"added": False}, DEFAULTS)
+    Checkpoint(format_1, SETTINGS, DEFAULTS).save("run", 1)
+    with pytest.raises(InputError, match="added was 'auto', not False"):
+        Checkpoint(format_1, SETTINGS | {"added": False}, DEFAULTS)
+    again = Checkpoint(format_1, SETTINGS, DEFAULTS)
+    assert (again.load("run"), again.load_format_1("run")) == (1, None)
+    assert again.load_format_1("surrogate") and again.format_1_settings["solver"] == "surrogate"

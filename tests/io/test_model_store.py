@@ -89,7 +89,7 @@ def test_xarray_opens_a_model_and_stray_files_do_no_harm(saved, recwarn):
     assert read_model(saved).attrs["n"] == 1 and not recwarn
 
 
-@pytest.mark.parametrize(("version", "message"), [(2, "version 2.*Upgrade"), ("x", "is damaged")])
+@pytest.mark.parametrize(("version", "message"), [(3, "version 3.*Upgrade"), ("x", "is damaged")])
 def test_a_newer_format_is_refused(saved, version, message):
     root = json.loads((saved / "zarr.json").read_text())
     root["attributes"]["format_version"] = version

@@ -1,4 +1,4 @@
-"""Snapshots from which a killed fit resumes."""
+"""Snapshots from which a killed fit resumes. docs/formats.md describes the files."""
 
 import dataclasses
 import io
@@ -17,60 +17,132 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.paths import PathLike, absolute, is_url
 
+FORMAT_VERSION = 2
 _DRAFT = ".draft-"
-_IDENTITY = ("settings.npz", "digest.npz")
-_VERSION = "palm_dist version"  # only recorded: a later release takes up an earlier one's progress
+_IDENTITY = ("settings", "digest")
+_FORMAT_1_DEFAULTS = {
+    "alpha": "auto",
+    "center": True,
+    "family": "poisson",
+    "loss": "likelihood",
+    "penalty": "l1",
+    "solver": "surrogate",
+    "stabilize": "auto",
+    "standardize": True,
+    "tol": 1e-6,
+}
 
 
 class Checkpoint:
     """A folder of named snapshots, each replaced atomically. With no path, nothing is stored.
 
-    A snapshot is any nesting of arrays, numbers, text, None, lists, tuples, dicts with text keys,
-    named tuples and dataclasses. It is stored as `.npz` with a JSON outline, never as a pickle.
+    A snapshot is any nesting of arrays, numbers, text, None, lists, tuples and dicts with text
+    keys. Its keys are part of the format, so a model spells them out.
 
     Parameters
     ----------
     settings
         Everything but the data that decides the result. A checkpoint with others is refused,
         unless it holds no progress, as when the fit that made it refused its data.
+    defaults
+        The default of each setting that has one, which stands for it in older checkpoints.
+
+    Attributes
+    ----------
+    format_1_settings : dict
+        The settings under which the snapshots of `load_format_1` were made, if there are any.
     """
 
-    def __init__(self, path: PathLike | None, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        path: PathLike | None,
+        settings: Mapping[str, Any],
+        defaults: Mapping[str, Any] | None = None,
+    ) -> None:
         self.path = path
+        self.format_1_settings: dict[str, Any] = {}
+        self._unsaved_settings: dict[str, Any] | None = None
         if path is None:
             return
         self._filesystem, self._root = fsspec.url_to_fs(absolute(path))
         self._is_remote = is_url(path)
-        ours = {_VERSION: __version__, **settings}
-        ours = json.loads(json.dumps(ours, default=lambda value: np.asarray(value).tolist()))
-        theirs = self.load("settings")
-        if theirs is None:
-            self._create()
-            self.save("settings", ours)
-        elif changed := [
-            k for k in ours | theirs if k != _VERSION and ours.get(k) != theirs.get(k)
-        ]:
-            details = (f"{key} was {theirs.get(key)!r}, not {ours.get(key)!r}" for key in changed)
-            self._require_no_progress(f"other settings or data: {'; '.join(details)}")
-            self.save("settings", ours)
+        self._adopt(_as_json(settings), _as_json(defaults or {}))
         for name in self._listing():
             if name.startswith(_DRAFT):
                 self._filesystem.rm_file(f"{self._root}/{name}")
 
     def require_same_data(self, digest: int) -> None:
         """Record the digest of the data, or compare it with the recorded one."""
-        recorded = self.load("digest")
-        if recorded != digest:
+        if self._read("digest")[1] != digest:
             self._require_no_progress("other data")
-            self.save("digest", digest)
+            self._write("digest", digest)
 
     def save(self, name: str, snapshot: Any) -> None:
         if self.path is None:
             return
+        if self._unsaved_settings is not None:
+            self._save_settings(self._unsaved_settings)
+        self._write(name, snapshot)
+
+    def load(self, name: str, types: Iterable[type] | None = None) -> Any:
+        """The snapshot that `save` stored, or None."""
+        version, snapshot = self._read(name, types or ())
+        return snapshot if version == FORMAT_VERSION or types else None
+
+    def load_format_1(self, name: str) -> Any:
+        """The snapshot of format 1, or None. Each of its records is a dict of its fields.
+
+        Settings that it does not record may have any value now, so check it or only start from it.
+        """
+        version, snapshot = self._read(name)
+        return snapshot if version == 1 else None
+
+    def names(self) -> list[str]:
+        """The snapshots that hold progress, of any format."""
+        found = (name.removesuffix(".npz") for name in self._listing() if name.endswith(".npz"))
+        return sorted(name for name in found if name not in _IDENTITY and name[0] != ".")
+
+    def _adopt(self, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
+        version, stored = self._read("settings")
+        if stored is None:
+            self._create()
+        elif version == 1:
+            self.format_1_settings = {k: v for k, v in stored.items() if k != "palm_dist version"}
+            recorded = {k: v for k, v in settings.items() if k in defaults} | {
+                k: v
+                for k, v in self.format_1_settings.items()
+                if not (v == _FORMAT_1_DEFAULTS.get(k) and settings.get(k) == defaults.get(k))
+            }
+            self._require_same_settings(recorded, settings)
+        else:
+            self.format_1_settings = stored["format 1 settings"]
+            self._require_same_settings(defaults | stored["settings"], defaults | settings)
+        if self.names():  # until this fit adds progress, what is there keeps its own settings
+            self._unsaved_settings = settings
+        else:
+            self._save_settings(settings)
+
+    def _require_same_settings(self, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
+        if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            details = (f"{key} was {theirs.get(key)!r}, not {ours.get(key)!r}" for key in changed)
+            self._require_no_progress(f"other settings or data: {'; '.join(details)}")
+
+    def _require_no_progress(self, cause: str) -> None:
+        if self.names():
+            raise InputError(
+                f"The checkpoint {self.path} comes from {cause}. Delete it, or choose another path."
+            )
+
+    def _save_settings(self, settings: dict[str, Any]) -> None:
+        record = {"settings": settings, "format 1 settings": self.format_1_settings}
+        self._write("settings", record | {"palm_dist version": __version__})
+        self._unsaved_settings = None
+
+    def _write(self, name: str, snapshot: Any) -> None:
         arrays: dict[str, Any] = {}
-        outline = json.dumps(_outline(snapshot, arrays))
+        outline = np.frombuffer(json.dumps(_outline(snapshot, arrays)).encode(), np.uint8)
         buffer = io.BytesIO()
-        np.savez(buffer, outline=np.frombuffer(outline.encode(), np.uint8), **arrays)
+        np.savez(buffer, outline=outline, format_version=FORMAT_VERSION, **arrays)
         target = f"{self._root}/{name}.npz"
         if self._is_remote:  # an object appears whole or not at all
             self._filesystem.pipe_file(target, buffer.getvalue())
@@ -82,23 +154,29 @@ class Checkpoint:
                 os.fsync(file.fileno())  # or a machine that crashes could keep only the new name
             Path(draft).replace(target)
 
-    def load(self, name: str, types: Iterable[type] = ()) -> Any:
-        """The snapshot, or None. `types` are the named tuples and dataclasses that it may hold."""
+    def _read(self, name: str, types: Iterable[type] = ()) -> tuple[int | None, Any]:
+        """The snapshot's format version and content."""
         if self.path is None:
-            return None
+            return None, None
         try:
             stored = self._filesystem.cat_file(f"{self._root}/{name}.npz")
         except (FileNotFoundError, NotADirectoryError):
-            return None
+            return None, None
         try:
             with np.load(io.BytesIO(stored), allow_pickle=False) as arrays:
-                outline = json.loads(arrays["outline"].tobytes())
-                return _rebuild(outline, arrays, {kind.__name__: kind for kind in types})
+                version = int(arrays.get("format_version", 1))
+                if version <= FORMAT_VERSION:
+                    outline = json.loads(arrays["outline"].tobytes())
+                    return version, _rebuild(outline, arrays, {t.__name__: t for t in types})
         except Exception as error:
             raise InputError(
                 f"{name}.npz in the checkpoint {self.path} is damaged ({error}). "
                 "Delete the checkpoint to start again."
             ) from error
+        raise InputError(
+            f"The checkpoint {self.path} has format version {version}, and this palm_dist reads "
+            f"up to {FORMAT_VERSION}. Upgrade palm_dist."
+        )
 
     def _create(self) -> None:
         if self._filesystem.isfile(self._root) or any(
@@ -109,16 +187,17 @@ class Checkpoint:
             self._filesystem.makedirs(self._root, exist_ok=True)
 
     def _listing(self) -> list[str]:
+        if self.path is None:
+            return []
         self._filesystem.invalidate_cache()
         if not self._filesystem.isdir(self._root):
             return []
         return [name.rpartition("/")[2] for name in self._filesystem.ls(self._root, detail=False)]
 
-    def _require_no_progress(self, cause: str) -> None:
-        if any(not name.startswith((_DRAFT, *_IDENTITY)) for name in self._listing()):
-            raise InputError(
-                f"The checkpoint {self.path} comes from {cause}. Delete it, or choose another path."
-            )
+
+def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` as they would be read back, so that a tuple equals a list or an array."""
+    return dict(json.loads(json.dumps(settings, default=lambda v: np.asarray(v).tolist())))
 
 
 def _outline(value: Any, arrays: dict[str, Array]) -> Any:
@@ -149,8 +228,8 @@ def _rebuild(outline: Any, arrays: Mapping[str, Array], types: dict[str, type]) 
     match outline:
         case {"array": name}:
             return arrays[name]
-        case {"type": name, "fields": fields}:
-            return types[name](**_rebuild(fields, arrays, types))
+        case {"type": name, "fields": fields}:  # a record of format 1
+            return types.get(name, dict)(**_rebuild(fields, arrays, types))
         case {"dict": items}:
             return {key: _rebuild(item, arrays, types) for key, item in items.items()}
         case {"tuple": items}:

@@ -17,7 +17,7 @@ from palm_dist.io.paths import PathLike, absolute, exists, is_url
 from palm_dist.io.write.atomic import require_writable, staged
 
 FORMAT = "palm_dist model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CONTENT_FOLDER = re.compile("content-[0-9a-f]{32}")
 
 
