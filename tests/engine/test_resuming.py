@@ -41,9 +41,9 @@ def test_a_killed_fit_resumes_to_the_same_model(client, drivers, kind, tmp_path,
     path, saved, save = (
         rigs.write_store(tmp_path / "x.zarr", rigs.samples(kind)),
         [],
-        Checkpoint.save,
+        Checkpoint._write,
     )
-    monkeypatch.setattr(Checkpoint, "save", lambda *call: (saved.append(call[1]), save(*call)))
+    monkeypatch.setattr(Checkpoint, "_write", lambda *call: (saved.append(call[1]), save(*call)))
     whole = rigs.ScriptedStore(path, tmp_path / "log")
     expected = rigs.fit(kind, whole.array(), checkpoint=tmp_path / "whole")
     n_writes = len(saved)

@@ -116,6 +116,8 @@ class Checkpoint:
             self._require_same_settings(recorded, settings)
         else:
             self.format_1_settings = stored["format 1 settings"]
+            if stored["settings"] == settings:
+                return
             self._require_same_settings(defaults | stored["settings"], defaults | settings)
         if self.names():  # until this fit adds progress, what is there keeps its own settings
             self._unsaved_settings = settings
