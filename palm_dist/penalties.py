@@ -1,8 +1,8 @@
 """Sparsity penalties, shared by both models.
 
-Solvers only ever see a weighted ℓ1 penalty. SCAD and MCP are concave in |x|, so their tangent at
-the current point lies above them: minimising with `slope` as the ℓ1 weight, again and again from
-the ℓ1 solution, lowers the true objective until the weights stop changing.
+Solvers only ever see a weighted ℓ1 penalty: the tangent of P at the current point, whose weights
+are `slope`. They start from the ℓ1 solution, and renew the weights until these stop changing. That
+is the local linear approximation of Zou and Li (2008).
 """
 
 from dataclasses import dataclass
@@ -15,10 +15,7 @@ from palm_dist.errors import require_choice
 
 
 class Penalty(Protocol):
-    """P(x; α) as a function of `size` = |x|. `alpha` broadcasts against `size`."""
-
-    @property
-    def convex(self) -> bool: ...
+    """P(x; α) as a function of `size` = |x|. Its slope at 0 is α, a number or an array."""
 
     def value(self, size: Array, alpha: Array | float) -> Array: ...
 
@@ -29,8 +26,6 @@ class Penalty(Protocol):
 class L1:
     """α|x|."""
 
-    convex = True
-
     def value(self, size: Array, alpha: Array | float) -> Array:
         return alpha * size
 
@@ -40,10 +35,9 @@ class L1:
 
 @dataclass(frozen=True)
 class SCAD:
-    """Fan and Li's penalty: slope α up to |x| = α, falling linearly to 0 at γα."""
+    """Fan and Li's (2001) penalty: slope α up to |x| = α, falling linearly to 0 at γα."""
 
     gamma: float = 3.7
-    convex = False
 
     def value(self, size: Array, alpha: Array | float) -> Array:
         capped = np.minimum(size, self.gamma * alpha)
@@ -56,10 +50,9 @@ class SCAD:
 
 @dataclass(frozen=True)
 class MCP:
-    """Zhang's minimax concave penalty: slope falling linearly from α at 0 to 0 at γα."""
+    """Zhang's (2010) minimax concave penalty: slope falling linearly from α at 0 to 0 at γα."""
 
     gamma: float = 3.0
-    convex = False
 
     def value(self, size: Array, alpha: Array | float) -> Array:
         capped = np.minimum(size, self.gamma * alpha)
@@ -70,6 +63,11 @@ class MCP:
 
 
 PENALTIES: dict[str, Penalty] = {"l1": L1(), "scad": SCAD(), "mcp": MCP()}
+
+
+def is_l1(penalty: Penalty) -> bool:
+    """Whether the ℓ1 weights are the same at every point, so that they need no renewal."""
+    return isinstance(penalty, L1)
 
 
 def penalty_named(name: str) -> Penalty:

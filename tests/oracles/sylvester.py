@@ -62,7 +62,7 @@ def penalty_slope(size, alpha, penalty):
     return np.maximum(alpha - size / 3, 0) if penalty == "mcp" else np.full_like(size, alpha)
 
 
-def residual(model, X):
+def residual(model, X, slope=None):
     """The largest entry of the smallest subgradient, over m_k, at a fitted model."""
     covariance, scale = standardise(X, model.center)
     factors = [scale * factor for factor in model.psi_]
@@ -70,9 +70,11 @@ def residual(model, X):
     worst = 0.0
     for factor, gradient, alpha in zip(factors, gradients, model.alpha_, strict=True):
         gradient = gradient * len(factor) / len(covariance)
-        slope = penalty_slope(np.abs(factor), alpha, model.penalty) * (1 - np.eye(len(factor)))
+        size = np.abs(factor)
+        weights = slope(size, alpha) if slope else penalty_slope(size, alpha, model.penalty)
+        weights = weights * (1 - np.eye(len(factor)))
         excess = np.where(
-            factor == 0, np.abs(gradient) - slope, np.abs(gradient + slope * np.sign(factor))
+            factor == 0, np.abs(gradient) - weights, np.abs(gradient + weights * np.sign(factor))
         )
         worst = max(worst, excess.max())
     return worst

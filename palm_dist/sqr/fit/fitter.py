@@ -11,7 +11,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.subsets import Subset
 from palm_dist.errors import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.penalties import L1
+from palm_dist.penalties import L1, is_l1
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import Problem
 from palm_dist.sqr.design.tiles import Table
@@ -90,7 +90,7 @@ class Fitter:
 def regress(block: Regressions, penalty: SlopePenalty, solver: NodeSolver) -> Asking[list[Search]]:
     """The ℓ1 solution, and for SCAD and MCP then the one that is reached from it."""
     searches = [(yield from replace(solver, penalty=replace(penalty, shape=L1())).solve(block))]
-    if not penalty.shape.convex:
+    if not is_l1(penalty.shape):
         searches.append((yield from replace(solver, penalty=penalty).solve(searches[0].block)))
     return searches
 

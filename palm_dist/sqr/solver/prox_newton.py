@@ -15,6 +15,7 @@ from typing import Literal
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.penalties import is_l1
 from palm_dist.sqr.design.matrix import Problem
 from palm_dist.sqr.solver.line_search import accept_trials, plan_trials, working_residuals
 from palm_dist.sqr.solver.newton_step import newton_steps
@@ -120,12 +121,14 @@ class NodeSolver:
         newton_steps(*model, weights, rises, precisions, step)
         # SCAD and MCP: let the weights settle on the quadratic model, which reads no data. A node
         # that lingers goes on with one reweighting per round, which cannot raise its objective.
-        if not self.penalty.shape.convex and search.rounds[at].max() < 30:
+        if not is_l1(self.penalty.shape) and search.rounds[at].max() < 30:
+            shares, change = np.ones_like(weights), np.zeros_like(weights)
             for _ in range(40):
-                renewed = self.penalty.weights(block, slopes + step[:, OWN:])
-                if (np.abs(renewed - weights) <= precisions[:, None]).all():
+                last, change = change, self.penalty.weights(block, slopes + step[:, OWN:]) - weights
+                if (np.abs(change) <= precisions[:, None]).all():
                     break
-                weights = renewed
+                shares[change * last < 0] /= 2  # the weights of a convex penalty can overshoot
+                weights = np.maximum(weights + shares * change, 0.0)
                 newton_steps(*model, weights, rises, precisions, step)
         plan_trials(
             at,

@@ -16,7 +16,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError
 from palm_dist.model.path import PATH_TOL, PathFit
-from palm_dist.penalties import L1
+from palm_dist.penalties import L1, is_l1
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.edges import edge_table
@@ -111,7 +111,7 @@ class SylvesterPath:
         jobs = [(chain, self._pilots[chain[0].number]) for chain in chains]
         tracks = [track for chain in self._each(_start_chain, numbers, jobs) for track in chain]
         tracks = self._converge(tracks)
-        if not self._objective.penalty.convex:
+        if not is_l1(self._objective.penalty):
             penalty = self._objective.penalty
             tracks = self._converge(
                 [replace(t, objective=replace(t.objective, penalty=penalty)) for t in tracks],

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.penalties import L1
+from palm_dist.penalties import L1, is_l1
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.solvers.objective import Objective
@@ -39,7 +39,7 @@ def minimise(
 ) -> Run:
     """Run until `solver` is done or `max_passes` are made, from the checkpoint or from `warm`."""
     stages = [(objective, tol)]
-    if not objective.penalty.convex and warm is None:
+    if not is_l1(objective.penalty) and warm is None:
         stages.insert(0, (replace(objective, penalty=L1()), max(tol, START_TOL)))
 
     def record(run: Run) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.penalties import L1, Penalty
+from palm_dist.penalties import L1, Penalty, is_l1
 from palm_dist.tensor.algebra.packing import Layout
 from palm_dist.tensor.solvers.barriers import BARRIERS
 
@@ -57,7 +57,7 @@ class Objective:
 
     def weights(self, point: Array) -> Array:
         """The ℓ1 weights of the penalty's tangent at `point`."""
-        if self.penalty.convex:
+        if is_l1(self.penalty):
             return self._l1_weights
         return np.asarray(self.fibres * self.penalty.slope(np.abs(point), self.entry_alphas))
 
@@ -85,7 +85,9 @@ class Iterate:
         rise = self.barrier.value - other.barrier.value + quadratic + self.penalty - other.penalty
         if abs(rise) > ROUNDING * self.objective.layout.entries:
             return rise
-        return other.tangent_rise(self.point) + float(step @ (self.gradient - other.gradient)) / 2
+        bend = step @ (self.gradient - other.gradient)
+        bend += (np.abs(self.point) - np.abs(other.point)) @ (self.weights - other.weights)
+        return other.tangent_rise(self.point) + float(bend) / 2
 
     def tangent_rise(self, target: Array) -> float:
         """How F would change on the way to `target` if only the penalty's kinks bent it."""
