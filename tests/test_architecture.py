@@ -15,16 +15,14 @@ LAYERS = [
     ["arrays", "errors", "datasets"],
     ["kernels", "penalties", "progress"],
     ["io"],
-    ["engine", "export", "stats"],
-    ["cluster"],
+    ["engine", "graphs", "stats"],
+    ["cluster", "display"],
     ["model"],
     ["sqr", "tensor", "selection"],
     ["loading"],
     ["views"],
     ["cli"],
 ]
-# Methods such as `_repr_html_` must live on the estimators, and import the views when called.
-HOOKS = {("model", "views"), ("selection", "views")}
 FREE_OF_DASK = [
     "tensor.solvers.surrogate",
     "tensor.solvers.palm",
@@ -69,10 +67,9 @@ FILES = {
 def test_no_module_imports_from_a_layer_above_or_beside_it():
     for module, path in FILES.items():
         level, part = place(module)
-        for imported, is_at_top in imports(path):
+        for imported, _ in imports(path):
             their_level, their_part = place(imported)
-            is_hook = (part, their_part) in HOOKS and not is_at_top
-            assert their_part == part or their_level < level or is_hook, f"{module} → {imported}"
+            assert their_part == part or their_level < level, f"{module} → {imported}"
 
 
 def test_there_is_no_cycle():

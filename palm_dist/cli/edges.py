@@ -14,7 +14,7 @@ from palm_dist.cli.messages import note
 @click.option("--mode", metavar="AXIS", help="Only this mode of a tensor, by name or position.")
 def edges(model: str, output: str | None, overwrite: bool, mode: str | None) -> None:
     """Print the edges of MODEL as CSV, strongest first, or write them to a file."""
-    from palm_dist import export
+    from palm_dist.graphs import export
     from palm_dist.io.write.spreadsheets import csv_text
     from palm_dist.loading import load
 

@@ -1,54 +1,38 @@
 """What the two graphical models have in common as estimators."""
 
-import functools
 import hashlib
 import math
 import os
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from palm_dist import export
 from palm_dist.arrays import Array
+from palm_dist.display.summary import Summary, fit_summary
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_count, require_positive
+from palm_dist.graphs import export
+from palm_dist.graphs.mode_graph import ModeGraph, split_by_mode
 from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.row_data import covariate_table
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.io.store.model import write_model
+from palm_dist.model.graph_estimator import GraphEstimator
 from palm_dist.model.path import Path
 from palm_dist.stats.covariates import Covariates, LazyDesign
 from palm_dist.stats.fdr import q_values
 
 
-class Summarised(BaseEstimator):  # type: ignore[misc]
-    """Once it is fitted, a notebook shows what it found in place of scikit-learn's diagram."""
-
-    @property
-    def _repr_html_(self) -> Any:
-        diagram = super()._repr_html_  # absent under `set_config(display="text")`
-        if not hasattr(self, "n_passes_"):
-            return diagram
-        from palm_dist.views.summary import summary_html
-
-        return functools.partial(summary_html, self)
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        page = getattr(self, "_repr_html_", None)
-        return {"text/plain": repr(self)} | ({"text/html": page()} if page else {})
-
-
-class GraphicalModel(Summarised, ABC):
+class GraphicalModel(GraphEstimator):
     """A model of which variables depend on which.
 
     Attributes
@@ -67,6 +51,7 @@ class GraphicalModel(Summarised, ABC):
     tol: float
     max_passes: int
     checkpoint: PathLike | None
+    alpha_: Any
     axes_: tuple[Axis, ...]
     converged_: bool
     n_passes_: int
@@ -189,12 +174,23 @@ class GraphicalModel(Summarised, ABC):
         table = self._edge_table()
         return table if self._stability is None else table.assign(stability=self._stability)
 
+    def _with_q_values(self, table: pd.DataFrame) -> pd.DataFrame:
+        if "p_value" not in table:
+            return table
+        pairs = sum(math.comb(axis.size, 2) for axis in self.axes_)
+        table = table.assign(p_value=q_values(table["p_value"].to_numpy(float), pairs))
+        return table.rename(columns={"p_value": "q_value"})
+
+    def _graphs(self, table: pd.DataFrame | None = None) -> list[ModeGraph]:
+        """The model's own graphs, or those of another fit's `table` over the same nodes."""
+        table = self._unlabelled_edges() if table is None else table
+        return split_by_mode(self._with_q_values(table), self.axes_, self._has_modes)
+
+    def _summary(self) -> Summary:
+        return fit_summary(self, self.get_params(), self._graphs())
+
     def _label_edges(self, table: pd.DataFrame) -> pd.DataFrame:
-        if "p_value" in table:
-            pairs = sum(math.comb(axis.size, 2) for axis in self.axes_)
-            table = table.assign(p_value=q_values(table["p_value"].to_numpy(float), pairs))
-            table = table.rename(columns={"p_value": "q_value"})
-        parts = []
+        table, parts = self._with_q_values(table), []
         for k, axis in enumerate(self.axes_):
             labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False)
             if any(other.labels is not None for other in self.axes_) and len(self.axes_) > 1:

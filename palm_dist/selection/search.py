@@ -12,10 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
+from palm_dist.display.summary import Summary, search_summary
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, SearchWarning, require_choice, require_count
+from palm_dist.graphs.mode_graph import ModeGraph
 from palm_dist.io.open import open_source
-from palm_dist.model.base import GraphicalModel, Summarised
+from palm_dist.model.base import GraphicalModel
+from palm_dist.model.graph_estimator import GraphEstimator
 from palm_dist.selection.criteria import (
     PAIR,
     Criterion,
@@ -28,7 +31,7 @@ from palm_dist.selection.criteria import (
 from palm_dist.selection.grid import Grid
 
 
-class AlphaSearch(Summarised):
+class AlphaSearch(GraphEstimator):
     """Choose α for either model, from one warm-started path of fits.
 
     The path falls from the smallest α that gives an empty graph to half the noise level, and goes
@@ -116,7 +119,7 @@ class AlphaSearch(Summarised):
         self._tables = [point.whole.edges for point in grid.points]
         # An edge or two may come or go on the way from the path's tolerance to the estimator's.
         self.results_.loc[self.best_index_, "edges"] = found = len(model._edge_table())
-        self.explanation_ = self._explain(grid, found)
+        self.explanation_, self._score_name = self._explain(grid, found), self._name_score()
         if (failed := self.results_["error"].astype(bool)).any():
             warnings.warn(
                 f"{failed.sum()} of {len(failed)} values of α could not be scored. "
@@ -143,6 +146,20 @@ class AlphaSearch(Summarised):
         """The best estimator's mean log-likelihood."""
         check_is_fitted(self)
         return self.best_estimator_.score(X)
+
+    def _graphs(self) -> list[ModeGraph]:
+        return self.best_estimator_._graphs()
+
+    def _summary(self) -> Summary:
+        best, name = self.best_estimator_._summary(), self._score_name
+        return search_summary(best, self.results_, name, self.best_alpha_, self.explanation_)
+
+    def _name_score(self) -> str:
+        """What the `score` column of `results_` measures."""
+        if self.n_edges is not None:
+            return f"distance from {self.n_edges} edges"
+        names = {"ebic": "extended BIC", "cv": "held-out loss", "stars": "instability"}
+        return names[self.criterion]
 
     def _explain(self, grid: Grid, found: int) -> str:
         best, path = grid.best(), grid.path

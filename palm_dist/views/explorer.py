@@ -16,9 +16,10 @@ from bokeh.models.widgets.sliders import Slider
 from bokeh.palettes import interp_palette
 from bokeh.plotting import figure
 
+from palm_dist.display import colours
+from palm_dist.graphs.mode_graph import ModeGraph
 from palm_dist.selection.search import AlphaSearch
-from palm_dist.views import colours
-from palm_dist.views.graphs import Fitted, Graph, criterion_name, graphs_along, graphs_of
+from palm_dist.views.fitted import Fitted, graphs_along, graphs_of
 from palm_dist.views.layout import arrange, cluster_order
 from palm_dist.views.positions import Places, given_places
 
@@ -81,12 +82,12 @@ def _content(fitted: Fitted, positions: Any) -> tuple[dict[str, Any], int]:
     for index in rows:
         alpha, score = fitted.results_[["alpha", "score"]].iloc[index]
         caption = f"{alpha:.3g}{' (chosen)' * (index == fitted.best_index_)}"
-        caption += f", {criterion_name(fitted)} {score:.6g}" if np.isfinite(score) else ""
+        caption += f", {fitted._score_name} {score:.6g}" if np.isfinite(score) else ""
         fits.append(_fit(path[index], caption))
     return {"modes": modes, "fits": fits}, rows.index(fitted.best_index_)
 
 
-def _mode(graph: Graph, given: Places | None) -> dict[str, Any]:
+def _mode(graph: ModeGraph, given: Places | None) -> dict[str, Any]:
     places = given or Places(arrange(graph, np.arange(graph.size)))
     x, y = ((places.points - places.points.mean(axis=0)) * [1, places.aspect]).T.astype(np.float32)
     # Numbers and times have an order that means something. Names seldom do.
@@ -104,7 +105,7 @@ def _mode(graph: Graph, given: Places | None) -> dict[str, Any]:
     }
 
 
-def _fit(graphs: list[Graph], caption: str) -> dict[str, Any]:
+def _fit(graphs: list[ModeGraph], caption: str) -> dict[str, Any]:
     types = {"source": np.int32, "target": np.int32, "strength": np.float32, "weight": np.float64}
     packed = [
         {name: graph.edges[name].to_numpy(kind)[:MOST_EDGES] for name, kind in types.items()}

@@ -1,5 +1,8 @@
 """Where to draw nodes, and in which order. Points in the plane are complex numbers here."""
 
+# Measured against this: networkx's spring layout takes 60 s for 5,000 nodes, not 1 s, and folds a
+# grid. SciPy's linkage parts half of a chain's neighbours, or takes 7 s to order 2,000 nodes.
+
 import math
 
 import numpy as np
@@ -8,7 +11,7 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from palm_dist.arrays import Array
-from palm_dist.views.graphs import Graph
+from palm_dist.graphs.mode_graph import ModeGraph
 
 # Each node keeps its distance from this many others, so the cost is linear in the nodes.
 LANDMARKS, SWEEPS = 100, 80
@@ -17,7 +20,7 @@ LANDMARKS, SWEEPS = 100, 80
 BEND = 0.75
 
 
-def arrange(graph: Graph, nodes: Array) -> Array:
+def arrange(graph: ModeGraph, nodes: Array) -> Array:
     """Places for `nodes`, (len(nodes), 2): linked ones close together, components side by side."""
     links = _backbone(graph)[nodes][:, nodes]
     _, component = csgraph.connected_components(links, directed=False)
@@ -35,7 +38,7 @@ def arrange(graph: Graph, nodes: Array) -> Array:
     return np.column_stack([points.real, points.imag])
 
 
-def cluster_order(graph: Graph) -> Array:
+def cluster_order(graph: ModeGraph) -> Array:
     """The nodes in an order that keeps strongly linked ones together: single linkage."""
     runs = {node: [node] for node in range(graph.size)}
     for source, target in _spanning_ends(graph).tolist():
@@ -48,7 +51,7 @@ def cluster_order(graph: Graph) -> Array:
     return np.concatenate(sorted(distinct.values(), key=len, reverse=True))
 
 
-def _spanning_ends(graph: Graph) -> Array:
+def _spanning_ends(graph: ModeGraph) -> Array:
     """The edges of the strongest spanning forest, strongest first."""
     ends = graph.ends
     ranks = sp.csr_array((np.arange(1.0, len(ends) + 1), ends.T), shape=(graph.size,) * 2)
@@ -56,7 +59,7 @@ def _spanning_ends(graph: Graph) -> Array:
     return ends[kept]
 
 
-def _backbone(graph: Graph) -> sp.csr_array:
+def _backbone(graph: ModeGraph) -> sp.csr_array:
     """Enough edges to show the shape. With all of a dense graph's, every node is near the rest."""
     ends = np.vstack([graph.ends[: 2 * graph.size], _spanning_ends(graph)])
     links = sp.csr_array((np.ones(len(ends)), ends.T), shape=(graph.size,) * 2)
@@ -64,7 +67,10 @@ def _backbone(graph: Graph) -> sp.csr_array:
 
 
 def _least_stress(links: sp.csr_array) -> Array:
-    """Minimise Σ (‖p_i − p_j‖ − d_ij)² / d_ij² over one component, by majorisation."""
+    """Minimise Σ (‖p_i − p_j‖ − d_ij)² / d_ij² over one component, by majorisation.
+
+    Gansner, Koren and North (2004), with the landmarks of Ortmann, Klimenta and Brandes (2016).
+    """
     size, generator = links.shape[0], np.random.default_rng(0)
     marks = generator.permutation(size)[:LANDMARKS]
     distances = csgraph.shortest_path(links, unweighted=True, indices=marks).T ** BEND

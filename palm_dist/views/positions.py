@@ -8,7 +8,7 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.views.graphs import Graph
+from palm_dist.graphs.mode_graph import ModeGraph
 
 _GEOGRAPHIC = [("longitude", "latitude"), ("lon", "lat"), ("long", "lat"), ("lng", "lat")]
 
@@ -26,7 +26,7 @@ class Places(NamedTuple):
         return float(1 / max(np.cos(np.radians(middle)), 0.1)) if self.is_map else 1.0
 
 
-def given_places(graphs: list[Graph], positions: Any) -> list[Places | None]:
+def given_places(graphs: list[ModeGraph], positions: Any) -> list[Places | None]:
     """The places of each graph whose nodes `positions` covers. It must cover at least one."""
     if positions is None:
         return [None] * len(graphs)

@@ -8,14 +8,13 @@ from bokeh.embed import file_html
 from bokeh.resources import Resources
 
 from palm_dist import __version__
+from palm_dist.display.pages import TEMPLATES
 from palm_dist.errors import InputError
 from palm_dist.io.formats import compression_of, suffix_of
 from palm_dist.io.paths import PathLike
 from palm_dist.io.write.atomic import require_writable, staged_file
 from palm_dist.views.explorer import HEIGHT, explorer_document
-from palm_dist.views.graphs import Fitted
-from palm_dist.views.pages import TEMPLATES
-from palm_dist.views.summary import summary_html, title_of
+from palm_dist.views.fitted import Fitted, best_model
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,8 @@ def write_report(
     The file appears whole or not at all. `positions` is as in `plot_network`.
     """
     require_report_target(path, overwrite)
-    page = _page(model, positions, summary_html(model))
+    best_model(model)
+    page = _page(model, positions, model._summary().html())
     with staged_file(path, overwrite) as draft:
         draft.write_text(page, encoding="utf-8")
 
@@ -67,5 +67,9 @@ def _page(model: Fitted, positions: Any, summary: str) -> str:
         explorer_document(model, positions),
         Resources("inline", log_level="warn"),
         template=TEMPLATES.get_template("page.html"),
-        template_variables={"heading": title_of(model), "summary": summary, "version": __version__},
+        template_variables={
+            "heading": model._summary().title,
+            "summary": summary,
+            "version": __version__,
+        },
     )

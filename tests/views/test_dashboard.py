@@ -7,9 +7,9 @@ import distributed
 import pytest
 
 from palm_dist import live_dashboard
+from palm_dist.display.charts import BOTTOM, MOST_POINTS, TOP, line_chart
 from palm_dist.progress.events import Event, emit
-from palm_dist.views.charts import BOTTOM, MOST_POINTS, TOP, line_chart
-from palm_dist.views.live.jobs import record
+from palm_dist.views.live.timeline import record
 from palm_dist.views.live.worker_load import Load, LoadGauge, _few
 
 

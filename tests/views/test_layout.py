@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 
+from palm_dist.graphs.mode_graph import ModeGraph
 from palm_dist.io.source import Axis
-from palm_dist.views.graphs import Graph
 from palm_dist.views.layout import arrange, cluster_order
 
 
 def graph_of(size, pairs):
     edges = pd.DataFrame(np.reshape(pairs, (-1, 2)), columns=["source", "target"])
-    return Graph("", Axis(size), edges.assign(strength=1.0))
+    return ModeGraph(None, Axis(size), edges.assign(strength=1.0))
 
 
 @st.composite
@@ -43,7 +43,7 @@ def test_a_shuffled_chain_is_put_back_in_order():
 
 def test_numbers_and_dates_make_short_labels():
     def labels(values):
-        return Graph("", Axis(1, labels=values), pd.DataFrame()).labels
+        return ModeGraph(None, Axis(1, labels=values), pd.DataFrame()).labels
 
     assert labels(np.array([0.1 + 0.2])) == labels(np.float32([0.3])) == ["0.3"]
     assert labels(np.array(["2001-01-02"], "M8[ns]")) == ["2001-01-02"]

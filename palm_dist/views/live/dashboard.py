@@ -8,11 +8,11 @@ import time
 import uuid
 from collections.abc import Iterator
 
+from palm_dist.display.pages import render
 from palm_dist.progress.events import Event, listening
 from palm_dist.progress.terminal import progress_bar
-from palm_dist.views.live.jobs import Job, record
+from palm_dist.views.live.timeline import Timeline, record
 from palm_dist.views.live.worker_load import LoadGauge
-from palm_dist.views.pages import render
 
 REFRESH_SECONDS = 0.5
 EARLIER_JOBS = 4
@@ -47,7 +47,7 @@ class Dashboard:
     """One output of a notebook, which is replaced at each refresh."""
 
     def __init__(self) -> None:
-        self._jobs: list[Job] = []
+        self._jobs: list[Timeline] = []
         self._gauge, self._start, self._id = LoadGauge(), time.monotonic(), uuid.uuid4().hex
         self._ended, self._drawing = threading.Event(), threading.Lock()
         self._draw(is_update=False)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from palm_dist.display.colours import FAINT, SIGNED
 from palm_dist.errors import InputError
 from palm_dist.io.formats import import_extra
-from palm_dist.views.colours import FAINT, SIGNED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from palm_dist.display.colours import INK, SERIES
 from palm_dist.errors import InputError
 from palm_dist.selection.search import AlphaSearch
-from palm_dist.views.colours import INK, SERIES
-from palm_dist.views.graphs import Fitted, best_model, criterion_name
+from palm_dist.views.fitted import Fitted, best_model
 from palm_dist.views.plots import canvas
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def plot_path(search: AlphaSearch, *, ax: Any = None) -> "Axes":
         raise InputError(f"plot_path needs an AlphaSearch; got {type(search).__name__}.")
     best_model(search)
     (panel,) = canvas.panels(ax, 1, (6.5, 4.3))
-    results, name, twin = search.results_, criterion_name(search), panel.twinx()
+    results, name, twin = search.results_, search._score_name, panel.twinx()
     fitted = results[(results["edges"] > 0) | (results["error"] == "")]
     panel.plot(results["alpha"], results["score"], "o-", color=SERIES[0], markersize=4, label=name)
     twin.plot(fitted["alpha"], fitted["edges"], "s--", color=SERIES[1], markersize=3, label="edges")

@@ -7,8 +7,8 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.errors import require_choice
-from palm_dist.export import Mode
-from palm_dist.views.graphs import Fitted, Graph, graphs_of
+from palm_dist.graphs.mode_graph import Mode, ModeGraph
+from palm_dist.views.fitted import Fitted, graphs_of
 from palm_dist.views.layout import cluster_order
 from palm_dist.views.plots import canvas
 
@@ -58,7 +58,7 @@ def plot_factors(
     return canvas.one_or_all(axes)
 
 
-def _draw(ax: "Axes", graph: Graph, values: str, order: Array) -> None:
+def _draw(ax: "Axes", graph: ModeGraph, values: str, order: Array) -> None:
     block = math.ceil(graph.size / MOST_CELLS)
     cells = _pooled(np.argsort(order)[graph.ends] // block, graph, values, block)
     limit, end = np.abs(cells).max() or 1.0, len(cells) * block - 0.5
@@ -86,7 +86,7 @@ def _draw(ax: "Axes", graph: Graph, values: str, order: Array) -> None:
     ax.set_title(graph.name, **canvas.AS_TYPED)
 
 
-def _pooled(ends: Array, graph: Graph, values: str, block: int) -> Array:
+def _pooled(ends: Array, graph: ModeGraph, values: str, block: int) -> Array:
     """In each cell, the value of the largest size. An average would fade a lone edge away."""
     highest, lowest = np.zeros((2, *[math.ceil(graph.size / block)] * 2))
     for pairs in (ends, ends[:, ::-1]):

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from palm_dist.arrays import Array
+from palm_dist.display.colours import INK, SERIES
 from palm_dist.errors import InputError
-from palm_dist.views.colours import INK, SERIES
 from palm_dist.views.plots import canvas
 
 if TYPE_CHECKING:

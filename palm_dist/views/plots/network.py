@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.display.colours import FAINT, INK, NEGATIVE, POSITIVE
 from palm_dist.errors import require_count
-from palm_dist.export import Mode
-from palm_dist.views.colours import FAINT, INK, NEGATIVE, POSITIVE
-from palm_dist.views.graphs import Fitted, Graph, graphs_of
+from palm_dist.graphs.mode_graph import Mode, ModeGraph
+from palm_dist.views.fitted import Fitted, graphs_of
 from palm_dist.views.layout import arrange
 from palm_dist.views.plots import canvas
 from palm_dist.views.positions import Places, given_places
@@ -61,7 +61,7 @@ def plot_network(
     return canvas.one_or_all(axes)
 
 
-def _draw(ax: "Axes", graph: Graph, places: Places | None) -> None:
+def _draw(ax: "Axes", graph: ModeGraph, places: Places | None) -> None:
     from palm_dist.views.plots.label_placer import LabelPlacer
 
     pull = np.bincount(graph.ends.ravel(), np.abs(graph.strengths).repeat(2), graph.size)
@@ -87,7 +87,7 @@ def _draw(ax: "Axes", graph: Graph, places: Places | None) -> None:
     ax.add_artist(LabelPlacer(ax, places.points[named], away[named], texts))
 
 
-def _away_from_edges(graph: Graph, points: Array) -> Array:
+def _away_from_edges(graph: ModeGraph, points: Array) -> Array:
     """For each node, the direction in which its label would cover the least."""
     away, (sources, targets) = np.zeros_like(points), graph.ends.T
     along = points[targets] - points[sources]
@@ -97,7 +97,7 @@ def _away_from_edges(graph: Graph, points: Array) -> Array:
     return away
 
 
-def _draw_edges(ax: "Axes", graph: Graph, points: Array) -> None:
+def _draw_edges(ax: "Axes", graph: ModeGraph, points: Array) -> None:
     from matplotlib.collections import LineCollection
     from matplotlib.lines import Line2D
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from palm_dist.display.charts import Chart, line_chart
 from palm_dist.progress.events import Event
-from palm_dist.views.charts import Chart, line_chart
 
 
 @dataclass
-class Job:
+class Timeline:
     """The events of one fit or search, each with its time in seconds."""
 
     start: float
@@ -54,9 +54,9 @@ class Job:
         return [line_chart(f"{unit} count", "seconds", seconds, [e.done for _, e in steps])]
 
 
-def record(jobs: list[Job], event: Event, now: float) -> None:
+def record(jobs: list[Timeline], event: Event, now: float) -> None:
     """Add `event` to the last of `jobs`, or to a new one. Times count from zero."""
     if jobs and jobs[-1].goes_on_with(event):
         jobs[-1].steps.append((now, event))
     else:
-        jobs.append(Job(jobs[-1].steps[-1][0] if jobs else 0.0, [(now, event)]))
+        jobs.append(Timeline(jobs[-1].steps[-1][0] if jobs else 0.0, [(now, event)]))

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.errors import InputError
+from palm_dist.graphs.mode_graph import Mode
 from palm_dist.io.formats import compression_of, import_extra
 from palm_dist.io.paths import PathLike, open_file
 from palm_dist.io.source import Axis, mode_position
 from palm_dist.io.write.arrays import TABLE_FORMATS, write_array
 from palm_dist.io.write.atomic import require_target, staged_file
 
-Mode = int | str | None
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 

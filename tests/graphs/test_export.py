@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from palm_dist import InputError, write_edges
-from palm_dist.export import to_networkx
+from palm_dist.graphs.export import to_networkx
 from palm_dist.io.source import Axis
 
 AWKWARD = ["=1+1", "+cmd", "-a", "@b", "\t=c", "x\r=1", "<é & \x01>", "-3"]

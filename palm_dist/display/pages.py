@@ -4,7 +4,7 @@ from typing import Any
 
 import jinja2
 
-from palm_dist.views import charts, colours
+from palm_dist.display import charts, colours
 
 
 def _duration(seconds: float) -> str:
@@ -14,7 +14,7 @@ def _duration(seconds: float) -> str:
 
 
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("palm_dist.views"),
+    loader=jinja2.PackageLoader("palm_dist.display"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
