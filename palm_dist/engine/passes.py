@@ -47,6 +47,8 @@ class Passes:
         Read a chunk that is absent from a zarr store as zeros, as is usual for counts.
     expansion
         How many times its slab's bytes a task needs at most; slabs shrink to fit.
+    bounds
+        The ranges of samples to read, if not all.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Passes:
         checkpoint: Checkpoint | None = None,
         absent_is_zero: bool = False,
         expansion: float = 2.0,
+        bounds: list[tuple[int, int]] | None = None,
     ) -> None:
         if absent_is_zero and isinstance(source.array, ZarrRegion):
             source = replace(source, array=replace(source.array, absent_is_zero=True))
@@ -68,10 +71,11 @@ class Passes:
             "Store the data in smaller chunks, as palm-dist convert does.",
         )
         largest = min(LARGEST_SLAB, int(runner.task_memory / (5 * expansion)))
-        self.bounds = slab_bounds(source, largest)
+        self.bounds = bounds or slab_bounds(source, largest)
         self._stores = () if source.in_memory else runner.require_stores(source.array)
-        room = min(runner.threads * KEPT_PER_THREAD, runner.workers * runner.worker_memory // 8)
-        self._keep = (source.in_memory or source.nbytes <= room) and not runner.uses_process_pool
+        self._keep = can_keep(
+            0 if source.in_memory and not source.is_copied else source.nbytes, runner
+        )
         # A slab that is read by the task that uses it can never be sent to another worker.
         self._reads_in_task = not (
             self._keep or source.in_memory or isinstance(source.array, da.Array)
@@ -195,6 +199,12 @@ class Passes:
         is_small = self.source.nbytes < 2 * SMALLEST_SLAB
         width = NARROW if is_small else min(len(self.bounds), self.runner.threads)
         return self.runner.compute(graph, keys, width)
+
+
+def can_keep(size: int, runner: Runner) -> bool:
+    """Whether the workers should hold so many bytes of slabs from one pass to the next."""
+    room = min(runner.threads * KEPT_PER_THREAD, runner.workers * runner.worker_memory // 8)
+    return size <= room and not runner.uses_process_pool
 
 
 def run_length(slabs: int, threads: int) -> int:

@@ -18,9 +18,10 @@ from palm_dist.io.options import Choices, listing, tidy
 from palm_dist.io.readers import opened
 from palm_dist.io.region import Region
 from palm_dist.io.row_data import names_in, with_row_data
-from palm_dist.io.source import Axis, Source, Window, axis_names, find_axis
+from palm_dist.io.source import Axis, Source, axis_names, find_axis
 from palm_dist.io.tables.table import Table
 from palm_dist.io.tables.to_source import table_source
+from palm_dist.io.time_steps import cut_windows
 
 SampleAxis = int | str | None
 
@@ -116,6 +117,8 @@ def open_source(
 def windows(series: Any, length: int, stride: int = 1, **reading: Any) -> Source:
     """Cut one long series into overlapping samples, lazily and without a copy.
 
+    Where the steps are labelled with times, no window spans a gap between them.
+
     Parameters
     ----------
     series : shape (steps, ...)
@@ -142,7 +145,7 @@ def windows(series: Any, length: int, stride: int = 1, **reading: Any) -> Source
             f"The steps of {source.name} go back in time at "
             f"{source.axes[0].describe(int(back.argmax()) + 1)}. Sort them before cutting windows."
         )
-    return replace(source, window=Window(int(length), int(stride)))
+    return cut_windows(source, int(length), int(stride))
 
 
 def _split(choices: Choices, table: Table, transposed: bool) -> tuple[Choices, Choices]:

@@ -1,10 +1,11 @@
 """`Source`: a labelled description of samples that reads nothing until it is asked to."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class Axis(NamedTuple):
@@ -52,8 +56,25 @@ def mode_position(axes: Sequence[Axis], mode: int | str) -> int:
 
 
 class Window(NamedTuple):
+    """`starts` lists the windows' first steps, where gaps in time keep them from being regular."""
+
     length: int
     stride: int
+    starts: Array | None = None
+
+    def first_steps(self, steps: int) -> Array:
+        """Where each window starts in a series of so many steps."""
+        if self.starts is None:
+            return np.arange(0, steps - self.length + 1, self.stride)
+        return self.starts
+
+    def select(self, start: int, stop: int) -> tuple[int, int, "Window"]:
+        """The range of steps that windows `start` to `stop` cover, and how they lie within it."""
+        if self.starts is None:
+            return start * self.stride, (stop - 1) * self.stride + self.length, self
+        starts = self.starts[start:stop]
+        within = None if (np.diff(starts) == self.stride).all() else starts - starts[0]
+        return int(starts[0]), int(starts[-1]) + self.length, self._replace(starts=within)
 
     @property
     def overlap(self) -> int:
@@ -87,6 +108,10 @@ class Source:
     annotations
         For the axes so named, a function that reads what else the data say about their entries:
         AnnData's `obs` and `var`, xarray's coordinates, or the columns set aside from a table.
+    outline
+        For a labelled array, a function that reads what results should carry: a Dataset of its
+        coordinates, in which each variable is a scalar with that variable's attributes. If there
+        are several, `array` holds them along its last axis.
     """
 
     array: Any
@@ -98,18 +123,18 @@ class Source:
     variable: str | None = None
     aligned: Mapping[str, Any] = field(default_factory=dict)
     annotations: Mapping[str | None, Callable[[], pd.DataFrame]] = field(default_factory=dict)
+    outline: "Callable[[], xr.Dataset] | None" = None
 
-    @property
+    @functools.cached_property
     def axes(self) -> tuple[Axis, ...]:
         """The axes of what `read` returns."""
         if self.window is None:
             return self.array_axes
         series, *others = self.array_axes
-        length, stride = self.window
-        starts = slice(0, series.size - length + 1, stride)
+        starts = self.window.first_steps(series.size)
         labels = None if series.labels is None else series.labels[starts]
-        count = (series.size - length) // stride + 1
-        return (Axis(count, "window_start", labels), Axis(length, series.name), *others)
+        lags = Axis(self.window.length, series.name)
+        return (Axis(len(starts), "window_start", labels), lags, *others)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -139,7 +164,13 @@ class Source:
             return int(
                 self.array.data.nbytes + self.array.indices.nbytes + self.array.indptr.nbytes
             )
-        return math.prod(self.array.shape) * self.dtype.itemsize
+        copied = math.prod(self.shape) if self.is_copied else 0
+        return (math.prod(self.array.shape) + copied) * self.dtype.itemsize
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether reading copies the samples out of `array`, as irregular windows need."""
+        return self.window is not None and self.window.starts is not None
 
     @property
     def distinct_samples(self) -> float:
@@ -159,15 +190,16 @@ class Source:
         """Samples `start` to `stop`, still unread."""
         if self.sample_axis is None:
             return self
+        window = None
         if self.window is not None:
-            length, stride = self.window
-            start, stop = start * stride, (stop - 1) * stride + length
+            start, stop, window = self.window.select(start, stop)
         first, *others = self.array_axes
         labels = None if first.labels is None else first.labels[start:stop]
         return replace(
             self,
             array=self.array[(slice(None),) * self.sample_axis + (slice(start, stop),)],
             array_axes=(Axis(stop - start, first.name, labels), *others),
+            window=window,
             aligned={name: values[start:stop] for name, values in self.aligned.items()},
             annotations={name: f for name, f in self.annotations.items() if name != first.name},
         )
@@ -183,7 +215,7 @@ class Source:
     def unlabelled(self) -> "Source":
         """The same samples, light enough to travel with a task."""
         axes = tuple(Axis(axis.size) for axis in self.array_axes)
-        return replace(self, array_axes=axes, annotations={})
+        return replace(self, array_axes=axes, annotations={}, outline=None)
 
     def read(self) -> Any:
         """The values, samples first: a CSR matrix, or an ndarray that may view the input."""
@@ -201,8 +233,9 @@ class Source:
     def _windowed(self, values: Array) -> Array:
         if self.window is None:
             return values
-        length, stride = self.window
-        return np.moveaxis(sliding_window_view(values, length, axis=0)[::stride], -1, 1)
+        length, stride, starts = self.window
+        every = np.moveaxis(sliding_window_view(values, length, axis=0), -1, 1)
+        return every[::stride] if starts is None else every[starts]
 
     def __len__(self) -> int:
         return self.shape[0]

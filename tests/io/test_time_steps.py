@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from palm_dist import InputError, windows
+from palm_dist.io.time_steps import Step
+
+
+def series(times):
+    return xr.DataArray(np.arange(2.0 * len(times)).reshape(-1, 2), {"time": times}, ("time", "x"))
+
+
+@given(st.sets(st.integers(8, 29), max_size=6), st.integers(1, 5), st.integers(1, 3), st.data())
+def test_no_window_spans_a_gap(absent, length, stride, data):
+    hours = np.array([hour for hour in range(30) if hour not in absent])
+    times = np.datetime64("2020-01-01T00") + hours.astype("m8[h]")
+    source = windows(
+        xr.DataArray(hours, {"time": times}), length, stride, covariates=hours[:, None]
+    )
+    runs = np.split(hours, np.flatnonzero(np.diff(hours) > 1) + 1)
+    wanted = [run[i : i + length] for run in runs for i in range(0, len(run) - length + 1, stride)]
+    assert_array_equal(source, wanted)
+    assert_array_equal(source.axes[0].labels, times[0] + np.array(wanted)[:, 0].astype("m8[h]"))
+    start = data.draw(st.integers(0, len(wanted) - 1))
+    stop = data.draw(st.integers(start + 1, len(wanted)))
+    part = source.select(start, stop)
+    assert_array_equal(part, wanted[start:stop])
+    assert_array_equal(part.read_aligned()["covariates"][..., 0], wanted[start:stop])
+    assert any("gap" in note for note in source.notes) == (len(runs) > 1)
+
+
+@pytest.mark.parametrize(
+    ("times", "text"),
+    [
+        (pd.date_range("2020-01-01", periods=30, freq="6h"), "6 hours"),
+        (pd.date_range("2020-01-01", periods=30, freq="MS"), "1 month"),
+        (pd.date_range("2020-01-31", periods=30, freq="ME"), "1 month"),
+        (pd.date_range("2020-01-01", periods=30, freq="QS"), "3 months"),
+        (pd.date_range("1990-01-01", periods=30, freq="YS"), "12 months"),
+        (pd.date_range("2020-01-01", periods=30, freq="28D"), "28 days"),
+        (pd.bdate_range("2020-01-01", periods=30), "1 weekday"),
+        (pd.timedelta_range(0, periods=30, freq="15min"), "15 minutes"),
+        (xr.date_range("2000-01-01", periods=30, freq="MS", calendar="noleap"), "1 month"),
+        (xr.date_range("2000-02-20", periods=30, freq="D", calendar="360_day"), "1 day"),
+        (pd.Index(np.arange(30) * 6), "6"),
+    ],
+)
+def test_calendars_have_no_gaps_and_continue(times, text):
+    labels = times.to_numpy()
+    step = Step.of(labels)
+    assert str(step) == text
+    assert len(windows(series(times), 4)) == 27
+    assert_array_equal(step.after(labels[:-2], [1, 2]), np.stack([labels[1:-1], labels[2:]], 1))
+    assert not step.contradicts(labels[1:4])
+    assert step.contradicts(labels[::2])
+    assert len(windows(series(times.delete(10)), 4)) == 23
+
+
+def test_jitter_is_no_gap_and_names_are_no_times():
+    seconds = 60 * np.arange(50) + np.random.default_rng(0).integers(-5, 5, 50)
+    assert len(windows(series(seconds.astype("M8[s]")), 5)) == 46
+    assert len(windows(series([3, 90, 17, 5, 44, 45]), 5)) == 2
+    assert len(windows(series(list("abcdef")), 5)) == 2
+
+
+def test_gaps_that_leave_no_window_are_explained():
+    with pytest.raises(InputError, match=r"step of 1, but 1 gap.*before 3.*longest run has 3"):
+        windows(series([0, 1, 2, 10, 11, 12]), 4)
