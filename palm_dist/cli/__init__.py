@@ -14,6 +14,7 @@ from palm_dist.cli.fit_sqr import fit_sqr
 from palm_dist.cli.fit_sylvester import fit_sylvester
 from palm_dist.cli.forecast import forecast
 from palm_dist.cli.messages import PlainErrors
+from palm_dist.cli.overlap import guard
 from palm_dist.cli.report import report
 from palm_dist.cli.sample import sample
 from palm_dist.cli.score import score
@@ -32,3 +33,4 @@ def fit() -> None:
 
 for command in (convert, credentials, demo, edges, forecast, report, sample, score):
     main.add_command(command)
+guard(main)

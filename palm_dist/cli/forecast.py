@@ -36,15 +36,12 @@ def forecast(
     """
     import xarray as xr
 
-    from palm_dist.io.paths import absolute
     from palm_dist.loading import load
     from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
 
     fitted = load(model)
     if not isinstance(fitted, SylvesterGraphicalModel):
         raise click.UsageError(f"{model} is not a Sylvester model, so it cannot forecast.")
-    if std and output and absolute(std) == absolute(output):
-        raise click.UsageError("--std and --output must be different files.")
     targets = [output, std] if std else [output]
     for target in targets:
         check_output(target, overwrite, source.ndim - (steps is None))

@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import uuid
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import numpy as np
@@ -87,6 +89,13 @@ def test_xarray_opens_a_model_and_stray_files_do_no_harm(saved, recwarn):
     xr.testing.assert_equal(xr.open_zarr(saved, consolidated=False), CONTENT)
     (saved / ".DS_Store").write_text("")
     assert read_model(saved).attrs["n"] == 1 and not recwarn
+
+
+def test_loading_in_threads_leaves_the_warning_filters_alone(saved):
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(4) as threads:
+        assert all(c.equals(CONTENT) for c in threads.map(read_model, [saved] * 12))
+    assert warnings.filters == before
 
 
 @pytest.mark.parametrize(("version", "message"), [(3, "version 3.*Upgrade"), ("x", "is damaged")])

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import os
 import shutil
 import socket
@@ -11,11 +12,14 @@ import uuid
 import fsspec
 import psutil
 import pytest
+import xarray as xr
 from click.testing import CliRunner
 
 import palm_dist
 from palm_dist import InputError, ResourceError, listening
 from palm_dist.cli import main
+from palm_dist.io.paths import exists, names_in
+from palm_dist.io.write.arrays import write_array
 from tests.engine import rigs
 
 USER, PASSWORD = "test-user", "test-password"
@@ -87,7 +91,7 @@ def test_the_command_fits_from_and_saves_to_a_bucket(s3, bucket):
     rigs.assert_same(palm_dist.load(f"{bucket}/model.zarr"), rigs.fit("sylvester", values))
     assert len(s3.ls(f"{bucket}/model.zarr")) == 2
     assert "already exists" in CliRunner().invoke(main, command).output
-    assert "not a palm_dist model" in CliRunner().invoke(main, [*command[:-1], data, *extra]).output
+    assert "is the input" in CliRunner().invoke(main, [*command[:-1], data, *extra]).output
 
 
 @pytest.mark.parametrize("kind", rigs.KINDS[:2])
@@ -115,6 +119,51 @@ def test_a_lost_object_is_named(s3, client, bucket):
     s3.rm_file(f"{data}/c/6/0/0")
     with pytest.raises(InputError, match="Chunk c/6/0/0 is missing"):
         rigs.fit("sylvester", data)
+
+
+def test_overwriting_takes_a_name_literally(s3, bucket):
+    for name, value in (("k1", 1.0), ("k[1]", 2.0), ("k[1]", 3.0)):
+        write_array(xr.DataArray([[value, 0]] * 2), f"{bucket}/{name}.zarr", overwrite=True)
+    assert sorted(names_in(bucket)) == ["k1.zarr", "k[1].zarr"]
+    assert [palm_dist.open_source(f"{bucket}/{k}.zarr").read()[0, 0] for k in ("k1", "k[1]")] == [
+        1,
+        3,
+    ]
+
+
+def test_a_file_that_another_program_has_just_written_is_seen(s3, bucket):
+    s3.pipe_file(f"{bucket}/old.csv", b"")
+    assert names_in(bucket) == ["old.csv"] and not exists(f"{bucket}/new.csv")
+    s3.pipe_file(f"{bucket}/new.csv", b"")
+    assert exists(f"{bucket}/new.csv")
+
+
+@pytest.mark.parametrize("option", ["--output", "--checkpoint"])
+def test_a_missing_bucket_is_named_before_the_fit(s3, bucket, option):
+    data = str(palm_dist.datasets.FOLDER / "airport_hours.zarr")
+    command = ["fit", "sylvester", data, f"--output={bucket}/m", f"{option}=s3://absent/m"]
+    events = []
+    with listening(events.append):
+        result = CliRunner().invoke(main, command)
+    assert "s3://absent/m: The specified bucket does not exist" in result.stderr and not events
+
+
+@pytest.mark.parametrize("name", ["x.csv"])
+def test_a_public_bucket_is_read_as_the_error_advises(s3, bucket, monkeypatch, name):
+    write_array(xr.DataArray([[1.0, 2], [3, 4]]), data := f"{bucket}/{name}")
+    arn = f"arn:aws:s3:::{bucket[5:]}"
+    grant = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"]}
+    policy = {"Version": "2012-10-17", "Statement": [grant | {"Resource": [arn, f"{arn}/*"]}]}
+    s3.call_s3("put_bucket_policy", Bucket=bucket[5:], Policy=json.dumps(policy))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("BOTO_CONFIG", os.devnull)
+    monkeypatch.setitem(fsspec.config.conf["s3"], "anon", False)  # and so a new connection
+    for read in (palm_dist.open_source, palm_dist.load):
+        with pytest.raises(InputError, match="FSSPEC_S3_ANON=true"):
+            read(data)
+    fsspec.config.set_conf_env(fsspec.config.conf, {"FSSPEC_S3_ANON": "true"})
+    assert palm_dist.open_source(data).read()[1, 1] == 4
 
 
 def test_a_worker_with_the_wrong_password_is_named(client, bucket):

@@ -1,7 +1,11 @@
+import posixpath
+from pathlib import PureWindowsPath
+
 import pytest
 
 from palm_dist import InputError
-from palm_dist.io.paths import absolute, is_url
+from palm_dist.io import paths
+from palm_dist.io.paths import absolute, exists, is_url
 from palm_dist.io.write.atomic import require_writable, staged
 
 
@@ -51,3 +55,18 @@ def test_paths_mean_the_same_everywhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert absolute("a") == absolute(f"file://{tmp_path}/a") == str(tmp_path / "a")
     assert is_url("memory://a") and absolute("memory://a") == "memory://a"
+
+
+def test_a_windows_path_can_be_split_as_a_url_is(monkeypatch):
+    class WindowsPath(PureWindowsPath):
+        expanduser = absolute = lambda self: self
+
+    monkeypatch.setattr(paths, "Path", WindowsPath)
+    assert posixpath.split(absolute(r"C:\data\matrix.mtx")) == ("C:/data", "matrix.mtx")
+
+
+def test_a_local_name_is_never_a_chain_of_urls(tmp_path):
+    (tmp_path / "a::b").touch()
+    assert exists(tmp_path / "a::b")
+    with pytest.raises(InputError, match="not known: s4"):
+        exists("s4://bucket/key")

@@ -1,3 +1,7 @@
+import contextlib
+import os
+import resource
+
 import dask.array as da
 import fsspec
 import numpy as np
@@ -8,9 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from palm_dist import InputError, open_source
+from palm_dist import InputError, ResourceError, open_source
+from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.io.store.model import write_model
 from palm_dist.io.write import arrays as writing
+from palm_dist.io.write import atomic, drafts
 from palm_dist.io.write.arrays import require_array_target, write_array
+from palm_dist.io.write.atomic import staged_store
 from palm_dist.io.write.spreadsheets import escape, unescape
 
 SUFFIXES = ["zarr", "npy", "nc", "csv", "tsv.gz", "parquet"]
@@ -60,6 +68,81 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(tmp_path, scheme, suff
     with pytest.raises(ZeroDivisionError):
         write_array(failing, path, overwrite=True)
     assert filesystem.cat(filesystem.find(folder)) == before
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextlib.contextmanager
+def room_for(size):
+    """To a writer, a limit on a file's size is like a disk that fills up there."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("kind", [*SUFFIXES, "model", "checkpoint"])
+def test_a_full_disk_is_named_and_changes_nothing(tmp_path, monkeypatch, kind):
+    monkeypatch.undo()
+    data, path = (
+        xr.DataArray(np.random.default_rng(0).normal(size=(900, 3))),
+        tmp_path / f"a.{kind}",
+    )
+    write = {
+        "model": lambda: write_model(path, data.to_dataset(name="x"), True),
+        "checkpoint": lambda: Checkpoint(path, {}).save("state", data.values),
+    }.get(kind, lambda: write_array(data, path, True))
+    write()
+    before = contents(tmp_path)
+    for missing in (96, 5000):
+        with (
+            pytest.raises(OSError, match=rf"Cannot write .*a\.{kind}.*: File too large"),
+            room_for(max(map(len, before.values())) - missing),
+        ):
+            write()
+        assert contents(tmp_path) == before and len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("scheme", ["", "memory://"])
+def test_a_later_run_clears_the_drafts_of_dead_runs_only(tmp_path, monkeypatch, scheme):
+    filesystem, folder = fsspec.url_to_fs(f"{scheme}{tmp_path}")
+    path = f"{scheme}{tmp_path}/a.zarr"
+
+    def begin(target):
+        draft = (run := staged_store(target, True)).__enter__()
+        write_array(xr.DataArray(VALUES), f"{scheme}{tmp_path}/source.zarr", True)
+        filesystem.mv(f"{folder}/source.zarr", draft, recursive=True)
+        return run, draft
+
+    live = begin(path)
+    with monkeypatch.context() as patch:
+        for module in (atomic, drafts):  # the number of this process, but another start time
+            patch.setattr(module, "draft_token", lambda: f"{os.getpid():08x}{0:024x}")
+        dead, other = begin(path), begin(f"{scheme}{tmp_path}/b.zarr")
+    write_array(xr.DataArray(VALUES), path)
+    assert [filesystem.exists(run[1]) for run in (live, dead, other)] == [True, False, True]
+    with pytest.raises(ResourceError, match="Another run is writing"):
+        dead[0].__exit__(None, None, None)
+    assert_array_equal(open_source(path), VALUES)
+
+
+@pytest.mark.parametrize("name", ["k[1]", "k*", "k?"])
+@pytest.mark.parametrize("scheme", ["", "memory://"])
+def test_a_path_is_literal(tmp_path, scheme, name):
+    filesystem, folder = fsspec.url_to_fs(f"{scheme}{tmp_path}")
+    write_array(xr.DataArray(VALUES), f"{scheme}{tmp_path}/k1.zarr")
+    write_model(f"{scheme}{tmp_path}/k1", xr.Dataset({"x": ("a", [1])}), False)
+    before = filesystem.cat(filesystem.find(folder))
+    for factor in (2, 3):
+        write_array(xr.DataArray(factor * VALUES), f"{scheme}{tmp_path}/{name}.zarr", True)
+        write_model(f"{scheme}{tmp_path}/{name}", xr.Dataset({"x": ("a", [factor])}), True)
+    after = {key: filesystem.cat_file(key) for key in filesystem.find(folder)}
+    assert before.items() <= after.items() and len(after) == 2 * len(before)
+    assert_array_equal(open_source(f"{scheme}{tmp_path}/{name}.zarr"), 3 * VALUES)
 
 
 def test_a_target_is_checked_before_the_work(tmp_path):

@@ -3,22 +3,19 @@
 import dataclasses
 import io
 import json
-import os
-import uuid
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
-import fsspec
 import numpy as np
 
 from palm_dist import __version__
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.paths import PathLike, absolute, is_url
+from palm_dist.io.paths import PathLike, explained_access, filesystem_of, is_url, names_in
+from palm_dist.io.write.atomic import require_writable, staged
 
 FORMAT_VERSION = 2
-_DRAFT = ".draft-"
+_DRAFTS = (".palm-dist-draft-", ".draft-")  # the second is format 1's
 _IDENTITY = ("settings", "digest")
 _FORMAT_1_DEFAULTS = {
     "alpha": "auto",
@@ -64,12 +61,9 @@ class Checkpoint:
         self._unsaved_settings: dict[str, Any] | None = None
         if path is None:
             return
-        self._filesystem, self._root = fsspec.url_to_fs(absolute(path))
+        self._filesystem, self._root = filesystem_of(path)
         self._is_remote = is_url(path)
-        self._adopt(_as_json(settings), _as_json(defaults or {}))
-        for name in self._listing():
-            if name.startswith(_DRAFT):
-                self._filesystem.rm_file(f"{self._root}/{name}")
+        self._adopt(path, _as_json(settings), _as_json(defaults or {}))
 
     def require_same_data(self, digest: int) -> None:
         """Record the digest of the data, or compare it with the recorded one."""
@@ -99,13 +93,14 @@ class Checkpoint:
 
     def names(self) -> list[str]:
         """The snapshots that hold progress, of any format."""
-        found = (name.removesuffix(".npz") for name in self._listing() if name.endswith(".npz"))
+        files = [] if self.path is None else names_in(self.path)
+        found = (name.removesuffix(".npz") for name in files if name.endswith(".npz"))
         return sorted(name for name in found if name not in _IDENTITY and name[0] != ".")
 
-    def _adopt(self, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
+    def _adopt(self, path: PathLike, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
         version, stored = self._read("settings")
         if stored is None:
-            self._create()
+            self._create(path)
         elif version == 1:
             self.format_1_settings = {k: v for k, v in stored.items() if k != "palm_dist version"}
             recorded = {k: v for k, v in settings.items() if k in defaults} | {
@@ -143,25 +138,22 @@ class Checkpoint:
     def _write(self, name: str, snapshot: Any) -> None:
         arrays: dict[str, Any] = {}
         outline = np.frombuffer(json.dumps(_outline(snapshot, arrays)).encode(), np.uint8)
-        buffer = io.BytesIO()
-        np.savez(buffer, outline=outline, format_version=FORMAT_VERSION, **arrays)
+        arrays |= {"outline": outline, "format_version": FORMAT_VERSION}
         target = f"{self._root}/{name}.npz"
         if self._is_remote:  # an object appears whole or not at all
+            np.savez(buffer := io.BytesIO(), **arrays)
             self._filesystem.pipe_file(target, buffer.getvalue())
         else:
-            draft = f"{self._root}/{_DRAFT}{uuid.uuid4().hex}"
-            with self._filesystem.open(draft, "wb") as file:
-                file.write(buffer.getbuffer())
-                file.flush()
-                os.fsync(file.fileno())  # or a machine that crashes could keep only the new name
-            Path(draft).replace(target)
+            with staged(target, overwrite=True) as draft:
+                np.savez(draft, **arrays)
 
     def _read(self, name: str, types: Iterable[type] = ()) -> tuple[int | None, Any]:
         """The snapshot's format version and content."""
         if self.path is None:
             return None, None
         try:
-            stored = self._filesystem.cat_file(f"{self._root}/{name}.npz")
+            with explained_access(self.path):
+                stored = self._filesystem.cat_file(f"{self._root}/{name}.npz")
         except (FileNotFoundError, NotADirectoryError):
             return None, None
         try:
@@ -180,21 +172,15 @@ class Checkpoint:
             f"up to {FORMAT_VERSION}. Upgrade palm_dist."
         )
 
-    def _create(self) -> None:
+    def _create(self, path: PathLike) -> None:
         if self._filesystem.isfile(self._root) or any(
-            not name.startswith(_DRAFT) for name in self._listing()
+            not name.startswith(_DRAFTS) for name in names_in(path)
         ):
             raise InputError(f"{self.path} exists and is not a checkpoint. Choose another path.")
-        if not self._is_remote:
+        if self._is_remote:
+            require_writable(path, overwrite=True)
+        else:
             self._filesystem.makedirs(self._root, exist_ok=True)
-
-    def _listing(self) -> list[str]:
-        if self.path is None:
-            return []
-        self._filesystem.invalidate_cache()
-        if not self._filesystem.isdir(self._root):
-            return []
-        return [name.rpartition("/")[2] for name in self._filesystem.ls(self._root, detail=False)]
 
 
 def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:

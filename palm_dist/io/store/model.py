@@ -2,19 +2,31 @@
 
 import json
 import re
-import uuid
-import warnings
 from typing import Any
 
-import fsspec
+import numpy as np
 import xarray as xr
 import zarr
+from zarr.buffer.cpu import Buffer
 from zarr.codecs import ZstdCodec
+from zarr.storage import MemoryStore
 
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.arrays.zarr_region import refuse_pickle
-from palm_dist.io.paths import PathLike, absolute, exists, is_url
+from palm_dist.io.paths import (
+    PathLike,
+    absolute,
+    exists,
+    explained_access,
+    filesystem_of,
+    is_url,
+    names_in,
+    side_by_side,
+    zarr_store,
+)
 from palm_dist.io.write.atomic import require_writable, staged
+from palm_dist.io.write.drafts import abandoned_drafts, draft_token, remove_url, require_whole
+from palm_dist.io.write.zarr_warnings import without_format_warnings
 
 FORMAT = "palm_dist model"
 FORMAT_VERSION = 2
@@ -23,10 +35,10 @@ _CONTENT_FOLDER = re.compile("content-[0-9a-f]{32}")
 
 def require_model_target(path: PathLike, overwrite: bool) -> None:
     """Raise unless a model may be saved at `path`. Only a model is ever replaced."""
-    if is_url(path) and all(map(_CONTENT_FOLDER.fullmatch, _entries(path))):
-        return  # nothing is there, or only what a killed save left
-    require_writable(path, overwrite)
-    if exists(path) and _root_attributes(path).get("format") != FORMAT:
+    names = names_in(path) if is_url(path) else []
+    is_left_by_killed_save = bool(names) and all(map(_CONTENT_FOLDER.fullmatch, names))
+    require_writable(path, overwrite or is_left_by_killed_save)
+    if not is_left_by_killed_save and exists(path) and _header(path).get("format") != FORMAT:
         raise InputError(f"{path} is not a palm_dist model, so it will not be replaced.")
 
 
@@ -35,27 +47,28 @@ def write_model(path: PathLike, content: xr.Dataset, overwrite: bool) -> None:
     header = {"format": FORMAT, "format_version": FORMAT_VERSION}
     if not is_url(path):
         with staged(path, overwrite) as draft:
-            _write(content.assign_attrs(header), str(draft))
+            _write(content.assign_attrs(header), draft)
         return
     # Object stores cannot rename. There, the content gets a folder of its own, and one atomic
     # write of the root's metadata points to it.
-    url, folder = absolute(path).rstrip("/"), f"content-{uuid.uuid4().hex}"
-    filesystem, root = fsspec.url_to_fs(url)
-    previous = _root_attributes(path).get("folder")
+    url, folder = absolute(path).rstrip("/"), f"content-{draft_token()}"
+    filesystem, root = filesystem_of(url)
+    previous = _header(path).get("folder")
     try:
         _write(content.assign_attrs(header), f"{url}/{folder}")
+        require_whole(filesystem.exists(f"{root}/{folder}/zarr.json"), path)
         attributes = header | {"folder": folder}
         metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         filesystem.pipe_file(f"{root}/zarr.json", json.dumps(metadata).encode())
     finally:
-        filesystem.invalidate_cache()
-        for unused in {folder, previous} - {None, _root_attributes(path).get("folder")}:
-            if _CONTENT_FOLDER.fullmatch(str(unused)) and filesystem.exists(f"{root}/{unused}"):
-                filesystem.rm(f"{root}/{unused}", recursive=True)
+        known = {folder, previous, *abandoned_drafts(url, "content-")}
+        for unused in known - {_header(path).get("folder")}:
+            if _CONTENT_FOLDER.fullmatch(str(unused)):
+                remove_url(f"{url}/{unused}")
 
 
 def read_model(path: PathLike) -> xr.Dataset:
-    attributes = _root_attributes(path)
+    attributes = _header(path)
     if attributes.get("format") != FORMAT:
         cause = "is not a palm_dist model" if exists(path) else "does not exist"
         raise InputError(f"{path} {cause}.")
@@ -68,50 +81,59 @@ def read_model(path: PathLike) -> xr.Dataset:
             f"{FORMAT_VERSION}. Upgrade palm_dist."
         )
     try:
-        return _read(absolute(path), attributes.get("folder"))
-    except InputError:
+        return _read(f"{absolute(path).rstrip('/')}/{attributes.get('folder', '')}")
+    except (InputError, ResourceError):
         raise
     except (FileNotFoundError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"The model {path} is damaged: {error}") from error
 
 
-def _read(location: str, folder: str | None) -> xr.Dataset:
-    group = zarr.open_group(location, path=folder, mode="r", use_consolidated=False)
-    with warnings.catch_warnings(action="ignore"):  # about stray files, such as .DS_Store
-        arrays = dict(group.arrays())
-        for name in set(group.attrs["arrays"]) | set(arrays):  # type: ignore[arg-type]
-            if name not in arrays or arrays[name].nchunks_initialized < arrays[name].nchunks:
-                raise FileNotFoundError(f"part of {name!r} is missing.")
-            refuse_pickle(arrays[name])
-        content: xr.Dataset = xr.open_zarr(
-            location, group=folder, chunks=None, consolidated=False, zarr_format=3
-        ).load()
-    return content
+def _read(location: str) -> xr.Dataset:
+    """Fetch each file by name, so that a lost one is noticed and no server has to list them."""
+    filesystem, root = filesystem_of(location)
+    files: dict[str, Any] = {}
+
+    def fetch(key: str) -> None:
+        try:
+            files[key] = Buffer.from_bytes(filesystem.cat_file(f"{root}/{key}"))
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{key} is missing.") from None
+
+    fetch("zarr.json")
+    names = json.loads(files["zarr.json"].to_bytes())["attributes"]["arrays"]
+    side_by_side(fetch, (f"{name}/zarr.json" for name in names))
+    store = MemoryStore(files, read_only=True)
+    chunks = []
+    with without_format_warnings():
+        for name in names:
+            refuse_pickle(array := zarr.open_array(store, path=name, mode="r", zarr_format=3))
+            keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
+            chunks += [f"{name}/{key}" for key in keys if array.size]
+    side_by_side(fetch, chunks)
+    with without_format_warnings():
+        content: xr.Dataset = xr.open_zarr(store, chunks=None, consolidated=False, zarr_format=3)
+        return content.load()
 
 
-def _write(content: xr.Dataset, location: str) -> None:
+def _write(content: xr.Dataset, location: PathLike) -> None:
     content = content.copy().assign_attrs(arrays=sorted(map(str, content.variables)))
     # With a checksum, a changed bit is an error and not another number.
     compressors = (ZstdCodec(checksum=True),)
     for variable in content.variables.values():
         variable.encoding = {"compressors": compressors}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
+    store = zarr_store(location, read_only=False)
+    with without_format_warnings():
         content.to_zarr(
-            location, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True
+            store, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True
         )
 
 
-def _entries(url: PathLike) -> list[str]:
-    """The names under `url`, or its own if it is a file."""
-    filesystem, root = fsspec.url_to_fs(absolute(url))
-    filesystem.invalidate_cache()
-    found = filesystem.ls(root, detail=False) if filesystem.exists(root) else []
-    return [name.rstrip("/").rpartition("/")[2] for name in found]
-
-
-def _root_attributes(path: PathLike) -> dict[str, Any]:
+def _header(path: PathLike) -> dict[str, Any]:
+    """The attributes of the root, if `path` is a zarr group."""
+    filesystem, root = filesystem_of(path)
     try:
-        return dict(zarr.open_group(absolute(path), mode="r", zarr_format=3).attrs)
-    except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):
+        with explained_access(path):
+            stored = filesystem.cat_file(f"{root}/zarr.json")
+        return dict(json.loads(stored)["attributes"])
+    except (FileNotFoundError, NotADirectoryError, json.JSONDecodeError, KeyError, TypeError):
         return {}

@@ -1,7 +1,6 @@
 """Write a labelled array or a table, in the format that its name asks for."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,10 +18,11 @@ from zarr.codecs import BloscCodec
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.formats import compression_of, import_extra, suffix_of
 from palm_dist.io.labels import axis_variables
-from palm_dist.io.paths import PathLike, open_file
+from palm_dist.io.paths import PathLike, open_file, zarr_store
 from palm_dist.io.source import Axis
 from palm_dist.io.write.atomic import require_target, staged_file, staged_store
 from palm_dist.io.write.spreadsheets import csv_text
+from palm_dist.io.write.zarr_warnings import without_format_warnings
 
 CHUNK_BYTES = 8 * 2**20
 # Formats with one writer are computed this much at a time, so that tasks still run side by side.
@@ -122,11 +122,10 @@ def _write_zarr(data: xr.DataArray, location: str) -> None:
     if data.chunks is not None:  # one block per chunk, so that no chunk has two writers
         data = data.copy(data=data.data.rechunk(chunks))
     compressor = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata")
-        warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
+    store = zarr_store(location, read_only=False)
+    with without_format_warnings():
         tasks = data.to_dataset().to_zarr(
-            location,
+            store,
             mode="w-",
             zarr_format=3,
             consolidated=True,
@@ -135,7 +134,7 @@ def _write_zarr(data: xr.DataArray, location: str) -> None:
             compute=False,
         )
     run_writers(tasks)
-    written = zarr.open_array(location, path=str(data.name), mode="r")
+    written = zarr.open_array(zarr_store(location), path=str(data.name), mode="r")
     if written.nchunks_initialized < written.nchunks:
         raise ResourceError(
             "Some chunks were written where this machine cannot see them. Write to a folder or "
@@ -166,7 +165,8 @@ def _write_npy(data: xr.DataArray, draft: Path) -> None:
     with draft.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         for batch in _batches(data):
-            batch.to_numpy().tofile(file)
+            # `tofile` says nothing if its last bytes find no room.
+            file.write(np.ascontiguousarray(batch).reshape(-1).view(np.uint8).data)
 
 
 def _tables(data: xr.DataArray | pd.DataFrame) -> Iterable[pd.DataFrame]:

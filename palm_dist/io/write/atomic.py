@@ -3,25 +3,29 @@
 import contextlib
 import os
 import tempfile
-import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import fsspec
-
 from palm_dist.errors import InputError
 from palm_dist.io.formats import FORMATS, format_of, import_extra
-from palm_dist.io.paths import PathLike, absolute, exists, is_url
+from palm_dist.io.paths import PathLike, absolute, exists, filesystem_of, is_url, side_by_side
+from palm_dist.io.write.drafts import (
+    STORE_MARKERS,
+    abandoned_drafts,
+    draft_folder,
+    draft_token,
+    remove_url,
+    require_whole,
+)
 
-STORE_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _WRITERS = {"Parquet": "pyarrow", "NetCDF": "netCDF4", "GraphML": "networkx"}
 
 
 def require_writable(path: PathLike, overwrite: bool) -> None:
     """Raise now, before any long work, if `path` could not or must not be written."""
-    if exists(path) and not overwrite:
-        raise InputError(f"{path} already exists. Replace it with --overwrite (overwrite=True).")
+    _require_free(path, overwrite)
     if is_url(path):
+        _require_writable_url(path)
         return
     target = Path(absolute(path))
     is_store = any((target / marker).exists() for marker in STORE_MARKERS)
@@ -33,16 +37,33 @@ def require_writable(path: PathLike, overwrite: bool) -> None:
         raise InputError(f"Cannot write {path}: the folder {target.parent} is read-only.")
 
 
+def require_target(path: PathLike, overwrite: bool, formats: Collection[str]) -> str:
+    """The format that `path` names. Raise unless it is one of `formats` and can be written."""
+    found = format_of(path)
+    if found is None or found not in formats:
+        suffixes = [next(key for key in FORMATS if FORMATS[key] == name) for name in formats]
+        raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+    if found in _WRITERS:
+        import_extra(_WRITERS[found])
+    require_writable(path, overwrite)
+    filesystem, root = filesystem_of(path)
+    if is_url(path) and filesystem.isdir(root):
+        is_store = any(filesystem.exists(f"{root}/{marker}") for marker in STORE_MARKERS)
+        if not (is_store and found == "zarr"):
+            raise InputError(f"{path} is a folder of other files, so it will not be replaced.")
+    return found
+
+
 @contextlib.contextmanager
 def staged(path: PathLike, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary name to write a local file or folder to, then move it to `path`."""
     require_writable(path, overwrite)
     target = Path(absolute(path))
-    with tempfile.TemporaryDirectory(
-        prefix=f".{target.name}.", dir=target.parent, ignore_cleanup_errors=True
-    ) as folder:
-        draft, replaced = Path(folder) / target.name, Path(folder) / f"{target.name}.replaced"
+    with draft_folder(path) as folder:
+        draft, replaced = folder / target.name, folder.with_name("replaced")
         yield draft
+        _flush(draft)
+        require_whole(folder.with_name("in use").exists(), path)
         require_writable(path, overwrite)
         try:
             if target.is_dir() or (target.exists() and draft.is_dir()):
@@ -53,23 +74,6 @@ def staged(path: PathLike, overwrite: bool) -> Iterator[Path]:
                 replaced.rename(target)
 
 
-def require_target(path: PathLike, overwrite: bool, formats: Collection[str]) -> str:
-    """The format that `path` names. Raise unless it is one of `formats` and can be written."""
-    found = format_of(path)
-    if found is None or found not in formats:
-        suffixes = [next(key for key in FORMATS if FORMATS[key] == name) for name in formats]
-        raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
-    if found in _WRITERS:
-        import_extra(_WRITERS[found])
-    require_writable(path, overwrite)
-    filesystem, root = fsspec.url_to_fs(absolute(path))
-    if is_url(path) and filesystem.isdir(root):
-        is_store = any(filesystem.exists(f"{root}/{marker}") for marker in STORE_MARKERS)
-        if not (is_store and found == "zarr"):
-            raise InputError(f"{path} is a folder of other files, so it will not be replaced.")
-    return found
-
-
 @contextlib.contextmanager
 def staged_file(path: PathLike, overwrite: bool) -> Iterator[Path]:
     """Yield a local name to write one file to, then move or upload it to `path`."""
@@ -77,12 +81,12 @@ def staged_file(path: PathLike, overwrite: bool) -> Iterator[Path]:
         with staged(path, overwrite) as draft:
             yield draft
         return
-    filesystem, location = fsspec.url_to_fs(absolute(path))
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder) / Path(location).name
-        yield draft
-        require_writable(path, overwrite)
-        filesystem.put_file(str(draft), location)
+    filesystem, location = filesystem_of(path)
+    name = location.rpartition("/")[2]
+    with draft_folder(Path(tempfile.gettempdir(), name)) as folder:
+        yield folder / name
+        _require_free(path, overwrite)
+        filesystem.put_file(str(folder / name), location)
 
 
 @contextlib.contextmanager
@@ -92,26 +96,50 @@ def staged_store(path: PathLike, overwrite: bool) -> Iterator[str]:
         with staged(path, overwrite) as local:
             yield str(local)
         return
-    url, ending = absolute(path).rstrip("/"), f".draft-{uuid.uuid4().hex}"
-    filesystem, root = fsspec.url_to_fs(url)
+    url, ending = absolute(path).rstrip("/"), f".draft-{draft_token()}"
+    parent, _, name = url.rpartition("/")
+    for stale in abandoned_drafts(parent, f"{name}.draft-"):
+        remove_url(f"{parent}/{stale}")
+    filesystem, root = filesystem_of(url)
     draft = root + ending
     try:
         yield url + ending
-        filesystem.invalidate_cache()
-        require_writable(path, overwrite)
+        require_whole(filesystem.exists(f"{draft}/zarr.json"), path)
+        _require_free(path, overwrite)
     except BaseException:
-        if exists(url + ending):
-            filesystem.rm(draft, recursive=True)
+        remove_url(url + ending)
         raise
     # Object stores cannot rename. A store opens only through its root's metadata, so that is
     # removed first and copied last; a failure in between leaves the finished draft.
-    if filesystem.exists(root):
-        for marker in STORE_MARKERS:
-            if filesystem.exists(f"{root}/{marker}"):
-                filesystem.rm_file(f"{root}/{marker}")
-        if filesystem.exists(root):
-            filesystem.rm(root, recursive=True)
+    remove_url(url)
     content = [key for key in filesystem.find(draft) if key != f"{draft}/zarr.json"]
     for keys in (content, [f"{draft}/zarr.json"]):
-        filesystem.copy(keys, [root + key.removeprefix(draft) for key in keys])
-    filesystem.rm(draft, recursive=True)
+        side_by_side(lambda key: filesystem.cp_file(key, root + key.removeprefix(draft)), keys)
+    remove_url(url + ending)
+
+
+def _require_free(path: PathLike, overwrite: bool) -> None:
+    if exists(path) and not overwrite:
+        raise InputError(f"{path} already exists. Replace it with --overwrite (overwrite=True).")
+
+
+def _require_writable_url(url: PathLike) -> None:
+    """Only a write shows that the bucket exists, and that these credentials may write to it."""
+    if os.fspath(url).startswith(("http://", "https://")):
+        raise InputError(f"Cannot write {url}: web addresses can only be read.")
+    filesystem, root = filesystem_of(url)
+    probe = f"{root}.draft-{draft_token()}"
+    try:
+        filesystem.pipe_file(probe, b"")
+    except OSError as error:
+        raise InputError(f"Cannot write {url}: {str(error).rstrip('.')}.") from error
+    with contextlib.suppress(PermissionError):  # an account may add objects and not delete them
+        filesystem.rm_file(probe)
+
+
+def _flush(draft: Path) -> None:
+    """Or a late error would go unseen, and a machine that crashes could keep only the new name."""
+    for written in draft.rglob("*") if draft.is_dir() else [draft]:
+        if written.is_file():
+            with written.open("r+b") as file:
+                os.fsync(file.fileno())

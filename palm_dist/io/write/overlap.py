@@ -1,0 +1,69 @@
+"""Keep a run's outputs apart from its inputs, however the paths are spelled or linked."""
+
+import fnmatch
+import os
+import posixpath
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fsspec.implementations.local import LocalFileSystem
+
+from palm_dist.errors import InputError
+from palm_dist.io.paths import PathLike, filesystem_of
+
+
+def require_apart(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
+    """Raise if an output is, holds or lies inside an input or another output."""
+    others = [(path, "the input") for path in inputs]
+    for output in outputs:
+        for other, role in others:
+            if relation := _relation(output, other):
+                raise InputError(
+                    f"The output {output} {relation} {role} {other}. Write it somewhere else."
+                )
+        others.append((output, "another output,"))
+
+
+def _relation(output: PathLike, other: PathLike) -> str | None:
+    for ours in _spellings(output):
+        for theirs in _spellings(other):
+            match _is_within(ours, theirs), _is_within(theirs, ours):
+                case True, True:
+                    return "is"
+                case True, False:
+                    return "lies inside"
+                case False, True:
+                    return "holds"
+            if _is_part_of(ours, theirs):
+                return "is part of"
+    return None
+
+
+def _spellings(path: PathLike) -> Iterator[str]:
+    """As it is typed and as its links lead. The last link of a chained URL names the file."""
+    text = os.fspath(path)
+    filesystem, location = filesystem_of(text.rpartition("::")[2] if "://" in text else text)
+    if isinstance(filesystem, LocalFileSystem):
+        yield from (
+            Path(form(location)).as_posix() for form in (os.path.normpath, os.path.realpath)
+        )
+    else:
+        yield f"{type(filesystem).__name__}:{posixpath.normpath(location)}"
+
+
+def _is_within(inner: str, outer: str) -> bool:
+    if f"{inner}/".startswith(f"{outer}/"):
+        return True
+    # Hard links, mounts and disks that ignore case give one file several real paths.
+    places = (place for place in (Path(inner), *Path(inner).parents) if place.is_absolute())
+    return Path(outer).exists() and any(p.exists() and p.samefile(outer) for p in places)
+
+
+def _is_part_of(output: str, source: str) -> bool:
+    """Whether `source` is a folder with a link to `output`, or a pattern that covers it."""
+    if Path(source).is_dir():
+        entries = [entry for entry in os.scandir(source) if entry.is_symlink()]
+        links = (Path(entry).resolve().as_posix() for entry in entries)
+        return any(_is_within(output, link) or _is_within(link, output) for link in links)
+    is_pattern = "*" in source and not Path(source).exists()
+    return is_pattern and source.count("/") == output.count("/") and fnmatch.fnmatch(output, source)
