@@ -8,7 +8,7 @@ from palm_dist.cli.data import Command
 from palm_dist.cli.messages import note
 
 if TYPE_CHECKING:
-    import xarray as xr
+    from palm_dist.io.write.arrays import Result
 
 
 def output_options(command: Command) -> Command:
@@ -27,7 +27,7 @@ def check_output(output: str | None, overwrite: bool, ndim: int) -> None:
         raise click.UsageError("The result is a tensor. Give -o with a .zarr, .nc or .npy file.")
 
 
-def deliver(result: "xr.DataArray", output: str | None, overwrite: bool) -> None:
+def deliver(result: "Result", output: str | None, overwrite: bool) -> None:
     from palm_dist.io.write.arrays import csv_pieces, write_array
 
     if output is None:

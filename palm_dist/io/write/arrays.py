@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.threaded
 import numpy as np
@@ -16,6 +16,7 @@ from dask.system import CPU_COUNT
 from zarr.codecs import BloscCodec
 
 from palm_dist.errors import InputError, ResourceError
+from palm_dist.io.arrays.stack import VARIABLES
 from palm_dist.io.formats import compression_of, import_extra, suffix_of
 from palm_dist.io.labels import axis_variables
 from palm_dist.io.paths import PathLike, open_file, zarr_store
@@ -28,6 +29,10 @@ CHUNK_BYTES = 8 * 2**20
 # Formats with one writer are computed this much at a time, so that tasks still run side by side.
 BATCH_BYTES = 64 * 2**20
 TABLE_FORMATS = ("text", "Parquet")
+VALID_TIME = "valid_time"
+
+Result = xr.DataArray | xr.Dataset | pd.DataFrame
+Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 
 def require_array_target(path: PathLike, overwrite: bool, ndim: int | None = None) -> str:
@@ -40,18 +45,19 @@ def require_array_target(path: PathLike, overwrite: bool, ndim: int | None = Non
     return found
 
 
-def write_array(data: xr.DataArray | pd.DataFrame, path: PathLike, overwrite: bool = False) -> None:
+def write_array(data: Result, path: PathLike, overwrite: bool = False) -> None:
     """Write `data` as zarr, .npy, NetCDF, CSV, TSV or Parquet, whole or not at all.
 
     Parameters
     ----------
     data : shape (n, ...)
         If it is backed by dask, it is computed piece by piece. Its labels are kept, except in
-        .npy; a DataFrame's index is left out if it only counts the rows.
+        .npy; a DataFrame's index is left out if it only counts the rows. A Dataset keeps its
+        variables apart in zarr and NetCDF, and has them along a last axis in the other formats.
     path
         A path or URL, whose suffix names the format.
     """
-    found = require_array_target(path, overwrite, data.ndim)
+    found = require_array_target(path, overwrite, _as_one(data).ndim)
     if isinstance(data, xr.DataArray) and data.chunks and data.name == data.data.name:
         data = data.copy(deep=False)
         data.name = None  # xarray took it from dask's key
@@ -61,7 +67,7 @@ def write_array(data: xr.DataArray | pd.DataFrame, path: PathLike, overwrite: bo
         return
     with staged_file(path, overwrite) as draft:
         if found == "npy":
-            _write_npy(_storable(data), draft)
+            _write_npy(xr.DataArray(_as_one(data)), draft)
         elif found == "NetCDF":
             _write_netcdf(_storable(data), draft)
         elif found == "text":
@@ -70,7 +76,7 @@ def write_array(data: xr.DataArray | pd.DataFrame, path: PathLike, overwrite: bo
             _write_parquet(_tables(data), draft)
 
 
-def csv_pieces(data: xr.DataArray | pd.DataFrame, separator: str = ",") -> Iterator[bytes]:
+def csv_pieces(data: Result, separator: str = ",") -> Iterator[bytes]:
     """The text of a table, a batch of rows at a time."""
     for position, table in enumerate(_tables(data)):
         if not _only_counts(table.index):
@@ -97,7 +103,13 @@ def run_writers(tasks: Any) -> None:
         tasks.compute(scheduler=threads)
 
 
-def _storable(data: xr.DataArray | pd.DataFrame) -> xr.DataArray:
+def _as_one(data: Result) -> xr.DataArray | pd.DataFrame:
+    if isinstance(data, xr.Dataset):
+        return data.to_dataarray(VARIABLES).transpose(..., VARIABLES)
+    return data
+
+
+def _storable(data: Result) -> xr.Dataset:
     """`data` with names and labels of the kinds that zarr and NetCDF take."""
     if isinstance(data, pd.DataFrame):
         dimensions = (data.index.name or "sample", data.columns.name or "variable")
@@ -107,55 +119,59 @@ def _storable(data: xr.DataArray | pd.DataFrame) -> xr.DataArray:
             if not _only_counts(index)
         }
         data = xr.DataArray(data.to_numpy(), labels, dimensions)
+    if isinstance(data, xr.DataArray):
+        is_taken = data.name is None or data.name in (*data.dims, *data.coords)
+        data = data.to_dataset(name="values" if is_taken else str(data.name))
     data = data.drop_encoding()
     for name in data.indexes.keys() & set(data.dims):
         axis = Axis(data.sizes[name], labels=data[name].to_numpy())
         data = data.assign_coords(axis_variables(axis, str(name)))
-    slashed = [name for name in data.dims if "/" in str(name)]
-    data = data.rename({name: str(name).replace("/", "_") for name in slashed})
-    taken = data.name is None or data.name in data.dims
-    return data.rename("values" if taken else str(data.name).replace("/", "_"))
+    slashed = [name for name in (*data.dims, *data.variables) if "/" in str(name)]
+    return data.rename({name: str(name).replace("/", "_") for name in slashed})
 
 
-def _write_zarr(data: xr.DataArray, location: str) -> None:
-    chunks = chunk_shape(data.shape, data.dtype.itemsize)
-    if data.chunks is not None:  # one block per chunk, so that no chunk has two writers
-        data = data.copy(data=data.data.rechunk(chunks))
+def _write_zarr(data: xr.Dataset, location: str) -> None:
+    first = _first(data)
+    chunks = chunk_shape(first.shape, first.dtype.itemsize)
+    if first.chunks is not None:  # one block per chunk, so that no chunk has two writers
+        data = data.copy(data={name: part.data.rechunk(chunks) for name, part in data.items()})
     compressor = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
     store = zarr_store(location, read_only=False)
     with without_format_warnings():
-        tasks = data.to_dataset().to_zarr(
+        tasks = data.to_zarr(
             store,
             mode="w-",
             zarr_format=3,
             consolidated=True,
             write_empty_chunks=True,
-            encoding={data.name: {"chunks": chunks, "compressors": [compressor]}},
+            encoding={name: {"chunks": chunks, "compressors": [compressor]} for name in data},
             compute=False,
         )
     run_writers(tasks)
-    written = zarr.open_array(zarr_store(location), path=str(data.name), mode="r")
-    if written.nchunks_initialized < written.nchunks:
+    written = (zarr.open_array(zarr_store(location), path=str(name), mode="r") for name in data)
+    if any(array.nchunks_initialized < array.nchunks for array in written):
         raise ResourceError(
             "Some chunks were written where this machine cannot see them. Write to a folder or "
             "URL that the workers share with it."
         )
 
 
-def _write_netcdf(data: xr.DataArray, draft: Path) -> None:
+def _write_netcdf(data: xr.Dataset, draft: Path) -> None:
     """Written from here alone: HDF5 takes one writer, and workers may not see this disk."""
     data.coords.to_dataset().to_netcdf(draft, engine="netcdf4")
     with import_extra("netCDF4").Dataset(draft, "a") as file:
         for name, size in data.sizes.items():
             if name not in file.dimensions:
                 file.createDimension(name, size)
-        dtype = np.dtype(np.int8) if data.dtype == bool else data.dtype.newbyteorder("=")
-        variable = file.createVariable(data.name, dtype, data.dims, fill_value=False)
-        variable.setncatts({key: value for key, value in data.attrs.items() if value is not None})
+        for name, part in data.items():
+            dtype = np.dtype(np.int8) if part.dtype == bool else part.dtype.newbyteorder("=")
+            variable = file.createVariable(name, dtype, part.dims, fill_value=False)
+            variable.setncatts({k: value for k, value in part.attrs.items() if value is not None})
         start = 0
         for batch in _batches(data):
-            variable[start : start + len(batch)] = batch.to_numpy().astype(dtype, copy=False)
-            start += len(batch)
+            rows = slice(start, start := start + len(_first(batch)))
+            for name, part in batch.items():
+                file[name][rows] = part.to_numpy().astype(file[name].dtype, copy=False)
 
 
 def _write_npy(data: xr.DataArray, draft: Path) -> None:
@@ -169,11 +185,12 @@ def _write_npy(data: xr.DataArray, draft: Path) -> None:
             file.write(np.ascontiguousarray(batch).reshape(-1).view(np.uint8).data)
 
 
-def _tables(data: xr.DataArray | pd.DataFrame) -> Iterable[pd.DataFrame]:
+def _tables(data: Result) -> Iterable[pd.DataFrame]:
+    data = _as_one(data)
     return [data] if isinstance(data, pd.DataFrame) else map(_as_table, _batches(data))
 
 
-def _write_text(data: xr.DataArray | pd.DataFrame, draft: Path) -> None:
+def _write_text(data: Result, draft: Path) -> None:
     separator = "\t" if suffix_of(draft) in (".tsv", ".tab") else ","
     with open_file(draft, "wb", compression=compression_of(draft)) as file:
         for piece in csv_pieces(data, separator):
@@ -195,22 +212,30 @@ def _write_parquet(tables: Iterable[pd.DataFrame], draft: Path) -> None:
             writer.write_table(part)
 
 
-def _batches(data: xr.DataArray) -> Iterator[xr.DataArray]:
+def _first(data: xr.DataArray | xr.Dataset) -> xr.DataArray:
+    """The variables of a result all have one shape."""
+    return data if isinstance(data, xr.DataArray) else next(iter(data.values()))
+
+
+def _batches(data: Labelled) -> Iterator[Labelled]:
     """Computed runs of samples, cut between dask's blocks so that none is computed twice."""
-    most = max(1, BATCH_BYTES * len(data) // max(1, data.nbytes))
-    ends: Any = np.cumsum(data.chunks[0]) if data.chunks else range(most, len(data), most)
+    first = _first(data)
+    most = max(1, BATCH_BYTES * len(first) // max(1, data.nbytes))
+    ends: Any = np.cumsum(first.chunks[0]) if first.chunks else range(most, len(first), most)
     start = 0
     for end in ends:
-        if end - start >= most and end < len(data):
-            yield data[start:end].compute()
+        if end - start >= most and end < len(first):
+            yield data.isel({first.dims[0]: slice(start, end)}).compute()
             start = end
-    yield data[start:].compute()
+    yield data.isel({first.dims[0]: slice(start, None)}).compute()
 
 
 def _as_table(data: xr.DataArray) -> pd.DataFrame:
     table: pd.DataFrame = (
         data.to_pandas() if data.ndim == 2 else data.to_series().to_frame(data.name or "value")
     )
+    if VALID_TIME in data.coords and data[VALID_TIME].dims == data.dims[:1]:
+        return table.set_index(pd.Index(data[VALID_TIME].values, name=VALID_TIME), append=True)
     return table if data.dims[0] in data.coords else table.reset_index(drop=True)
 
 

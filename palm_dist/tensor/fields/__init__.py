@@ -1,0 +1,1 @@
+"""Fields as they come: with gaps, with empty slices, and in several units."""

@@ -1,0 +1,162 @@
+"""The law of a sample's missing entries M, given its observed entries O, at zero mean.
+
+It is Gaussian, with precision Ω_MM and mean −Ω_MM⁻¹ Ω_MO y_O. Adding (Ω^½ ε)_M to the right-hand
+side, with ε white noise, turns the mean into an exact draw (Papandreou and Yuille, 2010).
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import scipy.linalg
+
+from palm_dist.arrays import Array
+from palm_dist.tensor.fields.precision import Precision
+
+# Solutions are within about this many conditional standard deviations.
+EXACT, ROUGH = 1e-8, 0.02
+MOST_ITERATIONS = 1000
+# The preconditioner is (Ω + cI)⁻¹, with c this share of Ω's mean eigenvalue. Observed neighbours
+# pin down the smoothest directions, so a smaller c overshoots; a larger one is slow in wide gaps.
+SHIFT = 0.01
+# Up to this many gaps in a sample, Ω_MM is factorised. Beyond it, seeded probes stand in.
+MOST_FACTORISED = 1024
+PROBES, LANCZOS_STEPS = 32, 60
+_BLOCK_ENTRIES = 2**17
+
+
+def fill(
+    precision: Precision, samples: Array, noise: Array | None = None, tol: float = EXACT
+) -> Array:
+    """`samples` with each NaN replaced by its conditional mean or, given white `noise`, a draw."""
+    missing, filled = np.isnan(samples), np.array(samples, np.float64, order="C")
+    # With a mean eigenvalue near 1, single precision holds data in any unit.
+    root = math.sqrt(np.mean(precision.spectrum))
+    dtype = np.float32 if tol >= ROUGH else np.float64
+    unit = precision.times(root ** (-2 / precision.power), dtype)
+    gains = 1 / (unit.spectrum + SHIFT)
+    incomplete = np.flatnonzero(missing.reshape(len(samples), -1).any(axis=1))
+    for rows in _blocks(incomplete, gains.size):
+        block, gaps = filled[rows], missing[rows]
+        target = -unit.product(np.where(gaps, 0.0, block * root).astype(dtype))
+        if noise is not None:
+            target += unit.root_product(noise[rows].astype(dtype, copy=False))
+        solution = _conjugate_gradients(
+            unit.product, lambda residual: unit.filtered(residual, gains), target, gaps, tol
+        )
+        filled[rows] = np.where(gaps, solution / np.float64(root), block)
+    return filled
+
+
+def white_noise(start: int, count: int, shape: tuple[int, ...]) -> Array:
+    """Noise for samples `start` and on, which depends on nothing but each sample's index."""
+    rows = max(1, 2**13 // math.prod(shape))  # a generator costs as much as a few thousand draws
+    first, last = start // rows, (start + count - 1) // rows
+    parts = [
+        np.random.default_rng([0x6A95, block]).standard_normal((rows, *shape), np.float32)
+        for block in range(first, last + 1)
+    ]
+    return np.concatenate(parts)[start - first * rows :][:count]
+
+
+def fluctuations(precision: Precision, gaps: Array, count: int) -> Iterator[Array]:
+    """`count` draws of one sample's error of imputation, a few at a time."""
+    for draws in _blocks(np.arange(count), gaps.size):
+        blank = np.broadcast_to(np.where(gaps, np.nan, 0.0), (len(draws), *gaps.shape))
+        yield fill(precision, blank, white_noise(draws[0], len(draws), gaps.shape), ROUGH)
+
+
+def by_pattern(missing: Array, function: Callable[[Array], Array | float]) -> Array:
+    """`function` of each sample's gaps, computed once for each pattern of them."""
+    keys = [np.packbits(gaps).tobytes() for gaps in missing]
+    results = {key: function(gaps) for key, gaps in dict(zip(keys, missing, strict=True)).items()}
+    return np.array([results[key] for key in keys])
+
+
+def variances(precision: Precision, gaps: Array) -> Array:
+    """The conditional variance of each entry of one sample: 0 where it is observed."""
+    result = np.zeros(gaps.shape)
+    if gaps.sum() <= MOST_FACTORISED:
+        result[gaps] = np.linalg.inv(precision.submatrix(gaps)).diagonal()
+        return result
+    # Only the share that an entry's neighbours pass on to it is simulated (Sidén and others, 2018).
+    diagonal = precision.diagonal
+    for draws in fluctuations(precision, gaps, PROBES):
+        result += np.square(draws - precision.product(draws) / diagonal).sum(axis=0) / PROBES
+    return np.where(gaps, result + 1 / diagonal, 0.0)
+
+
+def log_determinant(precision: Precision, gaps: Array) -> float:
+    """log det Ω_MM for one sample."""
+    if gaps.sum() <= MOST_FACTORISED:
+        return float(np.linalg.slogdet(precision.submatrix(gaps)).logabsdet)
+    weights = gaps / np.sqrt(precision.diagonal)
+    total = 0.0
+    for probes in _blocks(np.arange(PROBES), gaps.size):
+        signs = np.copysign(gaps, white_noise(probes[0], len(probes), gaps.shape), dtype=float)
+        total += _log_quadrature(lambda v: weights * precision.product(weights * v), signs)
+    return total / PROBES + float(np.log(precision.diagonal[gaps]).sum())
+
+
+def _conjugate_gradients(
+    product: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    target: Array,
+    gaps: Array,
+    tol: float,
+) -> Array:
+    """Solve within each sample's `gaps`. Each stops by itself, whatever the others do."""
+    mask = gaps.astype(target.dtype)
+    solution, residual = np.zeros_like(target), target * mask
+    direction = precondition(residual) * mask
+    energy, goal = _dots(residual, direction), tol**2 * _dots(mask, mask)
+    for _ in range(MOST_ITERATIONS):
+        if not (is_active := energy > goal).any():
+            break
+        image = product(direction)
+        image *= mask
+        length = _ratio(energy, _dots(direction, image), is_active)
+        solution += length * direction
+        residual -= length * image
+        preconditioned = precondition(residual)
+        preconditioned *= mask
+        previous, energy = energy, _dots(residual, preconditioned)
+        direction *= _ratio(energy, previous, is_active)
+        direction += preconditioned
+    return solution
+
+
+def _log_quadrature(product: Callable[[Array], Array], probes: Array) -> float:
+    """Σ vᵀ log(A) v over the probes v, by Lanczos quadrature (Ubaru, Chen and Saad, 2017)."""
+    squares = _dots(probes, probes)
+    vector, previous, norm = probes / np.sqrt(squares), np.zeros_like(probes), 0 * squares
+    diagonals, norms = [], []
+    for _ in range(LANCZOS_STEPS):
+        following = product(vector) - norm * previous
+        diagonals.append(_dots(following, vector))
+        following -= diagonals[-1] * vector
+        norms.append(norm := np.sqrt(_dots(following, following)))
+        if norm.min() < 1e-8:  # A has no more distinct eigenvalues
+            break
+        previous, vector = vector, following / norm
+    total = 0.0
+    for i, square in enumerate(squares.ravel()):
+        bands = [np.array(band).reshape(len(band), -1)[:, i] for band in (diagonals, norms)]
+        nodes, vectors = scipy.linalg.eigh_tridiagonal(bands[0], bands[1][:-1])
+        total += square * vectors[0] ** 2 @ np.log(nodes)
+    return float(total)
+
+
+def _dots(left: Array, right: Array) -> Array:
+    """One inner product per sample, shaped to multiply the samples."""
+    dots = np.vecdot(left.reshape(len(left), -1), right.reshape(len(left), -1))
+    return np.asarray(dots).reshape(-1, *[1] * (left.ndim - 1))
+
+
+def _ratio(above: Array, below: Array, where: Array) -> Array:
+    return np.asarray(np.divide(above, below, out=np.zeros_like(above), where=where))
+
+
+def _blocks(rows: Array, entries: int) -> Iterator[Array]:
+    step = max(1, _BLOCK_ENTRIES // entries)
+    return (rows[start : start + step] for start in range(0, len(rows), step))

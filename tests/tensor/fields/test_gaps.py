@@ -1,0 +1,65 @@
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from palm_dist import diffusion_factor
+from palm_dist.tensor.fields import gaps
+from palm_dist.tensor.fields.precision import Precision
+
+
+def dense(factors, power):
+    eyes = [np.eye(len(factor)) for factor in factors]
+    terms = ([*eyes[:k], factor, *eyes[k + 1 :]] for k, factor in enumerate(factors))
+    return np.linalg.matrix_power(sum(functools.reduce(np.kron, term) for term in terms), power)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.integers(1, 4), min_size=1, max_size=3),
+    st.sampled_from([1, 2]),
+    st.sampled_from([0.0, 0.3, 1.0]),
+    st.sampled_from([1e-30, 1.0, 1e30]),
+)
+def test_the_conditional_law_matches_dense_matrices(shape, power, share, unit):
+    rng = np.random.default_rng(0)
+    roots = [rng.standard_normal((size, size)) for size in shape]
+    factors = [unit * (root @ root.T + np.eye(len(root)) / 10) for root in roots]
+    precision, omega = Precision(factors, power), dense(factors, power)
+    spread = unit ** (-power / 2)
+    samples = spread * rng.standard_normal((3, *shape))
+    samples[rng.random(samples.shape) < share] = np.nan
+    noise = gaps.white_noise(0, 3, tuple(shape))
+    means, draws = gaps.fill(precision, samples), gaps.fill(precision, samples, noise, gaps.ROUGH)
+    values, vectors = np.linalg.eigh(omega)
+    for sample, mean, draw, white in zip(samples, means, draws, noise, strict=True):
+        m = np.isnan(sample)
+        inner = omega[np.ix_(m.ravel(), m.ravel())]
+        pull = (omega @ np.nan_to_num(sample).ravel())[m.ravel()]
+        push = ((vectors * np.sqrt(values)) @ vectors.T @ white.ravel())[m.ravel()]
+        assert_array_equal(draw[~m], sample[~m])
+        assert_allclose(mean[m], -np.linalg.solve(inner, pull), atol=1e-6 * spread)
+        error = draw[m] - np.linalg.solve(inner, push - pull)
+        assert error @ inner @ error <= 0.05**2 * m.sum()
+        assert_allclose(gaps.variances(precision, m)[m], np.linalg.inv(inner).diagonal())
+        assert gaps.log_determinant(precision, m) == pytest.approx(np.linalg.slogdet(inner)[1])
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_probes_stand_in_for_a_factorisation(monkeypatch, power):
+    precision = Precision([diffusion_factor(20), diffusion_factor(24)], power)
+    missing = np.random.default_rng(0).random((20, 24)) < 0.3
+    missing[5:12, 5:12] = True
+    variances, logdet = gaps.variances(precision, missing), gaps.log_determinant(precision, missing)
+    monkeypatch.setattr(gaps, "MOST_FACTORISED", 0)
+    ratios = gaps.variances(precision, missing)[missing] / variances[missing]
+    assert abs(ratios.mean() - 1) < 0.08
+    assert ratios.std() < 0.2
+    assert gaps.log_determinant(precision, missing) == pytest.approx(logdet, abs=5)
+
+
+def test_noise_depends_only_on_the_index_of_the_sample():
+    assert_array_equal(gaps.white_noise(0, 50, (30, 20))[17:40], gaps.white_noise(17, 23, (30, 20)))
