@@ -20,7 +20,7 @@ import zarr
 from benchmarks.harness import Skip, case, real_data, report, timed
 from benchmarks.sqr import sparse_counts
 from palm_dist import SquareRootGraphicalModel, SylvesterGraphicalModel, local_cluster
-from palm_dist.tensor.factors import random_sparse_factor
+from palm_dist.datasets.synthetic import random_sparse_factor
 
 CHUNK_BYTES = 8e6
 

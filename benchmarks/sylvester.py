@@ -10,11 +10,13 @@ import zarr
 
 from benchmarks.harness import Skip, case, matmul_rate, real_data, report, timed
 from palm_dist import SylvesterGraphicalModel, ar1_factor, random_sparse_factor, windows
+from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.io.open import open_source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
-from palm_dist.tensor.data.passes import TensorData
+from palm_dist.tensor.solvers.driver import Step
+from palm_dist.tensor.sylvester.data import SylvesterData
 from tests.oracles.sylvester import matthews, off_diagonals, relative_error
 
 
@@ -87,11 +89,12 @@ def one_pass(scratch):
     for shape, n in [((32, 32, 32), 1000), ((64, 256), 1000), ((13, 100, 100, 7), 32)]:
         factors = random_factors(shape)
         with Runner() as runner:
-            data = TensorData(open_source(draw(factors, n)), runner, True, Checkpoint(None, {}))
+            passes = Passes(open_source(draw(factors, n)), runner)
+            data = SylvesterData(passes, True, Checkpoint(None, {}))
             shares = {}
             for name, error in (("float64", 0.0), ("float32", np.inf)):
-                arguments = ("gradient", factors, range(len(shape)), error)
-                seconds = timed(lambda d=data, a=arguments: d.product(*a))[0]
+                steps = [Step(0, data.packing.join(factors), error)]
+                seconds = timed(lambda d=data, s=steps: d.products(s))[0]
                 shares[name] = pass_operations((n, *shape)) / seconds / matmul_rate()
         report(f"{'×'.join(map(str, shape))}: share of the matmul rate", **shares)
 

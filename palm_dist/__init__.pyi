@@ -3,6 +3,12 @@ from . import datasets as datasets
 from .cluster.local import join_cluster as join_cluster
 from .cluster.local import local_cluster as local_cluster
 from .cluster.slurm import slurm_cluster as slurm_cluster
+from .datasets.synthetic import ar1_factor as ar1_factor
+from .datasets.synthetic import diffusion_factor as diffusion_factor
+from .datasets.synthetic import random_sparse_factor as random_sparse_factor
+from .datasets.synthetic import simulate_convection_diffusion as simulate_convection_diffusion
+from .datasets.synthetic import simulate_solar_movies as simulate_solar_movies
+from .datasets.synthetic import star_block_factor as star_block_factor
 from .errors import InputError as InputError
 from .errors import ResourceError as ResourceError
 from .errors import SearchWarning as SearchWarning
@@ -16,13 +22,7 @@ from .progress.terminal import progress_bar as progress_bar
 from .selection.search import AlphaSearch as AlphaSearch
 from .sqr.distribution.runaway import RunawayWarning as RunawayWarning
 from .sqr.estimator import SquareRootGraphicalModel as SquareRootGraphicalModel
-from .tensor.factors import ar1_factor as ar1_factor
-from .tensor.factors import diffusion_factor as diffusion_factor
-from .tensor.factors import random_sparse_factor as random_sparse_factor
-from .tensor.factors import star_block_factor as star_block_factor
-from .tensor.physics import fit_convection_diffusion as fit_convection_diffusion
-from .tensor.physics import simulate_convection_diffusion as simulate_convection_diffusion
-from .tensor.physics import simulate_solar_movies as simulate_solar_movies
+from .tensor.convection_diffusion import fit_convection_diffusion as fit_convection_diffusion
 from .tensor.sylvester.estimator import SylvesterGraphicalModel as SylvesterGraphicalModel
 from .views.live.dashboard import live_dashboard as live_dashboard
 from .views.plots.curves import plot_convergence as plot_convergence

@@ -12,8 +12,8 @@ import palm_dist
 
 PACKAGE = Path(palm_dist.__file__).parent
 LAYERS = [
-    ["arrays", "errors", "datasets"],
-    ["kernels", "penalties", "progress"],
+    ["arrays", "errors"],
+    ["datasets", "kernels", "penalties", "progress"],
     ["io"],
     ["engine", "graphs", "stats"],
     ["cluster", "display"],

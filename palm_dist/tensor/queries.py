@@ -14,21 +14,21 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab, slab_bounds, slab_graph
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
-from palm_dist.tensor.sylvester.distribution import SylvesterNormal
+from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.sylvester.forecast import Forecaster
 
 # Chunks of samples have a fixed size, so that one seed gives one result on every scheduler.
 CHUNK_BYTES = 16 * 2**20
 
 
-def lazy_samples(normal: SylvesterNormal, count: int, seed: int) -> da.Array:
+def lazy_samples(normal: TensorNormal, count: int, seed: int) -> da.Array:
     rows = max(1, CHUNK_BYTES // normal.mean.nbytes)
     sizes = [min(rows, count - start) for start in range(0, count, rows)]
     inputs = [(size, np.random.SeedSequence([seed, i])) for i, size in enumerate(sizes)]
     return _blocks("sample", _draw, normal, inputs, sizes, normal.mean.shape, {})
 
 
-def log_densities(normal: SylvesterNormal, source: Source) -> Array:
+def log_densities(normal: TensorNormal, source: Source) -> Array:
     with Runner() as runner:
         densities = np.concatenate(Passes(source, runner).map("score", _log_density, normal))
         if not np.isfinite(densities).all():
@@ -75,11 +75,11 @@ def _blocks(
     return array
 
 
-def _draw(normal: SylvesterNormal, count: int, seed: np.random.SeedSequence) -> Array:
+def _draw(normal: TensorNormal, count: int, seed: np.random.SeedSequence) -> Array:
     return normal.draw(count, np.random.default_rng(seed))
 
 
-def _log_density(slab: Slab, normal: SylvesterNormal) -> Array:
+def _log_density(slab: Slab, normal: TensorNormal) -> Array:
     return normal.log_density(slab.values)
 
 

@@ -19,8 +19,9 @@ from palm_dist import (
 )
 from palm_dist.errors import SearchWarning
 from palm_dist.selection.criteria import CrossValidation, StARS
-from palm_dist.tensor.data import passes as data
 from palm_dist.tensor.fit import path
+from palm_dist.tensor.solvers import surrogate
+from palm_dist.tensor.sylvester import data
 from tests.oracles import sylvester as oracle
 
 FACTORS = {
@@ -155,14 +156,14 @@ def test_an_empty_graph_is_explained():
 
 
 def test_one_failure_does_not_lose_the_path(small, monkeypatch):
-    honest = path.next_round
+    honest = surrogate.next_round
 
     def fragile(objective, *arguments):
         if objective.alphas[0] == 0.3:
             raise np.linalg.LinAlgError("Eigenvalues did not converge")
         return honest(objective, *arguments)
 
-    monkeypatch.setattr(path, "next_round", fragile)
+    monkeypatch.setattr(surrogate, "next_round", fragile)
     search = AlphaSearch(SylvesterGraphicalModel(1.0), alphas=[0.6, 0.3, 0.1, 0.001])
     with pytest.warns(ConvergenceWarning, match="1 of 4 values"):
         search.fit(small)
@@ -173,7 +174,7 @@ def test_one_failure_does_not_lose_the_path(small, monkeypatch):
 
 def test_little_memory_gives_the_same_path(small, monkeypatch):
     roomy = AlphaSearch(SylvesterGraphicalModel(), "cv", alphas=6).fit(small).results_
-    monkeypatch.setattr(path, "TRACK_BYTES", 20 * 8 * 41 * 4)
+    monkeypatch.setattr(path, "RUN_BYTES", 20 * 8 * 41 * 4)
     tight = AlphaSearch(SylvesterGraphicalModel(), "cv", alphas=6).fit(small).results_
     np.testing.assert_allclose(tight["score"], roomy["score"], atol=0.03)
 

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from palm_dist import InputError, SylvesterGraphicalModel, datasets, load, local_cluster, windows
 from palm_dist.engine import slabs
-from palm_dist.tensor.solvers import surrogate as surrogate_solver
+from palm_dist.tensor.solvers import surrogate
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_a_cluster_gives_the_same_model_and_does_the_solving(X, reference, tmp_p
     monkeypatch.setattr(slabs, "SMALLEST_SLAB", 1)
     palm = SylvesterGraphicalModel(solver="palm", tol=1e-2).fit(X)
     answers = reference.sample(5, 0), reference.score(X), reference.forecast(X[:, :-1])
-    monkeypatch.setattr(surrogate_solver, "descend", None)  # here, but not on the workers
+    monkeypatch.setattr(surrogate, "descend", None)  # here, but not on the workers
     with local_cluster(2):
         for data in (X, da.from_array(X, chunks=9).persist(), stored(X, tmp_path / "x.zarr")):
             assert_same(SylvesterGraphicalModel().fit(data), reference)

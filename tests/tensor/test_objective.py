@@ -6,18 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from palm_dist import random_sparse_factor
-from palm_dist.tensor.algebra import modes as tensors
-from palm_dist.tensor.algebra.eigen import Spectrum, cheapest_form
+from palm_dist.tensor.algebra import modes
+from palm_dist.tensor.algebra.eigen import Eigensystem, cheapest_form
 from palm_dist.tensor.algebra.modes import symmetric
-from palm_dist.tensor.algebra.packing import Layout
+from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data import statistics
-from palm_dist.tensor.solvers.objective import Objective
+from palm_dist.tensor.solvers.objective import Objective, QuadraticTerm
 from palm_dist.tensor.solvers.quadratic import (
     CorrectedSurrogate,
     ExplicitQuadratic,
     Secant,
     Surrogate,
 )
+from palm_dist.tensor.sylvester.estimator import LOSSES
 from tests.oracles import sylvester as oracle
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 4, 13]), min_size=1, max_size=4).filter(
@@ -35,24 +36,26 @@ def problem(shape, seed, n=7):
     return samples, flat.T @ flat, factors
 
 
-def exact_product(samples, factors, is_rough=False):
+def exact_product(samples, factors, allows_float32=False):
     zero = np.zeros(samples.shape[1:])
-    return statistics.product(samples, zero, 1.0, factors, range(len(factors)), is_rough)
+    return statistics.product(samples, zero, 1.0, factors, range(len(factors)), allows_float32)
 
 
 def surrogate_of(samples):
     zero = np.zeros(samples.shape[1:])
     grams = statistics.moments(samples, zero).grams
     bases = [np.linalg.eigh(gram)[1] for gram in grams]
-    return Surrogate(grams, bases, statistics.spectrum(samples, zero, 1.0, bases))
+    return Surrogate(grams, bases, statistics.power_spectrum(samples, zero, 1.0, bases))
 
 
 @given(shapes, seeds, st.booleans())
-def test_a_pass_gives_the_dense_product(shape, seed, is_rough):
+def test_a_pass_gives_the_dense_product(shape, seed, allows_float32):
     samples, moment, factors = problem(shape, seed)
-    wanted = Layout(tuple(shape)).join(oracle.quadratic_product(factors, moment))
-    found = Layout(tuple(shape)).join(exact_product(samples, factors, is_rough))
-    assert np.abs(found - wanted).max() <= (1e-5 if is_rough else 1e-12) * np.abs(wanted).max()
+    wanted = Packing(tuple(shape)).join(oracle.quadratic_product(factors, moment))
+    found = Packing(tuple(shape)).join(exact_product(samples, factors, allows_float32))
+    assert (
+        np.abs(found - wanted).max() <= (1e-5 if allows_float32 else 1e-12) * np.abs(wanted).max()
+    )
 
 
 @given(shapes, seeds, st.integers(1, 6))
@@ -71,7 +74,7 @@ def test_blocks_of_any_size_give_one_answer(monkeypatch):
     samples, _, factors = problem((3, 13, 2), 0, n=50)
     whole = exact_product(samples, factors), statistics.moments(samples).grams
     monkeypatch.setattr(statistics, "BLOCK_BYTES", 1)
-    monkeypatch.setattr(tensors, "_strip_width", lambda size, after: math.gcd(after, 13))
+    monkeypatch.setattr(modes, "_strip_width", lambda size, after: math.gcd(after, 13))
     cut = exact_product(samples, factors), statistics.moments(samples).grams
     for ours, theirs in zip(whole[0] + whole[1], cut[0] + cut[1], strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
@@ -80,12 +83,12 @@ def test_blocks_of_any_size_give_one_answer(monkeypatch):
 @given(shapes, seeds, st.sampled_from(["likelihood", "pseudolikelihood"]))
 def test_value_and_gradient_match_the_dense_objective(shape, seed, loss):
     samples, moment, factors = problem(shape, seed)
-    layout = Layout(tuple(shape))
-    found = Objective(layout, loss, [0.3] * len(shape)).at(
-        layout.join(factors), layout.join(exact_product(samples, factors))
+    packing = Packing(tuple(shape))
+    found = Objective(packing, LOSSES[loss], QuadraticTerm(), [0.3] * len(shape)).at(
+        packing.join(factors), packing.join(exact_product(samples, factors))
     )
     sizes = [np.abs(f - np.diag(f.diagonal())).sum() for f in factors]
-    penalty = 0.3 * np.dot(layout.fibres, sizes)
+    penalty = 0.3 * np.dot(packing.fibres, sizes)
     assert found.value == pytest.approx(oracle.smooth_loss(factors, moment, loss) + penalty)
 
     direction = problem(shape, seed + 1)[2]
@@ -95,7 +98,7 @@ def test_value_and_gradient_match_the_dense_objective(shape, seed, loss):
         )
         for h in (1e-5, -1e-5)
     )
-    assert found.gradient @ layout.join(direction) == pytest.approx((ahead - behind) / 2e-5, 1e-6)
+    assert found.gradient @ packing.join(direction) == pytest.approx((ahead - behind) / 2e-5, 1e-6)
 
 
 @given(shapes, seeds)
@@ -106,36 +109,36 @@ def test_the_surrogate_is_the_product_of_the_covariance_that_it_describes(shape,
     for vectors in surrogate.bases:
         basis = np.kron(basis, vectors)
     described = basis * np.diag(basis.T @ moment @ basis) @ basis.T
-    wanted = surrogate.layout.join(oracle.quadratic_product(factors, described))
-    found = surrogate(surrogate.layout.join(factors))
+    wanted = surrogate.packing.join(oracle.quadratic_product(factors, described))
+    found = surrogate(surrogate.packing.join(factors))
     assert np.abs(found - wanted).max() <= 1e-5 * np.abs(wanted).max()
 
 
 def test_the_corrected_surrogate_is_exact_on_its_secants_and_convex():
-    samples, layout = problem((3, 4), 0)[0], Layout((3, 4))
+    samples, packing = problem((3, 4), 0)[0], Packing((3, 4))
     surrogate = surrogate_of(samples)
-    steps = [layout.join(problem((3, 4), seed)[2]) for seed in (1, 2, 3, 3)]
-    exact = [layout.join(exact_product(samples, layout.split(step))) for step in steps]
+    steps = [packing.join(problem((3, 4), seed)[2]) for seed in (1, 2, 3, 3)]
+    exact = [packing.join(exact_product(samples, packing.split(step))) for step in steps]
     corrected = CorrectedSurrogate(
         surrogate, list(map(Secant, steps, exact, map(surrogate, steps)))
     )
     np.testing.assert_allclose(
         corrected(steps[0] - 2 * steps[2]), exact[0] - 2 * exact[2], atol=1e-8
     )
-    units = [layout.join(map(symmetric, layout.split(unit))) for unit in np.eye(25)]
+    units = [packing.join(map(symmetric, packing.split(unit))) for unit in np.eye(25)]
     assert np.linalg.eigvalsh([corrected(unit) for unit in units]).min() > -1e-3
 
 
 @given(shapes, seeds)
 def test_the_explicit_quadratic_is_exact(shape, seed):
     samples, moment, factors = problem(shape, seed)
-    zero, layout = np.zeros(shape), Layout(tuple(shape))
+    zero, packing = np.zeros(shape), Packing(tuple(shape))
     quadratic = ExplicitQuadratic.of(
         statistics.moments(samples, zero).grams, statistics.cross_moments(samples, zero, 1.0)
     )
-    wanted = layout.join(oracle.quadratic_product(factors, moment))
-    np.testing.assert_allclose(quadratic(layout.join(factors)), wanted, atol=1e-8)
-    powers = statistics.spectrum(samples, zero, 1.0, quadratic.bases)
+    wanted = packing.join(oracle.quadratic_product(factors, moment))
+    np.testing.assert_allclose(quadratic(packing.join(factors)), wanted, atol=1e-8)
+    powers = statistics.power_spectrum(samples, zero, 1.0, quadratic.bases)
     for coupling, power in zip(quadratic.couplings, powers, strict=True):
         np.testing.assert_allclose(coupling, power, atol=1e-5 * power.max())
 
@@ -143,7 +146,7 @@ def test_the_explicit_quadratic_is_exact(shape, seed):
 @pytest.mark.parametrize("n_edges", [0, 60, 200, 2000])
 def test_the_spectrum_by_components_is_the_spectrum(n_edges):
     factor = random_sparse_factor(210, n_edges, random_state=0)
-    spectrum = Spectrum(factor)
+    spectrum = Eigensystem(factor)
     values, basis = spectrum.eigenvalues, spectrum.basis
     np.testing.assert_allclose(basis.T @ basis, np.eye(210), atol=1e-12)
     np.testing.assert_allclose(basis * values @ basis.T, factor, atol=1e-12)

@@ -15,7 +15,7 @@ from palm_dist.errors import InputError, ResourceError
 from palm_dist_workers import environment
 
 TASK_MODULES = [
-    "palm_dist.tensor.solvers.driver",
+    "palm_dist.tensor.sylvester.estimator",
     "palm_dist.sqr.fit.fitter",
     "distributed.http.worker.prometheus",
 ]

@@ -20,7 +20,7 @@ def cheapest_form(factor: Array) -> Any:
     return scipy.sparse.csr_array((factor[places], places), factor.shape)
 
 
-class Spectrum:
+class Eigensystem:
     """factor = basis · diag(eigenvalues) · basisᵀ, with the eigenvalues in no particular order."""
 
     def __init__(self, factor: Array) -> None:

@@ -1,10 +1,11 @@
-"""The K factors as one flat vector, so that solvers can treat them as a point."""
+"""The K factors as one flat vector, which solvers treat as a point; and one as a triangle."""
 
 import functools
 import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from palm_dist.arrays import Array
 
 
 @dataclass(frozen=True)
-class Layout:
+class Packing:
     """Where each d_k × d_k matrix lies in a vector of Σ d_k² entries."""
 
     sizes: tuple[int, ...]
@@ -39,7 +40,7 @@ class Layout:
     def join(self, matrices: Iterable[Array]) -> Array:
         return np.concatenate([matrix.ravel() for matrix in matrices])
 
-    def spread(self, values: Iterable[float]) -> Array:
+    def broadcast(self, values: Iterable[float]) -> Array:
         """One value per mode, repeated for each of its entries."""
         return np.repeat(np.fromiter(values, float), [size * size for size in self.sizes])
 
@@ -52,3 +53,24 @@ class Layout:
             int(np.count_nonzero(factor) - np.count_nonzero(factor.diagonal())) // 2
             for factor in self.split(point)
         )
+
+
+class Triangle(NamedTuple):
+    """A symmetric matrix's upper entries, how often each occurs, and which lies in each cell."""
+
+    rows: Array
+    columns: Array
+    counts: Array
+    places: Array
+
+    def outer_squares(self, basis: Array) -> Array:
+        """For each column v of `basis`, the entries of v vᵀ times their counts."""
+        return np.asarray(self.counts[:, np.newaxis] * basis[self.rows] * basis[self.columns])
+
+
+@functools.cache
+def triangle(size: int) -> Triangle:
+    rows, columns = np.triu_indices(size)
+    places = np.empty((size, size), np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return Triangle(rows, columns, 2.0 - (rows == columns), places)

@@ -1,10 +1,10 @@
 """Standardised samples as the solvers see them: each question is a pass of dask tasks."""
 
 import functools
-import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,19 +19,18 @@ from palm_dist.errors import InputError
 from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.algebra.modes import symmetric
-from palm_dist.tensor.algebra.packing import Layout
+from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data import statistics
 from palm_dist.tensor.data.statistics import Moments
 from palm_dist.tensor.fit.default_alpha import noise_alphas
-from palm_dist.tensor.solvers.protocols import Result
-from palm_dist.tensor.solvers.quadratic import ExplicitQuadratic, Surrogate
+from palm_dist.tensor.solvers.driver import Result, Step
+from palm_dist.tensor.solvers.objective import DataTerm
+from palm_dist.tensor.solvers.quadratic import Surrogate
 
 # Below this length of mode, BLAS threads cost more than they give.
 WIDE_MODE = 200
-SINGLE_PRECISION = 1e-7
-# The spreads of a mode's slices may differ by this factor at most.
+# The standard deviations of a mode's slices may differ by this factor at most.
 WIDEST_RANGE = 1e4
-PRODUCTS_IN_A_SEARCH, EXPLICIT_BYTES = 25, 160 * 2**20
 
 
 class Standardisation(NamedTuple):
@@ -39,132 +38,109 @@ class Standardisation(NamedTuple):
 
     mean: Array
     scale: float
-    degrees: int
+    degrees: float
     grams: list[Array]
 
 
-class Request(NamedTuple):
+class Question(NamedTuple):
     """`statistic(samples, mean, scale, *inputs)` over `rows`, standardised as set `number` is."""
 
     number: int
     rows: Subset | None
     statistic: Callable[..., list[Array]]
     scale: float
-    degrees: int
+    degrees: float
     inputs: tuple[Any, ...]
 
 
-class TensorData:
-    """Implements `solver.Data`. Making one costs a pass, unless the checkpoint holds its result.
+class TensorData(ABC):
+    """Implements `driver.Data`. Making one costs a pass, unless the checkpoint holds its result.
 
     Set 0 is all the samples. A search adds `subsets`, if only an empty list of them. All the sets
-    share the same passes.
+    share the same passes. Each model adds its data term, and Ω = (⊕Ψ_k)^`power`.
     """
+
+    power: ClassVar[int]
 
     def __init__(
         self,
-        source: Source,
-        runner: Runner,
+        passes: Passes,
         center: bool,
         checkpoint: Checkpoint,
         subsets: Sequence[Subset | None] | None = None,
     ) -> None:
-        self.layout = Layout(source.shape[1:])
-        is_search, subsets = subsets is not None, subsets or ()
-        _require_memory(source, self.layout, runner, len(subsets))
-        self.passes = Passes(source, runner, checkpoint=checkpoint)
-        self._runner, self._checkpoint, self._rows = runner, checkpoint, [None, *subsets]
-        self.sets: list[Standardisation] = checkpoint.load("standardisation", [Standardisation])
-        if self.sets is None:
+        self.passes, self.packing = passes, Packing(passes.source.shape[1:])
+        self._runner, self._checkpoint = passes.runner, checkpoint
+        self._is_search, self._rows = subsets is not None, [None, *(subsets or ())]
+        if saved := checkpoint.load("standardisation"):
+            self.sets = [Standardisation(saved["mean"], saved["scale"], saved["n"], saved["grams"])]
+        else:
             self.sets = self._standardise(center)
-            checkpoint.save("standardisation", self.sets)
+            mean, scale, n, grams = self.sets[0]
+            checkpoint.save(
+                "standardisation", {"mean": mean, "scale": scale, "n": n, "grams": grams}
+            )
         self.mean, self.scale, self.degrees, self.grams = self.sets[0]
-        self._means = runner.share([known.mean for known in self.sets])
-        self._is_explicit = is_search and self._is_explicit_cheaper()
+        self._means = self._runner.share([known.mean for known in self.sets])
+
+    @abstractmethod
+    def data_term(self, number: int) -> DataTerm: ...
+
+    @abstractmethod
+    def products(self, steps: list[Step]) -> list[Array]: ...
+
+    @abstractmethod
+    def held_out(self, tests: list[tuple[int, Subset, Array]]) -> list[tuple[DataTerm, Array]]:
+        """For each (set, other rows, point), those rows' data term and Q(point), in one pass."""
+
+    @property
+    @abstractmethod
+    def surrogates(self) -> list[Shared]:
+        """Q̃ of each set."""
 
     @functools.cached_property
     def noise_alphas(self) -> Array:
         source = self.passes.source
         degrees = self.degrees * source.distinct_samples / len(source)
-        return noise_alphas(self._variances(0), degrees)
+        return noise_alphas(self.variances(0), degrees)
 
-    @functools.cached_property
-    def surrogates(self) -> list[Shared]:
-        """Q̃ of each set. In a search on short modes, it is Q itself."""
-        grams = [known.grams for known in self.sets]
-        if self._is_explicit:
-            requests = [self._request(n, statistics.cross_moments) for n in range(len(grams))]
-            moments = self.answer("cross", requests) if len(grams[0]) > 1 else [[]] * len(grams)
-            return list(map(self._runner.share, self.run("blocks", _explicit, grams, moments)))
-        surrogates = self._checkpoint.load("surrogate", [Surrogate])
-        if surrogates is None:
-            bases = self.run("eigenvectors", _eigenvectors, grams)
-            couplings: list[list[Array]] = [[] for _ in bases]
-            if len(self.layout.sizes) > 1:
-                requests = [self._request(i, statistics.spectrum, v) for i, v in enumerate(bases)]
-                couplings = self.answer("spectrum", requests)
-            surrogates = list(map(Surrogate, grams, bases, couplings))
-            self._checkpoint.save("surrogate", surrogates)
-        return [self._runner.share(surrogate) for surrogate in surrogates]
+    def factors(self, point: Array, number: int = 0) -> list[Array]:
+        """The Ψ_k of a point, in the data's unit."""
+        return self.packing.split(point / self.sets[number].scale ** (2 / self.power))
 
-    def surrogate(self) -> Shared:
-        return self.surrogates[0]
+    def point(self, factors: Sequence[Array]) -> Array:
+        """The inverse of `factors`."""
+        return np.asarray(self.packing.join(factors) * self.scale ** (2 / self.power))
 
-    def product(
-        self,
-        label: str,
-        factors: Sequence[Array | None],
-        modes: Sequence[int],
-        error: float,
-        then: Callable[..., Any] | None = None,
-        *arguments: Any,
-    ) -> Any:
-        request = self.product_request(0, factors, modes, error)
-        return self.passes.reduce(
-            label, _answer, self._means, request, finish=then, finish_arguments=arguments
-        )
-
-    def product_request(
-        self, number: int, factors: Sequence[Array | None], modes: Sequence[int], error: float
-    ) -> Request:
-        # Late steps are so small that single precision, at twice the speed, loses nothing.
-        size = sum(np.abs(factor).sum(axis=1).max() for factor in factors if factor is not None)
-        is_rough = SINGLE_PRECISION * size * max(map(np.max, self._variances(number))) <= error
-        return self._request(number, statistics.product, list(factors), list(modes), is_rough)
-
-    def products(self, steps: list[tuple[int, Array, float]]) -> list[Array]:
-        """For each (set, point, error), the set's Q(point). It takes one pass at most."""
-        if self._is_explicit:
-            return self.run("gradients", _explicit_products, steps, *self.surrogates)
-        modes = range(len(self.layout.sizes))
-        requests = [self.product_request(n, self.layout.split(x), modes, e) for n, x, e in steps]
-        return [self.layout.join(answer) for answer in self.answer("gradients", requests)]
-
-    def answer(self, label: str, requests: list[Request]) -> list[list[Array]]:
-        """One pass for all of `requests`."""
-        answers: list[list[Array]] = self.passes.reduce(label, _answers, self._means, requests)
-        return answers
-
-    def run(self, label: str, function: Callable[..., Result], *arguments: Any) -> Result:
-        is_wide = max(self.layout.sizes) >= WIDE_MODE
-        return self._runner.call(label, function, *arguments, wide=is_wide)
-
-    def _is_explicit_cheaper(self) -> bool:
-        """Whether one pass that writes Q out costs less than the products of a search would."""
-        sizes = self.layout.sizes
-        sides = [rows * columns for rows, columns in itertools.combinations(sizes, 2)]
-        size = 8 * len(self.sets) * sum(side**2 for side in sides)
-        room = min(EXPLICIT_BYTES, self._runner.task_memory // 16)
-        return size <= room and sum(sides) <= 4 * sum(sizes) * PRODUCTS_IN_A_SEARCH
-
-    def _variances(self, number: int) -> list[Array]:
+    def variances(self, number: int) -> list[Array]:
         """The mean square of each slice of Y, by mode."""
         grams = self.sets[number].grams
-        return [gram.diagonal() / m for gram, m in zip(grams, self.layout.fibres, strict=True)]
+        return [gram.diagonal() / m for gram, m in zip(grams, self.packing.fibres, strict=True)]
 
-    def _request(self, number: int, statistic: Callable[..., Any], *inputs: Any) -> Request:
-        known = self.sets[number]
-        return Request(number, self._rows[number], statistic, known.scale, known.degrees, inputs)
+    def run(self, label: str, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Work that touches no data, on a worker if there are any."""
+        is_wide = max(self.packing.sizes) >= WIDE_MODE
+        return self._runner.call(label, function, *arguments, wide=is_wide)
+
+    def each(self, function: Callable[..., Result], jobs: Sequence[Any]) -> list[Result]:
+        if len(jobs) == 1:
+            number, *arguments = jobs[0]
+            return [self.run("solve", function, *arguments, self.surrogates[number])]
+        return self._runner.map("solve", _with_surrogate, jobs, function, *self.surrogates)
+
+    def _question(
+        self, number: int, statistic: Callable[..., Any], *inputs: Any, rows: Subset | None = None
+    ) -> Question:
+        """About the set's own samples, or about other `rows`."""
+        _, scale, degrees, _ = self.sets[number]
+        if rows is None:
+            return Question(number, self._rows[number], statistic, scale, degrees, inputs)
+        return Question(number, rows, statistic, scale, rows.size, inputs)
+
+    def _ask(self, label: str, questions: list[Question], *then: Any) -> Any:
+        """One pass for all `questions`. Its last task may be `then[0](answers, *then[1:])`."""
+        finish = {"finish": then[0], "finish_arguments": then[1:]} if then else {}
+        return self.passes.reduce(label, _answers, self._means, questions, **finish)
 
     def _standardise(self, center: bool) -> list[Standardisation]:
         source = self.passes.source
@@ -178,7 +154,7 @@ class TensorData:
         for moments, rows in zip(found, self._rows, strict=True):
             _require_variance(moments.grams, source, rows)
             degrees = moments.samples - (centring == "entries")
-            variance = np.trace(moments.grams[0]) / (degrees * self.layout.entries)
+            variance = np.trace(moments.grams[0]) / (degrees * self.packing.entries)
             grams = [symmetric(gram) / (variance * degrees) for gram in moments.grams]
             sets.append(Standardisation(moments.mean, math.sqrt(variance), degrees, grams))
         return sets
@@ -206,16 +182,17 @@ def _require_variance(grams: list[Array], source: Source, rows: Subset | None) -
         )
 
 
-def _require_memory(source: Source, layout: Layout, runner: Runner, subsets: int) -> None:
-    factors = 8 * sum(size**2 for size in layout.sizes)
+def require_memory(source: Source, runner: Runner, subsets: int) -> None:
+    packing = Packing(source.shape[1:])
+    factors = 8 * sum(size**2 for size in packing.sizes)
     runner.require_memory(
-        (48 + 24 * subsets + source.dtype.itemsize) * layout.entries + 4 * factors,
-        f"One sample of shape {layout.sizes}",
+        (48 + 24 * subsets + source.dtype.itemsize) * packing.entries + 4 * factors,
+        f"One sample of shape {packing.sizes}",
         "Use smaller samples (check which axis holds them), or workers with more memory.",
     )
     runner.require_memory(
-        48 * factors + 32 * layout.entries,
-        f"Solving for factors of sizes {layout.sizes}",
+        48 * factors + 32 * packing.entries,
+        f"Solving for factors of sizes {packing.sizes}",
         "Shorten the longest mode, or use workers with more memory.",
     )
 
@@ -231,23 +208,14 @@ def _moments(slab: Slab, centring: str, subsets: list[Subset | None]) -> list[Mo
     return [statistics.moments(part, about) if len(part) else None for part in parts]
 
 
-def _answer(slab: Slab, means: list[Array], request: Request) -> list[Array]:
-    samples, mean = slab.take(request.rows).values, means[request.number]
-    totals = request.statistic(samples, mean, request.scale, *request.inputs)
-    return [np.divide(total, request.degrees, out=total) for total in totals]
+def _answers(slab: Slab, means: list[Array], questions: list[Question]) -> list[list[Array]]:
+    answers = []
+    for number, rows, statistic, scale, degrees, inputs in questions:
+        totals = statistic(slab.take(rows).values, means[number], scale, *inputs)
+        answers.append([np.divide(total, degrees, out=total) for total in totals])
+    return answers
 
 
-def _answers(slab: Slab, means: list[Array], requests: list[Request]) -> list[list[Array]]:
-    return [_answer(slab, means, request) for request in requests]
-
-
-def _explicit(grams: list[list[Array]], moments: list[list[Array]]) -> list[ExplicitQuadratic]:
-    return list(map(ExplicitQuadratic.of, grams, moments))
-
-
-def _explicit_products(steps: list[tuple[int, Array, float]], *exact: Surrogate) -> list[Array]:
-    return [exact[number](point) for number, point, _ in steps]
-
-
-def _eigenvectors(sets: list[list[Array]]) -> list[list[Array]]:
-    return [[np.linalg.eigh(gram).eigenvectors for gram in grams] for grams in sets]
+def _with_surrogate(job: Any, function: Callable[..., Result], *surrogates: Surrogate) -> Result:
+    number, *arguments = job
+    return function(*arguments, surrogates[number])

@@ -9,7 +9,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.modes import mode_gram, mode_product, pair_marginals, symmetric
-from palm_dist.tensor.algebra.triangles import triangle
+from palm_dist.tensor.algebra.packing import triangle
 
 BLOCK_BYTES, CACHE_LINE = 2**20, 64
 # Cross moments are large, so each sum into them must serve many samples.
@@ -99,7 +99,9 @@ def merge_moments(left: Moments, right: Moments) -> Moments:
         return Moments(count, left.mean + gap * (right.samples / count), grams)
 
 
-def spectrum(samples: Array, mean: Array, scale: float, bases: Sequence[Array]) -> list[Array]:
+def power_spectrum(
+    samples: Array, mean: Array, scale: float, bases: Sequence[Array]
+) -> list[Array]:
     """The pair marginals of the summed power spectrum of (samples − mean) / scale."""
     blocks = Blocks(samples, mean, dtype := _cheapest_dtype(scale))
     rotations = [
@@ -119,13 +121,15 @@ def product(
     scale: float,
     factors: Sequence[Array | None],
     modes: Sequence[int],
-    is_rough: bool,
+    allows_float32: bool,
 ) -> list[Array]:
     """sym(R_(k) Y_(k)ᵀ) for each of `modes`: Y = (samples − mean) / scale, R = Σ Y ×_k factors[k].
 
-    `is_rough` allows single precision within a block; blocks are always added in double.
+    `allows_float32` allows single precision within a block; blocks are always added in double.
     """
-    blocks = Blocks(samples, mean, dtype := _cheapest_dtype(scale) if is_rough else np.float64)
+    blocks = Blocks(
+        samples, mean, dtype := _cheapest_dtype(scale) if allows_float32 else np.float64
+    )
     terms = [
         ((factor / scale).astype(dtype), axis)
         for factor, axis in zip(factors, blocks.axes[1:], strict=True)

@@ -1,6 +1,7 @@
-"""ADMM for a proximal step in a metric P, given cheap products with (P + ρ)⁻¹.
+"""Over-relaxed ADMM (Boyd et al. 2011, §3.4) for a proximal step in the norm of a matrix P.
 
-It works on changes from the current point, so single precision is enough.
+It needs cheap products with (P + ρ)⁻¹. It works on changes from the current point, so single
+precision is enough.
 """
 
 from typing import Protocol
@@ -8,23 +9,27 @@ from typing import Protocol
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.solvers.anderson import Anderson
 
+# Just short of 2, the most at which ADMM converges.
 RELAXATION = 1.9
 MOST_ITERATIONS, CHECK_EVERY = 200, 4
-# A new stiffness costs Anderson mixing its history, so it is weighed seldom, and taken only if far.
+# A new ρ costs Anderson mixing its history, so it is weighed seldom, and taken only if far.
 TUNE_AT, FAR = (4, 12, 32, 64), 2.0
+# Balancing aims this far above the midway ρ, and stays in this range: the best on smooth fields.
+RHO_BIAS, RHO_SCALES = 1.5, (1, 500)
+# Anderson mixing uses so many moves, with a ridge that is above single precision's rounding.
+DEPTH, RIDGE = 8, 1e-5
 
 
 class Splitting(Protocol):
     """P, less a part that scales single entries by `entry_scales`."""
 
     entry_scales: Array
-    stiffness: float
+    rho_scale: float
     rho: Array
 
-    def tune(self, stiffness: float) -> None:
-        """Set each entry's ρ to `stiffness` times the typical scale of P in its mode."""
+    def tune(self, rho_scale: float) -> None:
+        """Set each entry's ρ to `rho_scale` times the typical scale of P in its mode."""
 
     def relaxed_solve(self, target: Array) -> Array:
         """RELAXATION · (P + ρ)⁻¹ ρ `target`."""
@@ -33,42 +38,73 @@ class Splitting(Protocol):
         """Whether `step` nearly minimises ⟨slope, step⟩ + ½‖step‖²_P."""
 
 
-def proximal_point(metric: Splitting, point: Array, gradient: Array, weights: Array) -> Array:
-    """See `metrics`. The one variable, `state`, is the step plus the change in the dual over ρ."""
+def proximal_point(splitting: Splitting, point: Array, gradient: Array, weights: Array) -> Array:
+    """A preconditioner's step. `state` is the step plus the change in the dual over ρ."""
     start = np.where(point == 0, np.clip(-gradient, -weights, weights), weights * np.sign(point))
-    origin, curved = point.astype(np.float32), np.flatnonzero(metric.entry_scales != 0)
-    state, stiffness, mixing = np.zeros_like(origin), 0.0, Anderson(origin)
+    origin, curved = point.astype(np.float32), np.flatnonzero(splitting.entry_scales != 0)
+    state, rho_scale, mixing = np.zeros_like(origin), 0.0, Anderson(origin)
     for iteration in range(MOST_ITERATIONS + 1):
-        if stiffness != metric.stiffness:
-            stiffness, rho = metric.stiffness, metric.rho
-            low, high, pull = (
+        if rho_scale != splitting.rho_scale:
+            rho_scale, rho = splitting.rho_scale, splitting.rho
+            low, high, offset = (
                 (vector / rho).astype(np.float32)
                 for vector in (-weights - start, weights - start, gradient + start)
             )
-            share = metric.entry_scales[curved] / (metric.entry_scales[curved] + rho[curved])
+            share = splitting.entry_scales[curved] / (splitting.entry_scales[curved] + rho[curved])
             mixing.restart(np.sqrt(rho).astype(np.float32))
         shifted = state + origin
         dual = np.minimum(np.maximum(shifted, low), high)
         dual[curved] = share * state[curved]
-        step, slope = state - dual, pull + dual
-        if iteration and iteration % CHECK_EVERY == 0 and metric.is_accurate(step, slope * rho):
+        step, slope = state - dual, offset + dual
+        if iteration and iteration % CHECK_EVERY == 0 and splitting.is_accurate(step, slope * rho):
             break
-        wanted = _balanced(metric, step, dual) if iteration in TUNE_AT else stiffness
-        if 1 / FAR < wanted / stiffness < FAR:
-            state = mixing(state, metric.relaxed_solve(step - slope) - RELAXATION * step)
+        wanted = _balanced(splitting, step, dual) if iteration in TUNE_AT else rho_scale
+        if 1 / FAR < wanted / rho_scale < FAR:
+            state = mixing(state, splitting.relaxed_solve(step - slope) - RELAXATION * step)
         else:
-            state = step + dual * (stiffness / wanted)
-            metric.tune(wanted)
+            state = step + dual * (rho_scale / wanted)
+            splitting.tune(wanted)
     return np.where((low < shifted) & (shifted < high), 0.0, point + step)
 
 
-def _balanced(metric: Splitting, step: Array, dual: Array) -> float:
-    """The stiffness midway, in logs, between 1 and that at which step and dual are equally long.
+def _balanced(splitting: Splitting, step: Array, dual: Array) -> float:
+    """ρ's scale, midway in logs between 1 and that at which step and dual are equally long.
 
-    On a sparse graph of smooth data the dual moves far more than the step does. The best stiffness
+    On a sparse graph of smooth data the dual moves far more than the step does. The best scale
     is then some tens, and the usual few take twice the iterations, or never get there.
     """
-    dual_length, step_length = (np.sqrt((v * v) @ metric.rho) for v in (dual, step))
+    dual_length, step_length = (np.sqrt((v * v) @ splitting.rho) for v in (dual, step))
     if not step_length > 0:
-        return metric.stiffness
-    return float(np.clip(1.5 * np.sqrt(metric.stiffness * dual_length / step_length), 1, 500))
+        return splitting.rho_scale
+    midway = np.sqrt(splitting.rho_scale * dual_length / step_length)
+    return float(np.clip(RHO_BIAS * midway, *RHO_SCALES))
+
+
+class Anderson:
+    """Anderson mixing (Walker and Ni 2011), which speeds up a fixed-point iteration.
+
+    After `restart`, call it with a state and the move that the plain iteration would make.
+    """
+
+    def __init__(self, state: Array) -> None:
+        self._moves, self._targets = np.empty((2, DEPTH, len(state)), state.dtype)
+        self._gram = np.empty((DEPTH, DEPTH))
+
+    def restart(self, weights: Array) -> None:
+        """Measure moves as ‖weights · move‖. The plain iteration must never lengthen that."""
+        self._weights, self._seen = weights, 0
+
+    def __call__(self, state: Array, move: Array) -> Array:
+        """The next state: the mix of the recent targets whose mixed move is shortest."""
+        row, count = self._seen % DEPTH, min(self._seen + 1, DEPTH)
+        np.multiply(move, self._weights, out=self._moves[row])
+        np.add(state, move, out=self._targets[row])
+        self._gram[row, :count] = self._gram[:count, row] = self._moves[:count] @ self._moves[row]
+        gram = self._gram[:count, :count]
+        best = int(gram.diagonal().argmin())
+        if not 0 < gram[row, row] <= 4 * gram[best, best]:  # mixing has misled us: start afresh
+            self._seen = 0
+            return np.array(self._targets[best])
+        self._seen += 1
+        shares = np.linalg.solve(gram + RIDGE * np.diag(gram.diagonal()), np.ones(count))
+        return np.asarray((shares / shares.sum()).astype(state.dtype) @ self._targets[:count])

@@ -1,12 +1,11 @@
-"""The term that keeps the factors away from zero. The two losses differ in nothing else."""
+"""The term that keeps the factors away from zero. A model's losses differ in nothing else."""
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.algebra.eigen import Spectrum
+from palm_dist.tensor.algebra.eigen import Eigensystem
 from palm_dist.tensor.algebra.modes import marginal, mode_gram, outer_sum, pair_marginals, symmetric
 
 
@@ -14,7 +13,7 @@ class Curvature(NamedTuple):
     """A barrier's Hessian.
 
     In the `bases`, it scales entry (a, b) of mode k by `scales[k][a, b]`, and couples the modes'
-    diagonals through `couplings` (see `tensors.couple`). On top of that, it scales the diagonal
+    diagonals through `couplings` (see `modes.couple`). On top of that, it scales the diagonal
     of each factor itself by `diagonals[k]`.
     """
 
@@ -39,19 +38,19 @@ class LogDeterminant:
     """−log det(⊕ B_k) = −Σ log(λ_1[i_1] + … + λ_K[i_K]), for the likelihood."""
 
     def __init__(self, factors: list[Array]) -> None:
-        self._spectra = [Spectrum(factor) for factor in factors]
-        eigenvalues = [spectrum.eigenvalues for spectrum in self._spectra]
+        self._systems = [Eigensystem(factor) for factor in factors]
+        eigenvalues = [system.eigenvalues for system in self._systems]
         self.value, self.margin, self._inverse = _log_barrier(eigenvalues)
 
     def gradient(self) -> list[Array]:
-        modes = enumerate(self._spectra)
-        return [-spectrum.with_eigenvalues(marginal(self._inverse, k)) for k, spectrum in modes]
+        modes = enumerate(self._systems)
+        return [-system.with_eigenvalues(marginal(self._inverse, k)) for k, system in modes]
 
     def curvature(self) -> Curvature:
         inverse = self._inverse
         scales = [symmetric(mode_gram(inverse, inverse, k)) for k in range(inverse.ndim)]
         diagonals = [np.zeros(size) for size in inverse.shape]
-        bases = [spectrum.basis for spectrum in self._spectra]
+        bases = [system.basis for system in self._systems]
         return Curvature(bases, scales, pair_marginals(inverse**2), diagonals)
 
 
@@ -75,12 +74,6 @@ class LogDiagonal:
             couplings=[np.zeros_like(pair) for pair in pair_marginals(squares)],
             diagonals=[marginal(squares, k) for k in range(len(shape))],
         )
-
-
-BARRIERS: dict[str, Callable[[list[Array]], Barrier]] = {
-    "likelihood": LogDeterminant,
-    "pseudolikelihood": LogDiagonal,
-}
 
 
 def _log_barrier(vectors: list[Array]) -> tuple[float, float, Array]:

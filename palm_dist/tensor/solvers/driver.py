@@ -1,74 +1,114 @@
-"""Drive a solver pass by pass, with progress events and checkpoints."""
+"""The one loop that drives a solver, for a single fit and for all the fits of a path."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.penalties import L1, is_l1
-from palm_dist.progress.events import Event, emit
-from palm_dist.tensor.data.passes import TensorData
+from palm_dist.arrays import Array
 from palm_dist.tensor.solvers.objective import Objective
-from palm_dist.tensor.solvers.palm import PalmSolver, Sweep
-from palm_dist.tensor.solvers.protocols import Solver, Standing
-from palm_dist.tensor.solvers.quadratic import Secant
-from palm_dist.tensor.solvers.surrogate import Round, SurrogateSolver
 
-SOLVERS: dict[str, Solver[Any]] = {"surrogate": SurrogateSolver(), "palm": PalmSolver()}
-# SCAD and MCP start from the ℓ1 solution, which need not be found more closely than this.
-START_TOL = 1e-4
+Result = TypeVar("Result")
+
+
+class Progress(NamedTuple):
+    """Where a solver is."""
+
+    point: Array
+    value: float
+    residual: float
+
+
+class Goal(NamedTuple):
+    objective: Objective
+    tol: float
+
+
+class Step(NamedTuple):
+    """A request for Q(`vector`) on the samples of set `number`, to within `error` · m_k."""
+
+    number: int
+    vector: Array
+    error: float
 
 
 @dataclass
 class Run:
-    """A fit in progress: the solver's state on objective number `stage`, and the way there."""
+    """One fit to the samples of set `number`, which meets its `goals` in turn.
 
-    state: Any
-    stage: int
-    history: dict[str, list[float]]
+    Attributes
+    ----------
+    state
+        The solver's: plain data with a `progress` and its `product`. Until the run `has_begun` on
+        its goal, it is where to start from; None stands for the identity.
+    error
+        Why the fit failed, if it did.
+    """
+
+    number: int
+    goals: list[Goal]
+    state: Any = None
+    stage: int = 0
+    has_begun: bool = False
     is_finished: bool = False
+    error: str = ""
+
+    @property
+    def goal(self) -> Goal:
+        return self.goals[self.stage]
+
+    @property
+    def point(self) -> Array:
+        point: Array = self.state.progress.point
+        return point
+
+    @property
+    def has_converged(self) -> bool:
+        return self.is_finished and bool(self.state.progress.residual <= self.goal.tol)
 
 
-def minimise(
-    solver: Solver[Any],
-    data: TensorData,
-    objective: Objective,
-    tol: float,
-    max_passes: int,
-    checkpoint: Checkpoint,
-    warm: Round | None,
-) -> Run:
-    """Run until `solver` is done or `max_passes` are made, from the checkpoint or from `warm`."""
-    stages = [(objective, tol)]
-    if not is_l1(objective.penalty) and warm is None:
-        stages.insert(0, (replace(objective, penalty=L1()), max(tol, START_TOL)))
+class Data(Protocol):
+    """Sets of standardised samples, wherever they are. Set 0 is all of them."""
 
-    def record(run: Run) -> None:
-        point, value, residual = run.state.standing
-        edges, passes = objective.layout.edge_counts(point), data.passes.count
-        row = {"passes": passes, "objective": value, "residual": residual, "edges": sum(edges)}
-        for name, figure in (row | {f"edges_{k}": n for k, n in enumerate(edges)}).items():
-            run.history.setdefault(name, []).append(figure)
-        checkpoint.save("run", run)
-        emit(Event("Sylvester fit", "pass", passes, None, residual, tol, value, edges))
+    def products(self, steps: list[Step]) -> list[Array]:
+        """It takes one pass at most."""
 
-    run: Run | None = checkpoint.load("run", [Run, Round, Sweep, Secant, Standing])
-    if run is None:
-        emit(Event("Sylvester fit", "pass", data.passes.count))
-        run = Run(solver.begin(data, *stages[0], warm), 0, {})
-        record(run)
-    else:
-        data.passes.count = int(run.history["passes"][-1])
-    while True:
-        if solver.is_done(run.state, stages[run.stage][1]):
-            run.is_finished = run.stage == len(stages) - 1
-            if run.is_finished:
-                break
-            run.stage += 1
-            run.state = solver.begin(data, *stages[run.stage], run.state)
-        elif data.passes.count < max_passes:
-            run.state = solver.step(data, *stages[run.stage], run.state)
+    def each(self, function: Callable[..., Result], jobs: Sequence[Any]) -> list[Result]:
+        """For each job (number, *arguments), the task `function(*arguments, that set's Q̃)`."""
+
+
+class Solver(Protocol):
+    """`begin` and `step` replace the `state` of each run, or set its `error`."""
+
+    def begin(self, data: Any, runs: list[Run]) -> None: ...
+
+    def step(self, data: Any, runs: list[Run]) -> None:
+        """Make one pass at most."""
+
+    def is_done(self, run: Run) -> bool:
+        """Whether the exact residual is within `tol`, or no further pass would help."""
+
+
+def drive(
+    solver: Solver,
+    data: Data,
+    runs: list[Run],
+    may_step: Callable[[int], bool],
+    report: Callable[[], None],
+) -> None:
+    """Advance `runs` together until they end, or `may_step(steps so far)` forbids another step."""
+    steps = 0
+    while live := [run for run in runs if not (run.is_finished or run.error)]:
+        if starting := [run for run in live if not run.has_begun]:
+            solver.begin(data, starting)
+        elif may_step(steps):
+            solver.step(data, live)
+            steps += 1
         else:
-            break
-        record(run)
-    data.passes.verify()
-    return run
+            return
+        for run in live:
+            run.has_begun = True
+            if not run.error and solver.is_done(run):
+                run.is_finished = run.stage == len(run.goals) - 1
+                if not run.is_finished:
+                    run.stage, run.has_begun = run.stage + 1, False
+        report()

@@ -1,44 +1,100 @@
-"""The objective, given the one thing that depends on the data: the product Q(B).
+"""The objective, given the one thing that needs a pass: the product Q(B).
 
-F(B) = barrier(B) + ½⟨B, Q(B)⟩ + Σ_k m_k Σ_{i≠j} P(B_k[i,j]; α_k)
+F(B) = barrier(B) + data term + Σ_k m_k Σ_{i≠j} P(B_k[i,j]; α_k[i,j]), and Q is the data term's
+Hessian.
 """
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.penalties import L1, Penalty, is_l1
-from palm_dist.tensor.algebra.packing import Layout
-from palm_dist.tensor.solvers.barriers import BARRIERS
+from palm_dist.tensor.algebra.packing import Packing
+from palm_dist.tensor.solvers.barriers import Barrier
 
 # Below this, per entry of a sample, a difference of two values of F may be mostly rounding.
 ROUNDING = 1e-10
+# An α that no gradient reaches, and that single precision can still hold.
+BARRED = 1e20
+
+
+class DataTerm(Protocol):
+    """A function of B of degree two at most. `product` is Q(`point`)."""
+
+    def value(self, point: Array, product: Array) -> float: ...
+
+    def gradient(self, product: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class QuadraticTerm:
+    """½⟨B, Q(B)⟩."""
+
+    def value(self, point: Array, product: Array) -> float:
+        return float(point @ product) / 2
+
+    def gradient(self, product: Array) -> Array:
+        return product
+
+
+@dataclass(frozen=True)
+class LinearTerm:
+    """⟨B, `slope`⟩, for which Q is zero."""
+
+    slope: Array
+
+    def value(self, point: Array, product: Array) -> float:
+        return float(point @ self.slope)
+
+    def gradient(self, product: Array) -> Array:
+        return self.slope
 
 
 @dataclass(frozen=True)
 class Objective:
-    """F, with one α per mode. With `support`, all other entries are held at zero."""
+    """F, with one α per mode.
 
-    layout: Layout
-    loss: str
+    Attributes
+    ----------
+    pair_scales
+        If given, each entry's α is its mode's times this.
+    support
+        If given, all other entries are held at zero.
+    """
+
+    packing: Packing
+    barrier: Callable[[list[Array]], Barrier]
+    data_term: DataTerm
     alphas: Sequence[float]
     penalty: Penalty = L1()  # noqa: RUF009  (frozen)
+    pair_scales: Array | None = None
     support: Array | None = None
+
+    def with_l1(self) -> "Objective":
+        return replace(self, penalty=L1())
+
+    def unpenalised(self, point: Array) -> "Objective":
+        """With no penalty, on the edges of `point`."""
+        free = [0.0] * len(self.alphas)
+        return replace(self, alphas=free, penalty=L1(), pair_scales=None, support=point != 0)
 
     @functools.cached_property
     def fibres(self) -> Array:
         """m_k for each entry."""
-        return self.layout.spread(self.layout.fibres)
+        return self.packing.broadcast(self.packing.fibres)
 
     @functools.cached_property
     def entry_alphas(self) -> Array:
-        alphas = self.layout.spread(self.alphas)
+        alphas = self.packing.broadcast(self.alphas)
+        if self.pair_scales is not None:
+            alphas *= self.pair_scales
         if self.support is not None:
-            alphas[~self.support] = 1e20
-        for matrix in self.layout.split(alphas):
+            alphas[~self.support] = BARRED
+        for matrix in self.packing.split(alphas):
             np.fill_diagonal(matrix, 0)
         return alphas
 
@@ -71,19 +127,25 @@ class Iterate:
 
     def __init__(self, objective: Objective, point: Array, product: Array) -> None:
         self.objective, self.point, self.product = objective, point, product
-        self.barrier = BARRIERS[objective.loss](objective.layout.split(point))
+        self.barrier = objective.barrier(objective.packing.split(point))
         self.penalty = objective.penalty_value(point)
+        self.data_gradient = objective.data_term.gradient(product)
+
+    @property
+    def loss(self) -> float:
+        """F without the penalty."""
+        return self.barrier.value + self.objective.data_term.value(self.point, self.product)
 
     @property
     def value(self) -> float:
-        return self.barrier.value + float(self.point @ self.product) / 2 + self.penalty
+        return self.loss + self.penalty
 
     def rise_from(self, other: "Iterate") -> float:
         """F here less F at `other`, accurate even where the two agree in all their digits."""
         step = self.point - other.point
-        quadratic = float(step @ self.product + step @ other.product) / 2
-        rise = self.barrier.value - other.barrier.value + quadratic + self.penalty - other.penalty
-        if abs(rise) > ROUNDING * self.objective.layout.entries:
+        in_data = float(step @ self.data_gradient + step @ other.data_gradient) / 2
+        rise = self.barrier.value - other.barrier.value + in_data + self.penalty - other.penalty
+        if abs(rise) > ROUNDING * self.objective.packing.entries:
             return rise
         bend = step @ (self.gradient - other.gradient)
         bend += (np.abs(self.point) - np.abs(other.point)) @ (self.weights - other.weights)
@@ -99,8 +161,8 @@ class Iterate:
     @functools.cached_property
     def gradient(self) -> Array:
         """Of all terms but the penalty."""
-        gradient = self.objective.layout.join(self.barrier.gradient())
-        gradient += self.product
+        gradient = self.objective.packing.join(self.barrier.gradient())
+        gradient += self.data_gradient
         return gradient
 
     @functools.cached_property
@@ -110,13 +172,13 @@ class Iterate:
     @functools.cached_property
     def residuals(self) -> list[float]:
         """For each mode, the largest entry of F's smallest subgradient, over m_k."""
-        layout = self.objective.layout
+        packing = self.objective.packing
         if self.barrier.value == np.inf:
-            return [np.inf] * len(layout.sizes)
+            return [np.inf] * len(packing.sizes)
         excess, used = np.abs(self.gradient), np.flatnonzero(self.point != 0)
         excess -= self.weights
         excess[used] = np.abs(self.gradient[used] + self.weights[used] * np.sign(self.point[used]))
-        parts = zip(layout.split(excess), layout.fibres, strict=True)
+        parts = zip(packing.split(excess), packing.fibres, strict=True)
         return [float(part.max()) / fibres for part, fibres in parts]
 
     @property

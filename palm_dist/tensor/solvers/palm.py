@@ -8,15 +8,20 @@
 Gradients are divided by m_k, which makes the modes' step lengths comparable.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.penalties import soft_threshold
 from palm_dist.tensor.algebra.modes import symmetric
+from palm_dist.tensor.solvers.driver import Progress, Run
 from palm_dist.tensor.solvers.objective import Objective
-from palm_dist.tensor.solvers.protocols import Data, Standing
+
+# The share of `tol` by which a product may err. The last one of a fit is exact.
+ACCURACY = 0.1
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Sweep:
         Whether `product` and the residual are those of the current point.
     """
 
-    standing: Standing
+    progress: Progress
     product: Array
     steps: list[Array | None]
     residuals: list[float]
@@ -43,48 +48,71 @@ class Sweep:
     is_exact: bool = True
 
 
+class ModeData(Protocol):
+    """Standardised samples that give Q one mode at a time."""
+
+    grams: list[Array]
+
+    def product(
+        self,
+        label: str,
+        factors: Sequence[Array | None],
+        modes: Sequence[int],
+        error: float,
+        then: Callable[..., Any],
+        *arguments: Any,
+    ) -> Any:
+        """One pass: Q(`factors`)_k for each of `modes`, to within `error` · m_k. None is zero.
+
+        It ends with the task `then(products, *arguments)`.
+        """
+
+    def run(self, label: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Work that touches no data, on a worker if there are any."""
+
+
 class PalmSolver:
-    def begin(self, data: Data, objective: Objective, tol: float, warm: Sweep | None) -> Sweep:
-        layout = objective.layout
-        if warm is None:
-            return data.run("begin", exact_sweep, data.grams, objective, layout.identity())
-        product = layout.split(warm.product)
-        return data.run("begin", exact_sweep, product, objective, warm.standing.point)
+    """It takes one run, on all the samples."""
 
-    def step(self, data: Data, objective: Objective, tol: float, state: Sweep) -> Sweep:
-        mode, point = state.mode, state.standing.point
-        if mode == 0 and state.standing.residual <= tol:
+    def begin(self, data: ModeData, runs: list[Run]) -> None:
+        (run,) = runs
+        objective = run.goal.objective
+        point, product = objective.packing.identity(), data.grams
+        if run.state is not None:
+            point, product = run.point, objective.packing.split(run.state.product)
+        run.state = data.run("begin", exact_sweep, product, objective, point)
+
+    def step(self, data: ModeData, runs: list[Run]) -> None:
+        (run,) = runs
+        (objective, tol), state, mode = run.goal, run.state, run.state.mode
+        if mode == 0 and state.progress.residual <= tol:
             # Each mode's residual was taken at another point; confirm them at this one.
-            factors, modes = objective.layout.split(point), range(len(state.steps))
-            following: Sweep = data.product(
-                "confirm", factors, modes, 0.0, exact_sweep, objective, point
-            )
+            factors, modes = objective.packing.split(run.point), range(len(state.steps))
+            exact = data.product("confirm", factors, modes, 0.0, exact_sweep, objective, run.point)
             # The value is carried along exactly; taken afresh, it could seem to rise by rounding.
-            standing = following.standing._replace(value=state.standing.value)
-            return replace(following, standing=standing, first_length=state.first_length)
-        others = [None if k == mode else step for k, step in enumerate(state.steps)]
-        arguments = (objective, data.grams[mode], state)
-        updated: Sweep = data.product(
-            f"mode{mode}", others, [mode], tol / 10, update_mode, *arguments
-        )
-        return updated
+            progress = exact.progress._replace(value=state.progress.value)
+            run.state = replace(exact, progress=progress, first_length=state.first_length)
+        else:
+            others = [None if k == mode else step for k, step in enumerate(state.steps)]
+            update = (update_mode, objective, data.grams[mode], state)
+            run.state = data.product(f"mode{mode}", others, [mode], ACCURACY * tol, *update)
 
-    def is_done(self, state: Sweep, tol: float) -> bool:
-        return state.is_exact and state.standing.residual <= tol
+    def is_done(self, run: Run) -> bool:
+        return bool(run.state.is_exact and run.state.progress.residual <= run.goal.tol)
 
 
 def exact_sweep(product: list[Array], objective: Objective, point: Array) -> Sweep:
-    current, modes = objective.at(point, objective.layout.join(product)), len(product)
-    standing = Standing(point, current.value, current.residual)
-    return Sweep(standing, current.product, [None] * modes, current.residuals, [np.inf] * modes)
+    current, modes = objective.at(point, objective.packing.join(product)), len(product)
+    progress = Progress(point, current.value, current.residual)
+    return Sweep(progress, current.product, [None] * modes, current.residuals, [np.inf] * modes)
 
 
 def update_mode(change: list[Array], objective: Objective, gram: Array, state: Sweep) -> Sweep:
-    mode, layout = state.mode, objective.layout
-    part, fibres = layout.slices[mode], layout.fibres[mode]
+    mode, packing = state.mode, objective.packing
+    part, fibres = packing.slices[mode], packing.fibres[mode]
     product = state.product.copy()
     product[part] += change[0].ravel()
-    current = objective.at(state.standing.point, product)
+    current = objective.at(state.progress.point, product)
 
     length = state.first_length / fibres
     while True:  # a short enough step is zero, and passes
@@ -105,7 +133,7 @@ def update_mode(change: list[Array], objective: Objective, gram: Array, state: S
     lengths[mode] = fibres * size / curvature if curvature > 0 else np.inf
     is_last = mode == len(steps) - 1
     return Sweep(
-        Standing(point, state.standing.value + rise, max(residuals)),
+        Progress(point, state.progress.value + rise, max(residuals)),
         product,
         steps,
         residuals,

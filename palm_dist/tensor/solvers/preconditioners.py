@@ -16,44 +16,46 @@ from palm_dist.tensor.solvers.barriers import Curvature
 from palm_dist.tensor.solvers.quadratic import Surrogate
 
 # ADMM's first ρ, over the geometric mean of P's scales.
-STIFFNESS = 4.0
+FIRST_RHO_SCALE = 4.0
 # ADMM stops once the step's error, in P's norm, is below this share of the step.
 STEP_ERROR = 0.2
+# Over their mean, a floor for the Gram matrix's eigenvalues, which rounding can make negative.
+LEAST_POWER = 1e-10
 
 
-class Metric(Protocol):
+class Preconditioner(Protocol):
     def squared_norm(self, step: Array) -> float: ...
 
     def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array: ...
 
 
-class DiagonalMetric:
+class DiagonalPreconditioner:
     """Roughly the Hessian's diagonal. Its steps are cheap, and suffice on well-conditioned data.
 
     Parameters
     ----------
-    pulls
+    barrier_diagonals
         The diagonal of the barrier's gradient, by mode.
     """
 
-    def __init__(self, surrogate: Surrogate, pulls: list[Array]) -> None:
-        modes = zip(surrogate.grams, pulls, surrogate.layout.fibres, strict=True)
-        self._scales = surrogate.layout.join(
-            np.add.outer(half := gram.diagonal() / 2, half) + np.outer(pull / fibres, pull)
-            for gram, pull, fibres in modes
+    def __init__(self, surrogate: Surrogate, barrier_diagonals: list[Array]) -> None:
+        modes = zip(surrogate.grams, barrier_diagonals, surrogate.packing.fibres, strict=True)
+        self._scales = surrogate.packing.join(
+            np.add.outer(half := gram.diagonal() / 2, half) + np.outer(barrier / fibres, barrier)
+            for gram, barrier, fibres in modes
         )
 
     def squared_norm(self, step: Array) -> float:
         return float(step @ (self._scales * step))
 
     def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array:
-        pulls, target = point * self._scales - gradient, np.zeros_like(point)
-        used = np.flatnonzero(np.abs(pulls) > weights)
-        target[used] = soft_threshold(pulls[used], weights[used]) / self._scales[used]
+        shifted, target = point * self._scales - gradient, np.zeros_like(point)
+        used = np.flatnonzero(np.abs(shifted) > weights)
+        target[used] = soft_threshold(shifted[used], weights[used]) / self._scales[used]
         return target
 
 
-class SpectralMetric:
+class SpectralPreconditioner:
     """The Hessian as it would be if, in each mode, the data and the factor shared eigenvectors.
 
     In one basis E_k per mode, P scales each entry by itself and couples the modes only through
@@ -62,15 +64,15 @@ class SpectralMetric:
     factor of the Hessian even where the Gram matrix has a condition number of 10⁶.
     """
 
-    def __init__(self, surrogate: Surrogate, curvature: Curvature, stiffness: float) -> None:
-        layout = self._layout = surrogate.layout
+    def __init__(self, surrogate: Surrogate, curvature: Curvature, rho_scale: float) -> None:
+        packing = self._packing = surrogate.packing
         self._bases, self._scales, data_overlaps, factor_overlaps = [], [], [], []
         for gram, data_basis, factor_basis, scales in zip(
             surrogate.grams, surrogate.bases, curvature.bases, curvature.scales, strict=True
         ):
             basis = np.linalg.eigh(gram + (factor_basis * scales.diagonal()) @ factor_basis.T)[1]
             power = np.einsum("ia,ia->a", gram @ basis, basis)
-            power = np.maximum(power, 1e-10 * power.mean())
+            power = np.maximum(power, LEAST_POWER * power.mean())
             overlap = (basis.T @ factor_basis) ** 2
             ours = np.add.outer(power, power) / 2 + overlap @ scales @ overlap.T
             np.fill_diagonal(ours, power + overlap @ scales.diagonal())
@@ -78,32 +80,32 @@ class SpectralMetric:
             self._scales.append(ours)
             data_overlaps.append((basis.T @ data_basis) ** 2)
             factor_overlaps.append(overlap)
-        ends = itertools.accumulate(layout.sizes, initial=0)
+        ends = itertools.accumulate(packing.sizes, initial=0)
         self._modes = list(itertools.starmap(slice, itertools.pairwise(ends)))
         self._coupling = self._couple(surrogate.couplings, data_overlaps)
         self._coupling += self._couple(curvature.couplings, factor_overlaps)
-        self.entry_scales = layout.join(map(np.diag, curvature.diagonals))
+        self.entry_scales = packing.join(map(np.diag, curvature.diagonals))
         self._typical_scales = np.exp([np.log(scales).mean() for scales in self._scales])
-        self.tune(stiffness)
+        self.tune(rho_scale)
 
     def squared_norm(self, step: Array) -> float:
         return self._apply(step)[1]
 
     def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array:
         target = proximal_point(self, point, gradient, weights)
-        return self._layout.join(map(symmetric, self._layout.split(target)))
+        return self._packing.join(map(symmetric, self._packing.split(target)))
 
-    def tune(self, stiffness: float) -> None:
-        rhos = stiffness * self._typical_scales
+    def tune(self, rho_scale: float) -> None:
+        rhos = rho_scale * self._typical_scales
         half = RELAXATION / 2  # `relaxed_solve` adds the transpose
         self._filters = [
             (half * rho / (scales + rho)).astype(np.float32)
             for scales, rho in zip(self._scales, rhos, strict=True)
         ]
-        rho = np.repeat(rhos, self._layout.sizes)
+        rho = np.repeat(rhos, self._packing.sizes)
         system = self._coupling + np.diag(_diagonals(self._scales) + rho)
         self._diagonal_filter = np.linalg.inv(system) * (half * rho)
-        self.stiffness, self.rho = stiffness, self._layout.spread(rhos)
+        self.rho_scale, self.rho = rho_scale, self._packing.broadcast(rhos)
 
     def is_accurate(self, step: Array, slope: Array) -> bool:
         """Compare the duality gap, ½‖P step + slope‖² in the norm of P⁻¹, with the step."""
@@ -116,7 +118,7 @@ class SpectralMetric:
         rotated = self._rotate(target)
         diagonal = self._diagonal_filter @ _diagonals(rotated)
         result = np.empty_like(target)
-        for k, out in enumerate(self._layout.split(result)):
+        for k, out in enumerate(self._packing.split(result)):
             matrix = rotated[k] * self._filters[k]
             matrix.flat[:: len(matrix) + 1] = diagonal[self._modes[k]]
             half = self._bases[k] @ matrix @ self._bases[k].T
@@ -134,7 +136,7 @@ class SpectralMetric:
         return images, float(length)
 
     def _rotate(self, vector: Array) -> list[Array]:
-        matrices = self._layout.split(vector.astype(np.float32, copy=False))
+        matrices = self._packing.split(vector.astype(np.float32, copy=False))
         return [basis.T @ m @ basis for basis, m in zip(self._bases, matrices, strict=True)]
 
     def _couple(self, couplings: list[Array], overlaps: list[Array]) -> Array:

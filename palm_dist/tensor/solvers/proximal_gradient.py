@@ -1,4 +1,7 @@
-"""Minimise F with a stand-in for Q, touching no data."""
+"""Minimise F with a stand-in for Q, touching no data.
+
+The steps are those of SpaRSA (Wright, Nowak and Figueiredo 2009), with a preconditioner.
+"""
 
 from collections.abc import Callable
 
@@ -7,22 +10,28 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.tensor.solvers.objective import Iterate
 from palm_dist.tensor.solvers.preconditioners import (
-    STIFFNESS,
-    DiagonalMetric,
-    Metric,
-    SpectralMetric,
+    FIRST_RHO_SCALE,
+    DiagonalPreconditioner,
+    Preconditioner,
+    SpectralPreconditioner,
 )
 from palm_dist.tensor.solvers.quadratic import Surrogate
 
 MOST_STEPS = 200
-# Barzilai–Borwein steps in the diagonal metric do best if F may rise to its worst of this many.
+# Barzilai–Borwein steps do best, if they are diagonal, where F may rise to its worst of this many.
 MEMORY = 5
 # Diagonal steps go on while this many of them cut the residual by this factor, and none has to be
 # shorter than this. One spectral step gains about that factor, and costs about as much as they do.
-PATIENCE, GAIN, SHORTEST = 10, 3.0, 0.05
+PATIENCE, REDUCTION, SHORTEST = 10, 3.0, 0.05
 # A step keeps this share of the barrier's margin. Steps that start much nearer to the boundary than
 # the optimum lies are short, and many of them are needed to get away again.
 KEPT_MARGIN = 0.35
+# A preconditioner is renewed after steps this long in the barrier's norm; a diagonal one after 1.
+SPECTRAL_RANGE = 0.2
+# A spectral preconditioner is near the Hessian, so a step length far from 1 is not to be believed.
+SPECTRAL_LENGTHS = (0.01, 10.0)
+# Armijo's share of the predicted decrease; and the halvings after which a step is lost in rounding.
+ARMIJO, MOST_HALVINGS = 1e-4, 30
 
 
 def descend(
@@ -30,7 +39,7 @@ def descend(
     surrogate: Surrogate,
     quadratic: Callable[[Array], Array],
     tol: float,
-    is_stiff: bool,
+    ill_conditioned: bool,
 ) -> tuple[Iterate, bool]:
     """Proximal steps of Barzilai–Borwein length from `start`, until the residual is within `tol`.
 
@@ -38,59 +47,66 @@ def descend(
     ----------
     quadratic
         The stand-in for Q, which is applied to steps from `start`.
-    is_stiff
-        Whether the problem is known to need the spectral metric.
+    ill_conditioned
+        Whether the problem is known to need the spectral preconditioner.
 
     Returns
     -------
-    The last iterate, and `is_stiff` for the next call.
+    The last iterate, and `ill_conditioned` for the next call.
     """
     current, length, moved = start, 1.0, np.inf
     levels, residuals = [0.0], [start.residual]
-    identity_product = surrogate.layout.join(surrogate.grams)
-    metric: Metric | None = None
+    identity_product = surrogate.packing.join(surrogate.grams)
+    preconditioner: Preconditioner | None = None
     while residuals[-1] > tol and len(residuals) <= MOST_STEPS:
         if surrogate.has_run_away(current.point):
             break
-        is_slow = min(residuals) * GAIN > min(residuals[:-PATIENCE], default=np.inf)
-        if not is_stiff and (is_slow or length < SHORTEST):
-            is_stiff, length, moved = True, 1.0, np.inf
-        if metric is None or moved > (0.2 if is_stiff else 1.0):
-            metric, moved = _metric_at(current, surrogate, is_stiff, metric), 0.0
-        target = metric.proximal_step(
+        is_slow = min(residuals) * REDUCTION > min(residuals[:-PATIENCE], default=np.inf)
+        if not ill_conditioned and (is_slow or length < SHORTEST):
+            ill_conditioned, length, moved = True, 1.0, np.inf
+        if preconditioner is None or moved > (SPECTRAL_RANGE if ill_conditioned else 1.0):
+            preconditioner, moved = (
+                _preconditioner_at(current, surrogate, ill_conditioned, preconditioner),
+                0.0,
+            )
+        target = preconditioner.proximal_step(
             current.point, length * current.gradient, length * current.weights
         )
         following = line_search(
             current,
             target,
             quadratic(target - current.point),
-            allowance=0.0 if is_stiff else max(levels[-MEMORY:]) - levels[-1],
-            identity_product=identity_product if is_stiff else None,
+            allowance=0.0 if ill_conditioned else max(levels[-MEMORY:]) - levels[-1],
+            identity_product=identity_product if ill_conditioned else None,
         )
         if following is None:
             break
         step = following.point - current.point
         curvature = float(step @ (following.gradient - current.gradient))
-        length = metric.squared_norm(step) / curvature if curvature > 0 else 1.0
+        length = preconditioner.squared_norm(step) / curvature if curvature > 0 else 1.0
         # The barrier is self-concordant: its Hessian holds while this length stays small.
         moved += max(0.0, curvature - float(step @ (following.product - current.product))) ** 0.5
-        if is_stiff:
-            length = 1.0 if moved > 1 else float(np.clip(length, 0.01, 10))
+        if ill_conditioned:
+            length = 1.0 if moved > 1 else float(np.clip(length, *SPECTRAL_LENGTHS))
         else:
             levels.append(levels[-1] + following.rise_from(current))
         residuals.append(following.residual)
         current = following
-    return current, is_stiff
+    return current, ill_conditioned
 
 
-def _metric_at(
-    current: Iterate, surrogate: Surrogate, is_stiff: bool, last: Metric | None
-) -> Metric:
-    if is_stiff:
-        stiffness = last.stiffness if isinstance(last, SpectralMetric) else STIFFNESS
-        return SpectralMetric(surrogate, current.barrier.curvature(), stiffness)
-    modes = zip(*map(surrogate.layout.split, (current.gradient, current.product)), strict=True)
-    return DiagonalMetric(surrogate, [total.diagonal() - q.diagonal() for total, q in modes])
+def _preconditioner_at(
+    current: Iterate, surrogate: Surrogate, ill_conditioned: bool, last: Preconditioner | None
+) -> Preconditioner:
+    if ill_conditioned:
+        rho_scale = last.rho_scale if isinstance(last, SpectralPreconditioner) else FIRST_RHO_SCALE
+        return SpectralPreconditioner(surrogate, current.barrier.curvature(), rho_scale)
+    modes = zip(
+        *map(surrogate.packing.split, (current.gradient, current.data_gradient)), strict=True
+    )
+    return DiagonalPreconditioner(
+        surrogate, [total.diagonal() - q.diagonal() for total, q in modes]
+    )
 
 
 def line_search(
@@ -118,16 +134,16 @@ def line_search(
     None if no length will do.
     """
     objective, margin = current.objective, current.barrier.margin
-    promised = min(0.0, current.tangent_rise(target))
+    predicted = min(0.0, current.tangent_rise(target))
     point, product = target, current.product + step_product
-    for halvings in range(30):
+    for halvings in range(MOST_HALVINGS):
         trial = objective.at(point, product)
         if trial.barrier.margin < kept_margin * margin and identity_product is not None:
             lack = margin / 2 - trial.barrier.margin
             lift = max(lack, lack / 10 - trial.barrier.margin)  # a wide miss asks for more room
-            lifted = point + lift * objective.layout.identity()
+            lifted = point + lift * objective.packing.identity()
             trial = objective.at(lifted, product + lift * identity_product)
-        enough = allowance + 1e-4 * promised / 2**halvings
+        enough = allowance + ARMIJO * predicted / 2**halvings
         if trial.barrier.margin > kept_margin * margin and trial.rise_from(current) <= enough:
             return trial
         point, product = (point + current.point) / 2, (product + current.product) / 2

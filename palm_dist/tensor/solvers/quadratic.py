@@ -10,10 +10,12 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.eigen import cheapest_form
 from palm_dist.tensor.algebra.modes import couple, symmetric
-from palm_dist.tensor.algebra.packing import Layout
-from palm_dist.tensor.algebra.triangles import triangle
+from palm_dist.tensor.algebra.packing import Packing, triangle
 
+# A noise this many times fainter than its slice is rounding, or an exact dependence.
 RUNAWAY = 1e5
+# Secants that are this near to dependent would turn rounding into curvature.
+LEAST_EIGENVALUE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -36,22 +38,22 @@ class Surrogate:
     is_exact = False
 
     @functools.cached_property
-    def layout(self) -> Layout:
-        return Layout(tuple(len(gram) for gram in self.grams))
+    def packing(self) -> Packing:
+        return Packing(tuple(len(gram) for gram in self.grams))
 
     def has_run_away(self, point: Array) -> bool:
         """Whether the factors are so large that the data must hold an exact dependence."""
-        modes = zip(self.layout.split(point), self.grams, self.layout.fibres, strict=True)
+        modes = zip(self.packing.split(point), self.grams, self.packing.fibres, strict=True)
         return any(np.max(b.diagonal() ** 2 * s.diagonal()) > RUNAWAY**2 * m for b, s, m in modes)
 
     def __call__(self, point: Array) -> Array:
-        layout = self.layout
-        factors = [cheapest_form(factor) for factor in layout.split(point)]
+        packing = self.packing
+        factors = [cheapest_form(factor) for factor in packing.split(point)]
         diagonals = [
             np.einsum("ia,ia->a", b @ v, v) for b, v in zip(factors, self.bases, strict=True)
         ]
         modes = zip(self.grams, factors, self.bases, couple(self.couplings, diagonals), strict=True)
-        return layout.join(symmetric(b @ s + (v * cross) @ v.T) for s, b, v, cross in modes)
+        return packing.join(symmetric(b @ s + (v * cross) @ v.T) for s, b, v, cross in modes)
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,11 @@ class ExplicitQuadratic(Surrogate):
         return cls(grams, bases, couplings, blocks)
 
     def __call__(self, point: Array) -> Array:
-        layout = self.layout
-        factors, triangles = layout.split(point), [triangle(size) for size in layout.sizes]
+        packing = self.packing
+        factors, triangles = packing.split(point), [triangle(size) for size in packing.sizes]
         packed = [t.counts * b[t.rows, t.columns] for t, b in zip(triangles, factors, strict=True)]
         modes = zip(self.grams, factors, triangles, couple(self.blocks, packed), strict=True)
-        return layout.join(symmetric(b @ s) + cross[t.places] for s, b, t, cross in modes)
+        return packing.join(symmetric(b @ s) + cross[t.places] for s, b, t, cross in modes)
 
 
 class Secant(NamedTuple):
@@ -85,7 +87,7 @@ class Secant(NamedTuple):
 
 
 class CorrectedSurrogate:
-    """Q̃ after a block BFGS update: exact on the span of the secants, and still convex.
+    """Q̃ after a block BFGS update (Schnabel 1983): exact on the secants' span, and convex.
 
     Q̂ = Q̃ − Q̃X (XᵀQ̃X)⁻¹ XᵀQ̃ + QX (XᵀQX)⁻¹ XᵀQ,  X the steps
     """
@@ -115,5 +117,5 @@ def _whitening(gram: Array) -> Array:
     """W with Wᵀ gram W = I, leaving out directions that rounding could have made."""
     lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
     values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
-    kept = values > 1e-6
+    kept = values > LEAST_EIGENVALUE
     return np.asarray(vectors[:, kept] / np.sqrt(values[kept]) / lengths[:, None])

@@ -11,13 +11,15 @@ Each surrogate is convex and has F's gradient at the anchor, so each step is a d
 descent, and 3 makes the method converge however poor the surrogate is.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.solvers.driver import Data, Goal, Progress, Run, Step
 from palm_dist.tensor.solvers.objective import Iterate, Objective
-from palm_dist.tensor.solvers.protocols import Data, Standing
 from palm_dist.tensor.solvers.proximal_gradient import descend, line_search
 from palm_dist.tensor.solvers.quadratic import CorrectedSurrogate, Secant, Surrogate
 
@@ -25,6 +27,12 @@ from palm_dist.tensor.solvers.quadratic import CorrectedSurrogate, Secant, Surro
 MOST_SECANTS, FEWEST_SECANTS, SECANT_BYTES = 12, 3, 64 * 2**20
 # The solver gives up after this many passes in which neither residual nor objective clearly falls.
 PATIENCE = 6
+# A clear fall: of the residual to this share, or of F by this much per entry of a sample.
+RESIDUAL_FALL, VALUE_FALL = 0.9, 1e-4
+# A descent cuts the residual to this share of what the last pass cut it to, within the loosest.
+AHEAD, LOOSEST = 0.3, 0.1
+# The surrogate's first error is sampling noise, which a sensible α is some ten times.
+FIRST_SHARE_OF_ALPHA, FIRST_CLOSENESS = 0.1, (1e-3, 3e-2)
 # A descent aims at this share of `tol`, which leaves room for the surrogate's error if it has any.
 AIM, EXACT_AIM = 0.25, 0.95
 # Far from its anchor the surrogate errs by many times `tol`, so a first guess need be no closer.
@@ -35,63 +43,97 @@ FIRST_GUESS = 10.0
 class Round:
     """The anchor with its exact Q, and the next point to try, if there is one."""
 
-    standing: Standing
+    progress: Progress
     product: Array
     proposal: Array | None
     secants: list[Secant]
-    is_stiff: bool
+    ill_conditioned: bool
     lowest_residual: float
     idle_passes: int = 0
 
 
+@dataclass(frozen=True)
 class SurrogateSolver:
-    def begin(self, data: Data, objective: Objective, tol: float, warm: Round | None) -> Round:
-        return data.run("solve", first_round, objective, data.surrogate(), tol, warm)
+    """Products are found to within the share `accuracy` of `tol`."""
 
-    def step(self, data: Data, objective: Objective, tol: float, state: Round) -> Round:
-        assert state.proposal is not None
-        layout = objective.layout
-        step = layout.split(state.proposal - state.standing.point)
-        product = layout.join(data.product("gradient", step, range(len(step)), tol / 100))
-        return data.run("solve", next_round, objective, data.surrogate(), tol, state, product)
+    accuracy: float = 0.01
 
-    def is_done(self, state: Round, tol: float) -> bool:
-        return state.proposal is None
+    def begin(self, data: Data, runs: list[Run]) -> None:
+        _advance(data, runs, [None] * len(runs))
+
+    def step(self, data: Data, runs: list[Run]) -> None:
+        steps = [
+            Step(run.number, run.state.proposal - run.point, self.accuracy * run.goal.tol)
+            for run in runs
+        ]
+        _advance(data, runs, data.products(steps))
+
+    def is_done(self, run: Run) -> bool:
+        return run.state.proposal is None
+
+
+def _advance(data: Data, runs: list[Run], products: Sequence[Array | None]) -> None:
+    jobs = [(r.number, r.goal, r.state, q) for r, q in zip(runs, products, strict=True)]
+    for run, outcome in zip(runs, data.each(_round, jobs), strict=True):
+        run.state, run.error = outcome
+
+
+def _round(
+    goal: Goal, state: Any, product: Array | None, surrogate: Surrogate
+) -> tuple[Round | None, str]:
+    # A copy, so that the vectors which it caches do not stay with the run.
+    objective = replace(goal.objective)
+    try:
+        if product is None:
+            return first_round(objective, surrogate, goal.tol, state), ""
+        return next_round(objective, surrogate, goal.tol, state, product), ""
+    except np.linalg.LinAlgError as error:
+        return None, str(error)
+
+
+def anchored(point: Array, product: Array, earlier: Round | None = None) -> Round:
+    """A state to start from, with what an `earlier` one has learnt about the same samples."""
+    secants, ill_conditioned = (
+        (earlier.secants, earlier.ill_conditioned) if earlier else ([], False)
+    )
+    return Round(Progress(point, np.nan, np.inf), product, None, secants, ill_conditioned, np.inf)
 
 
 def first_round(
     objective: Objective, surrogate: Surrogate, tol: float, warm: Round | None
 ) -> Round:
     if warm is not None:
-        anchor = objective.at(warm.standing.point, warm.product)
-        return _propose(anchor, surrogate, warm.secants, warm.is_stiff, tol, 0.1)
+        anchor = objective.at(warm.progress.point, warm.product)
+        return _propose(anchor, surrogate, warm.secants, warm.ill_conditioned, tol, LOOSEST)
     # Q(I) is the Gram matrices, so the start is exact without a pass.
-    anchor = objective.at(objective.layout.identity(), objective.layout.join(surrogate.grams))
-    # The surrogate's first error is sampling noise, and so is the scale of a sensible α.
-    closeness = float(np.clip(max(objective.alphas) / 10, 1e-3, 3e-2))
+    anchor = objective.at(objective.packing.identity(), objective.packing.join(surrogate.grams))
+    closeness = float(np.clip(FIRST_SHARE_OF_ALPHA * max(objective.alphas), *FIRST_CLOSENESS))
     return _propose(anchor, surrogate, [], False, tol, closeness)
 
 
-def chained_rounds(
-    goals: list[tuple[Objective, float]], surrogate: Surrogate, pilot: Round
-) -> list[Round]:
+def chained_rounds(goals: list[Goal], surrogate: Surrogate, pilot: Round) -> list[Round]:
     """First rounds, anchored at `pilot`, for objectives and tolerances that change little in turn.
 
     Each descent starts where the one before it ended.
     """
     quadratic = CorrectedSurrogate(surrogate, pilot.secants)
-    point, product, is_stiff, rounds = pilot.standing.point, pilot.product, pilot.is_stiff, []
-    unknown = pilot.standing._replace(value=np.nan, residual=np.inf)
+    point, product, ill_conditioned, rounds = (
+        pilot.progress.point,
+        pilot.product,
+        pilot.ill_conditioned,
+        [],
+    )
+    unknown = anchored(pilot.progress.point, pilot.product, pilot)
     ends: list[Iterate] = []
     for objective, tol in reversed(goals):  # the last is the nearest to the pilot
-        # On stiff data the path bends too sharply for a straight line.
-        is_straight = len(ends) == 2 and not is_stiff
+        # On ill-conditioned data the path bends too sharply for a straight line.
+        is_straight = len(ends) == 2 and not ill_conditioned
         guess = _carried_on(ends[0], ends[1], objective, quadratic) if is_straight else None
         start = guess or objective.at(point, product)
         goal = tol * (EXACT_AIM if surrogate.is_exact else FIRST_GUESS)
-        best, is_stiff = descend(start, surrogate, quadratic, goal, is_stiff)
+        best, ill_conditioned = descend(start, surrogate, quadratic, goal, ill_conditioned)
         point, product, ends = best.point, best.product, [*ends[-1:], best]
-        rounds.append(Round(unknown, pilot.product, point, pilot.secants, is_stiff, np.inf))
+        rounds.append(replace(unknown, proposal=point, ill_conditioned=ill_conditioned))
     return rounds[::-1]
 
 
@@ -110,7 +152,7 @@ def next_round(
     objective: Objective, surrogate: Surrogate, tol: float, state: Round, step_product: Array
 ) -> Round:
     assert state.proposal is not None
-    previous = state.standing
+    previous = state.progress
     anchor = objective.at(state.proposal, state.product + step_product)
     if anchor.residual > state.lowest_residual / 2:
         start = objective.at(previous.point, state.product)
@@ -119,11 +161,11 @@ def next_round(
     room = min(MOST_SECANTS, max(FEWEST_SECANTS, SECANT_BYTES // (3 * step.nbytes)))
     secants = [*state.secants, Secant(step, step_product, surrogate(step))][-room:]
     # There is no use in solving the surrogate much more closely than it matches F.
-    gain = anchor.residual / previous.residual if previous.residual < np.inf else 1.0
-    closeness = min(0.3 * gain, 0.1)
-    following = _propose(anchor, surrogate, secants, state.is_stiff, tol, closeness)
-    has_fallen = anchor.value < previous.value - 1e-4 * objective.layout.entries
-    is_idle = anchor.residual > 0.9 * state.lowest_residual and not has_fallen
+    reduction = anchor.residual / previous.residual if previous.residual < np.inf else 1.0
+    closeness = min(AHEAD * reduction, LOOSEST)
+    following = _propose(anchor, surrogate, secants, state.ill_conditioned, tol, closeness)
+    has_fallen = anchor.value < previous.value - VALUE_FALL * objective.packing.entries
+    is_idle = anchor.residual > RESIDUAL_FALL * state.lowest_residual and not has_fallen
     idle_passes = state.idle_passes + 1 if is_idle else 0
     return replace(
         following,
@@ -137,7 +179,7 @@ def _propose(
     anchor: Iterate,
     surrogate: Surrogate,
     secants: list[Secant],
-    is_stiff: bool,
+    ill_conditioned: bool,
     tol: float,
     closeness: float,
 ) -> Round:
@@ -147,7 +189,7 @@ def _propose(
         goal = (
             EXACT_AIM * tol if surrogate.is_exact else max(AIM * tol, closeness * anchor.residual)
         )
-        best, is_stiff = descend(anchor, surrogate, quadratic, goal, is_stiff)
+        best, ill_conditioned = descend(anchor, surrogate, quadratic, goal, ill_conditioned)
         proposal = None if best is anchor else best.point
-    standing = Standing(anchor.point, anchor.value, anchor.residual)
-    return Round(standing, anchor.product, proposal, secants, is_stiff, anchor.residual)
+    progress = Progress(anchor.point, anchor.value, anchor.residual)
+    return Round(progress, anchor.product, proposal, secants, ill_conditioned, anchor.residual)

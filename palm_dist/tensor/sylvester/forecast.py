@@ -4,7 +4,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
-from palm_dist.tensor.sylvester.distribution import SylvesterNormal
+from palm_dist.tensor.distribution import TensorNormal
 
 
 class Forecaster:
@@ -15,7 +15,7 @@ class Forecaster:
     So each entry follows an autoregression, and rolling the forecast runs that forward.
     """
 
-    def __init__(self, normal: SylvesterNormal, mode: int) -> None:
+    def __init__(self, normal: TensorNormal, mode: int) -> None:
         self._mode = mode
         self._mean = np.moveaxis(normal.mean, mode, 0)
         self._bases = normal.bases[:mode] + normal.bases[mode + 1 :]

@@ -5,17 +5,14 @@ A = I/2 − Δt (θ D₂/h² + ε D₁/(2h)), D₂ the stencil [1, −2, 1] and 
 Grids of one or of three dimensions work alike.
 """
 
-import functools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.optimize
-import scipy.sparse
-import scipy.sparse.linalg
 
 from palm_dist.arrays import Array
+from palm_dist.datasets.synthetic import require_grid, stencil_bands
 from palm_dist.engine.finite import require_finite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
@@ -35,55 +32,6 @@ class ConvectionDiffusion(NamedTuple):
     noise: float
 
 
-def simulate_convection_diffusion(
-    frames: int,
-    shape: Sequence[int],
-    theta: float,
-    epsilon: float,
-    *,
-    noise: float = 1.0,
-    dt: float = 1.0,
-    spacing: float = 1.0,
-    initial: Array | None = None,
-    random_state: Any = None,
-) -> Array:
-    """A movie of shape (frames, *shape): the steps that follow `initial`, by default zero."""
-    _require_grid(dt, spacing)
-    if frames < 1 or not shape or min(shape) < 1 or not (theta >= 0 and noise >= 0):
-        raise InputError("frames and shape must be positive, and theta and noise not negative.")
-    if initial is not None and np.shape(initial) != tuple(shape):
-        raise InputError(f"initial has shape {np.shape(initial)}, not {tuple(shape)}.")
-    bands = _bands(theta * dt / spacing**2, epsilon * dt / (2 * spacing), len(shape))
-    factors = [scipy.sparse.diags_array(bands, offsets=[-1, 0, 1], shape=(n, n)) for n in shape]
-    # kronsum puts its second argument on the slower axis.
-    operator = functools.reduce(scipy.sparse.kronsum, reversed(factors))
-    solver = scipy.sparse.linalg.splu(operator.tocsc(), permc_spec="MMD_AT_PLUS_A")
-    movie = noise * np.random.default_rng(random_state).standard_normal((frames, math.prod(shape)))
-    state = 0.0 if initial is None else np.ravel(initial)
-    for frame in movie:
-        frame[:] = state = solver.solve(state + frame)
-    return movie.reshape(frames, *shape)
-
-
-def simulate_solar_movies(
-    n_movies: int, frames: int = 13, size: int = 100, channels: int = 7, random_state: Any = None
-) -> Array:
-    """Simulated stand-ins for the SG-PALM paper's movies: (n_movies, frames, size, size, channels).
-
-    Each channel is a drifting, diffusing field that shares its noise with its neighbours. The
-    movies are consecutive stretches of one run, after the run has settled.
-    """
-    generator, settling = np.random.default_rng(random_state), 100
-    movies = np.empty((n_movies * frames, size, size, channels), np.float32)
-    field: Any = 0.0
-    for channel in range(channels):
-        run = simulate_convection_diffusion(
-            settling + len(movies), (size, size), 0.5, 0.2, random_state=generator
-        )
-        movies[..., channel] = field = 0.6 * field + run[settling:]
-    return movies.reshape(n_movies, frames, size, size, channels)
-
-
 def fit_convection_diffusion(
     movie: Any, *, dt: float = 1.0, spacing: float = 1.0
 ) -> ConvectionDiffusion:
@@ -92,7 +40,7 @@ def fit_convection_diffusion(
     Least squares would be biased, because each frame holds its own step's noise. The likelihood
     has the term log det(A ⊕ A) besides, whose eigenvalues have a closed form.
     """
-    _require_grid(dt, spacing)
+    require_grid(dt, spacing)
     steps = windows(movie, 2)
     count, _, *shape = steps.shape
     if max(shape, default=0) < 2:
@@ -110,7 +58,7 @@ def fit_convection_diffusion(
         return max(float(weights @ gram @ weights), 1e-14 * gram[0, 0])
 
     def loss(rates: Array) -> float:
-        below, centre, above = _bands(rates[0], rates[1], len(shape))
+        below, centre, above = stencil_bands(rates[0], rates[1], len(shape))
         eigenvalues = outer_sum([centre + np.emath.sqrt(below * above) * wave for wave in waves])
         return math.log(squares(rates)) / 2 - float(np.log(np.abs(eigenvalues)).mean())
 
@@ -128,11 +76,6 @@ def fit_convection_diffusion(
     )
 
 
-def _bands(diffusion: float, convection: float, dimensions: int) -> list[float]:
-    """The three diagonals of A, from Δt θ/h² and Δt ε/(2h)."""
-    return [convection - diffusion, 1 / dimensions + 2 * diffusion, -convection - diffusion]
-
-
 def _stencil_gram(slab: Slab) -> Array:
     """Of the change in a step, and of the two stencils applied to the frame after it."""
     gram, rows = np.zeros((3, 3)), max(1, _BLOCK_ENTRIES // slab.values[0, 0].size)
@@ -148,8 +91,3 @@ def _stencil_gram(slab: Slab) -> Array:
                 first[1:] -= frame[:-1]
             gram += terms.reshape(3, -1) @ terms.reshape(3, -1).T
     return gram
-
-
-def _require_grid(dt: float, spacing: float) -> None:
-    if not (dt > 0 and spacing > 0):
-        raise InputError(f"dt and spacing must be positive; got {dt!r} and {spacing!r}.")
