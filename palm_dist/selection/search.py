@@ -108,7 +108,11 @@ class AlphaSearch(GraphEstimator):
             else:
                 grid.add(given)
             best = grid.best()
-            self.best_estimator_ = model = grid.path.finish(best.alpha)
+            if hasattr(grid.path, "warm_start"):
+                estimator._finish_search(grid.path.warm_start(best.alpha))
+                self.best_estimator_ = model = estimator
+            else:
+                self.best_estimator_ = model = grid.path.finish(best.alpha)
             model._covariates = estimator._covariates
             self.n_passes_ = grid.path.n_passes
         if isinstance(criterion, StARS):

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import SylvesterGraphicalModel, listening, windows
-from palm_dist.tensor.solvers import quadratic
+from palm_dist.tensor.solvers import barriers, quadratic
+from palm_dist.tensor.sylvester import estimator
 from tests.oracles import sylvester as oracle
 
 LOSSES, SOLVERS = ["likelihood", "pseudolikelihood"], ["surrogate", "palm"]
@@ -127,3 +128,24 @@ def test_era5_converges_in_a_dozen_passes(shared_data, alpha):
     model = SylvesterGraphicalModel(alpha).fit(windows(shared_data / "era5_uk.zarr", 8, 4))
     assert model.converged_
     assert model.n_passes_ <= 12
+
+
+class Tempered(barriers.LogDeterminant):
+    """Added as docs/architecture.md says: four times the likelihood's barrier."""
+
+    def __init__(self, factors):
+        super().__init__(factors)
+        self.value *= 4
+
+    def gradient(self):
+        return [4 * matrix for matrix in super().gradient()]
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_an_added_loss_is_minimised(simulate, monkeypatch, solver):
+    monkeypatch.setitem(estimator.LOSSES, "tempered", Tempered)
+    X = simulate((4, 5), 30)[1]
+    tempered = SylvesterGraphicalModel(0.2, loss="tempered", solver=solver).fit(X)
+    # With B = 2B′, this objective is four times the likelihood's at half the α.
+    for ours, plain in zip(tempered.psi_, SylvesterGraphicalModel(0.1).fit(X).psi_, strict=True):
+        np.testing.assert_allclose(ours, 2 * plain, atol=1e-4)
