@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,6 @@ from palm_dist.engine.slabs import (
     slab_graph,
 )
 from palm_dist.engine.sums import Combine, add, pairwise_sum
-from palm_dist.io.arrays.zarr_region import ZarrRegion
 from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
 
@@ -43,8 +41,6 @@ class Passes:
     ----------
     checkpoint
         The first pass also takes a digest of the data, and holds it against the checkpoint's.
-    absent_is_zero
-        Read a chunk that is absent from a zarr store as zeros, as is usual for counts.
     expansion
         How many times its slab's bytes a task needs at most; slabs shrink to fit.
     bounds
@@ -57,12 +53,9 @@ class Passes:
         runner: Runner,
         *,
         checkpoint: Checkpoint | None = None,
-        absent_is_zero: bool = False,
         expansion: float = 2.0,
         bounds: list[tuple[int, int]] | None = None,
     ) -> None:
-        if absent_is_zero and isinstance(source.array, ZarrRegion):
-            source = replace(source, array=replace(source.array, absent_is_zero=True))
         self.source, self.runner, self.count = source, runner, 0
         self._unverified = checkpoint if checkpoint and checkpoint.path is not None else None
         runner.require_memory(

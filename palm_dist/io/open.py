@@ -11,19 +11,19 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError, require_count
-from palm_dist.io.arrays.files import canonical_csr
+from palm_dist.io.arrays.memory import canonical_csr
 from palm_dist.io.arrays.sparse_pieces import in_bands
+from palm_dist.io.axes.sample_axis import SampleAxis, with_sample_axis, with_usual_sample_axis
+from palm_dist.io.axes.time_order import require_forward
 from palm_dist.io.labels import numbered
-from palm_dist.io.options import Choices, listing, tidy
+from palm_dist.io.options import ReadOptions, listing, tidy
 from palm_dist.io.readers import opened
 from palm_dist.io.region import Region
 from palm_dist.io.row_data import names_in, with_row_data
-from palm_dist.io.source import Axis, Source, axis_names, find_axis
+from palm_dist.io.source import Axis, Source
 from palm_dist.io.tables.table import Table
 from palm_dist.io.tables.to_source import table_source
 from palm_dist.io.time_steps import cut_windows
-
-SampleAxis = int | str | None
 
 
 def open_source(
@@ -56,7 +56,7 @@ def open_source(
         Which array, sheet or AnnData layer to use, where `data` holds several.
     sample_axis
         The position or name of the axis that holds the samples; None if `data` is one sample.
-        By default it is the first, and the notes say so.
+        By default it is the one that is named or typed as time, or else the first.
     transpose
         The rows of this matrix or table are the variables, and its columns the samples.
     columns, drop
@@ -90,25 +90,25 @@ def open_source(
     columns, drop = ([names] if isinstance(names, str) else names for names in (columns, drop))
     columns, drop = (None if names is None else list(names) for names in (columns, drop))
     aside = [*names_in(covariates), *names_in(exposure)]
-    choices = Choices(variable, columns, drop, row_labels, header_row, decimal, encoding, aside)
-    with opened(data, choices, scratch) as stored:
+    options = ReadOptions(variable, columns, drop, row_labels, header_row, decimal, encoding, aside)
+    with opened(data, options, scratch) as stored:
         if isinstance(stored, Table):
-            own, choices = _split(choices, stored, transpose or str(sample_axis) in ("1", "-1"))
+            own, options = _split(options, stored, transpose or str(sample_axis) in ("1", "-1"))
             source = table_source(stored, own, None if isinstance(data, pd.DataFrame) else scratch)
         else:
             source = stored
         if transpose and source.ndim != 2:
             raise InputError(f"{source.name} has {source.ndim} axes: choose a sample axis instead.")
         if transpose or sample_axis != "auto":
-            source = _with_sample_axis(source, 1 if transpose else sample_axis)
+            source = with_sample_axis(source, 1 if transpose else sample_axis)
         elif source is not data and not isinstance(stored, Table):
-            source = _with_usual_sample_axis(source)
+            source = with_usual_sample_axis(source)
         _require_real_samples(source, fewest_axes=1 if is_series else 2)
         source, used = with_row_data(source, covariates, exposure, metadata)
         if used:
-            choices = replace(choices, drop=[*(choices.drop or ()), *used])
-        if choices.columns is not None or choices.drop:
-            source = _with_columns(source, choices)
+            options = replace(options, drop=[*(options.drop or ()), *used])
+        if options.columns is not None or options.drop:
+            source = _with_columns(source, options)
         if scratch is not None:
             source = in_bands(source, scratch)
     return _with_distinct_labels(source)
@@ -139,64 +139,27 @@ def windows(series: Any, length: int, stride: int = 1, **reading: Any) -> Source
         raise InputError(f"{source.name} is not one dense series, so it has no windows.")
     if length > len(source):
         raise InputError(f"A window of {length} is longer than the series, of {len(source)} steps.")
-    times = source.axes[0].labels
-    if times is not None and times.dtype.kind == "M" and (back := times[1:] < times[:-1]).any():
-        raise InputError(
-            f"The steps of {source.name} go back in time at "
-            f"{source.axes[0].describe(int(back.argmax()) + 1)}. Sort them before cutting windows."
-        )
+    require_forward(source.axes[0], source.name)
     return cut_windows(source, int(length), int(stride))
 
 
-def _split(choices: Choices, table: Table, transposed: bool) -> tuple[Choices, Choices]:
-    """The choices about the table's own columns, and those about the rows that become variables."""
+def _split(options: ReadOptions, table: Table, transposed: bool) -> tuple[ReadOptions, ReadOptions]:
+    """The options about the table's own columns, and those about the rows that become variables."""
     if not transposed:
-        return choices, Choices()
-    names, drop = set(map(tidy, table.head.columns)), choices.drop or ()
-    own = replace(choices, columns=None, drop=[n for n in drop if tidy(n) in names], aside=())
-    return own, Choices(columns=choices.columns, drop=[n for n in drop if tidy(n) not in names])
+        return options, ReadOptions()
+    names, drop = set(map(tidy, table.head.columns)), options.drop or ()
+    own = replace(options, columns=None, drop=[n for n in drop if tidy(n) in names], aside=())
+    return own, ReadOptions(columns=options.columns, drop=[n for n in drop if tidy(n) not in names])
 
 
-def _with_usual_sample_axis(source: Source) -> Source:
-    if [axis.name for axis in source.axes] == ["gene", "barcode"]:  # as Cell Ranger writes it
-        source = _with_sample_axis(source, 1)
-    if source.ndim < 2 or source.axes[0].name in ("sample", "cell"):
-        return source
-    first = source.axes[0]
-    return source.noting(
-        f"Taking the {first.size} entries along {first.name or 'the first axis'} as the samples. "
-        "If they are not, give --sample-axis: a name, a position, or none."
-    )
-
-
-def _with_sample_axis(source: Source, sample_axis: SampleAxis) -> Source:
-    axes = source.array_axes
-    position = None if sample_axis is None else find_axis(axes, sample_axis)
-    if position is None and sample_axis is not None:
-        raise InputError(
-            f"{source.name} has no axis {sample_axis!r}. Its axes are: {axis_names(axes)}."
-        )
-    if position == 0:
-        return source
-    if source.window is not None or source.sample_axis != 0:
-        raise InputError(f"The sample axis of {source.name} has been chosen already.")
-    if position is None:
-        array = source.array.toarray() if source.is_sparse else source.array
-        return replace(source, array=array, array_axes=(Axis(1), *axes), sample_axis=None)
-    axes = (axes[position], *axes[:position], *axes[position + 1 :])
-    if source.is_sparse:
-        return replace(source, array=canonical_csr(source.array.T), array_axes=axes)
-    return replace(source, array_axes=axes, sample_axis=position)
-
-
-def _with_columns(source: Source, choices: Choices) -> Source:
+def _with_columns(source: Source, options: ReadOptions) -> Source:
     if source.ndim != 2 or source.window is not None or source.sample_axis is None:
         raise InputError(
             f"{source.name} is not a matrix of samples, so it has no columns to choose."
         )
     samples, variables = source.array_axes
     labels = variables.labels_or_positions()
-    kept = np.array(choices.kept(list(labels), source.name), dtype=int)
+    kept = np.array(options.kept(list(labels), source.name), dtype=int)
     if not len(kept):
         raise InputError(f"No column of {source.name} is left to use.")
     if isinstance(source.array, Region):

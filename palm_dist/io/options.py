@@ -12,7 +12,7 @@ _LISTED = 6
 
 
 @dataclass(frozen=True)
-class Choices:
+class ReadOptions:
     """The arguments of `open_source`, as the readers take them. None stands for "not given"."""
 
     variable: str | None = None

@@ -9,7 +9,7 @@ import xarray as xr
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.labels import plain_labels, typed_labels
-from palm_dist.io.options import Choices, find_columns, listing, tidy
+from palm_dist.io.options import ReadOptions, find_columns, listing, tidy
 from palm_dist.io.readers import opened
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.tables.table import Table
@@ -89,7 +89,7 @@ def _column(source: Source, position: int) -> Array:
 def _metadata_rows(metadata: Any, source: Source) -> pd.DataFrame:
     if isinstance(metadata, pd.DataFrame):
         return metadata.iloc[_join(_possible_keys(metadata), "metadata", source)]
-    with opened(metadata, Choices(), None) as table:
+    with opened(metadata, ReadOptions(), None) as table:
         if not isinstance(table, Table):
             raise InputError("metadata must be a DataFrame, or a CSV, Excel or Parquet file.")
         width = table.head.shape[1]

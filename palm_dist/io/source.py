@@ -112,6 +112,10 @@ class Source:
         For a labelled array, a function that reads what results should carry: a Dataset of its
         coordinates, in which each variable is a scalar with that variable's attributes. If there
         are several, `array` holds them along its last axis.
+    usual_sample_axis
+        Where the format, or the names of the axes, put the samples, for a user who does not say.
+    levels
+        For each variable that was text, by its label: what the codes 0, 1, ... stand for.
     """
 
     array: Any
@@ -124,6 +128,8 @@ class Source:
     aligned: Mapping[str, Any] = field(default_factory=dict)
     annotations: Mapping[str | None, Callable[[], pd.DataFrame]] = field(default_factory=dict)
     outline: "Callable[[], xr.Dataset] | None" = None
+    usual_sample_axis: int | None = None
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @functools.cached_property
     def axes(self) -> tuple[Axis, ...]:

@@ -85,7 +85,7 @@ def test_tasks_check_a_worker_that_the_first_check_did_not_cover(client, counts,
     client.run(os.chdir, tmp_path)
     client.run(lambda: setattr(sys.modules["palm_dist.engine.slabs"], "RETRY_DELAYS", ()))
     with Runner() as runner:
-        passes = Passes(open_source(counts), runner, absent_is_zero=True)
+        passes = Passes(open_source(counts), runner)
         assert passes.reduce("sum", lambda slab: slab.values.sum()) == counts[:].sum()
         spoiling = other_folder(client, tmp_path) if "see" in fault else other_version(client)
         with spoiling as address, pytest.raises(ResourceError, match=f"{address} {fault}"):

@@ -97,7 +97,7 @@ def test_sample_axis_by_name_keeps_the_labels():
 def test_a_guessed_sample_axis_is_stated_once():
     source = open_source(open_source(labelled()))
     assert len(source.notes) == 1
-    assert "2 entries along site" in source.notes[0]
+    assert "3 entries along day" in source.notes[0]
     assert open_source(labelled(), sample_axis=0).notes == ()
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import zarr
 
-from palm_dist.io.arrays.files import array_source, canonical_csr, read_if_small
-from palm_dist.io.arrays.sparse_pieces import Compressed
+from palm_dist.io.arrays.memory import array_source, canonical_csr, read_if_small
+from palm_dist.io.arrays.sparse_pieces import CompressedArrays
 from palm_dist.io.arrays.zarr_region import ZarrRegion, refuse_pickle
 from palm_dist.io.formats import import_extra
 from palm_dist.io.options import choose_variable, listing
@@ -70,7 +70,9 @@ def stored_source(
             _region(store, root, f"{key}/{part}", name) for part in ("data", "indices", "indptr")
         )
         form = element.attrs["encoding-type"].removesuffix("_matrix")
-    matrix = Compressed(form, (axes[0].size, axes[1].size), data, indices, np.asarray(pointers))
+    matrix = CompressedArrays(
+        form, (axes[0].size, axes[1].size), data, indices, np.asarray(pointers)
+    )
     array = Region.whole(matrix.pieces(), name) if in_pieces else canonical_csr(matrix.whole())
     return Source(array, axes, notes=notes, annotations=annotations)
 

@@ -14,7 +14,7 @@ import scipy.sparse
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.arrays.files import array_source, stored_array_source
+from palm_dist.io.arrays.memory import array_source, stored_array_source
 from palm_dist.io.arrays.sparse_pieces import Pieces
 from palm_dist.io.formats import compression_of
 from palm_dist.io.paths import exists, open_file
@@ -25,7 +25,7 @@ PIECE_BYTES = 2**22
 _TRIANGLES = {"symmetric": (0, 1), "hermitian": (0, 1), "skew-symmetric": (1, -1)}
 
 
-class Header(NamedTuple):
+class Preamble(NamedTuple):
     rows: int
     columns: int
     entries: int
@@ -53,17 +53,17 @@ def matrix_market_source(path: str, in_pieces: bool) -> Source:
         Axis(len(genes), "gene", genes.iloc[:, :2].iloc[:, -1].to_numpy(object)),
         Axis(len(cells), "barcode", cells[0].to_numpy(object)),
     )
-    return replace(source, array_axes=axes)
+    return replace(source, array_axes=axes, usual_sample_axis=1)
 
 
-def _header(file: Any) -> Header:
+def _header(file: Any) -> Preamble:
     lines = [file.readline()]
     while lines[-1].isspace() or lines[-1].lstrip().startswith(b"%"):
         lines.append(file.readline())
     rows, columns, entries, form, field, symmetry = scipy.io.mminfo(io.BytesIO(b"".join(lines)))
     if form == "array" and symmetry in _TRIANGLES:
         entries = rows * (rows + 1) // 2 - rows * _TRIANGLES[symmetry][0]
-    return Header(rows, columns, entries, form, field, symmetry, len(lines))
+    return Preamble(rows, columns, entries, form, field, symmetry, len(lines))
 
 
 def _pieces(path: str) -> Iterator[Any]:
@@ -86,7 +86,7 @@ def _pieces(path: str) -> Iterator[Any]:
         raise ValueError(f"it is truncated, with {entries} of its {header.entries} entries")
 
 
-def _parse(header: Header, lines: list[bytes], count: int) -> Any:
+def _parse(header: Preamble, lines: list[bytes], count: int) -> Any:
     """The `count` entries in `lines`: a matrix if they name their places, and else a column."""
     if header.form == "array":
         kind, size = "general", f"{count} 1"
@@ -101,7 +101,7 @@ def _read(text: bytes) -> Any:
     return scipy.io.mmread(io.BytesIO(ended), spmatrix=False)
 
 
-def _placed(header: Header, values: Array, first: int) -> Any:
+def _placed(header: Preamble, values: Array, first: int) -> Any:
     """Values number `first` and on of a file that lists them column by column."""
     gap, sign = _TRIANGLES.get(header.symmetry, (0, 0))
     tops = (np.arange(header.columns) + gap) * bool(sign)

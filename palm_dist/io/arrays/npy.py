@@ -11,10 +11,16 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.arrays.memory import read_if_small, stored_array_source
 from palm_dist.io.paths import absolute, file_size, is_url, open_file
 from palm_dist.io.region import Region
+from palm_dist.io.source import Source
 
 _RUN_BYTES = 32 * 2**20
+
+
+def npy_source(path: str) -> Source:
+    return read_if_small(stored_array_source(NpyFile.open(path, holder=path), path))
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse
 
 from palm_dist.errors import InputError
-from palm_dist.io.arrays.files import array_source, stored_array_source
+from palm_dist.io.arrays.memory import array_source, stored_array_source
 from palm_dist.io.arrays.npy import NpyFile
 from palm_dist.io.arrays.sparse_pieces import (
-    Compressed,
+    CompressedArrays,
     Pieces,
     entry_dtype,
     require_pointers,
@@ -64,7 +64,7 @@ def _pieces(archive: Any, scratch: Path, path: str) -> Pieces:
     form, shape = archive["format"].astype(str).item(), tuple(archive["shape"].tolist())
     data = member("data")
     if form in ("csr", "csc", "bsr"):
-        return Compressed(form, shape, data, member("indices"), archive["indptr"]).pieces()
+        return CompressedArrays(form, shape, data, member("indices"), archive["indptr"]).pieces()
     if form not in ("coo", "dia"):
         raise ValueError(f"SciPy has no sparse format {form!r}")
     names = ["offsets"] if form == "dia" else ["row", "col"] if "row" in archive else ["coords"]

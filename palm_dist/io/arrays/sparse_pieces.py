@@ -47,7 +47,7 @@ def require_pointers(pointers: Array, entries: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Compressed:
+class CompressedArrays:
     """The arrays of a stored CSR, CSC or BSR matrix."""
 
     form: str

@@ -12,9 +12,13 @@ import zarr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.arrays.zarr_region import ZarrRegion, refuse_pickle
+from palm_dist.io.arrays import cf
+from palm_dist.io.arrays.absent_chunks import reopened
+from palm_dist.io.arrays.zarr_region import ZarrRegion, cf_attributes, refuse_pickle
+from palm_dist.io.axes.sample_axis import declared_sample_axis
 from palm_dist.io.options import choose_variable
 from palm_dist.io.paths import absolute
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 
 
@@ -23,7 +27,7 @@ def zarr_source(
 ) -> Source:
     """`path` is where `node` was opened, if it is the root of its store."""
     if isinstance(node, zarr.Group):
-        arrays = dict(node.arrays())
+        arrays = _arrays(node)
         if not arrays and variable is None and (groups := sorted(node.group_keys())):
             raise InputError(
                 f"{name} holds only groups: {', '.join(groups)}. Choose with --variable GROUP/NAME."
@@ -33,9 +37,16 @@ def zarr_source(
         else:  # inside a nested group
             return zarr_source(node[variable], None, name)
     elif variable is None:
-        array, arrays = node, _siblings(absolute(path) if path else node)
+        array, arrays = reopened(node), _siblings(absolute(path) if path else node)
     else:
         raise InputError(f"variable={variable!r} was given, but {name} is a single array.")
+    return _array_source(array, arrays, name)
+
+
+def _array_source(
+    array: "zarr.Array[Any]", arrays: "dict[str, zarr.Array[Any]]", name: str
+) -> Source:
+    """Its coordinates are among `arrays`."""
     axes = tuple(
         Axis(size, dimension, _labels(arrays.get(dimension or ""), size))
         for size, dimension in zip(array.shape, _dimensions(array), strict=True)
@@ -43,8 +54,32 @@ def zarr_source(
     annotations: dict[str | None, Any] = {
         axis.name: functools.partial(_coordinates, arrays, axis) for axis in axes if axis.name
     }
-    region, variable = ZarrRegion.whole(array, name), array.basename or None
-    return Source(region, axes, name=name, variable=variable, annotations=annotations)
+    coordinates = [arrays[axis.name].attrs if axis.name in arrays else {} for axis in axes]
+    source = Source(
+        ZarrRegion.whole(array, name),
+        axes,
+        name=name,
+        variable=array.basename or None,
+        annotations=annotations,
+        usual_sample_axis=declared_sample_axis(axes, array.attrs, coordinates),
+    )
+    if cf_attributes(array).get("_FillValue") == 0:
+        return source.noting(f"Zeros in {name} are missing values: 0 is its fill value.")
+    return source
+
+
+def _arrays(group: zarr.Group) -> "dict[str, zarr.Array[Any]]":
+    """As they are now. Consolidated metadata stay behind when samples are appended."""
+    if group.metadata.consolidated_metadata is None:
+        return dict(group.arrays())
+    listed = dict(unconsolidated(group).arrays())  # none, where a server cannot list
+    return listed or {name: reopened(array) for name, array in group.arrays()}
+
+
+def unconsolidated(group: zarr.Group) -> zarr.Group:
+    return zarr.open_group(
+        group.store_path, mode="r", zarr_format=group.metadata.zarr_format, use_consolidated=False
+    )
 
 
 def _coordinates(arrays: "dict[str, zarr.Array[Any]]", axis: Axis) -> pd.DataFrame:
@@ -66,7 +101,7 @@ def _siblings(data: "str | zarr.Array[Any] | zarr.Group") -> "dict[str, zarr.Arr
             parent = zarr.open_group(posixpath.dirname(data.rstrip("/")) or ".", mode="r")
         else:
             parent = zarr.open_group(data.store, path=posixpath.dirname(data.path), mode="r")
-        return dict(parent.arrays())
+        return _arrays(parent)
     return {}
 
 
@@ -90,12 +125,12 @@ def _labels(array: "zarr.Array[Any] | None", size: int) -> Array | None:
     if array is None or array.shape != (size,):
         return None
     refuse_pickle(array)
+    require_room(8 * size, f"{array.store_path} declares {size:,} labels")
     attributes = {key: value for key, value in array.attrs.items() if not key.startswith("_")}
     values = np.asarray(array[:])
     # One label may equal the fill value, and its chunk then be left out; no more than one.
     unwritten = np.count_nonzero((values == array.fill_value) | (values != values))
     if unwritten > 1 and array.nchunks_initialized < array.nchunks:
         raise InputError(f"A chunk of the labels in {array.store_path} is missing.")
-    stored = xr.Dataset({"labels": ("position", values, attributes)})
-    labels = xr.decode_cf(stored, decode_timedelta=False)["labels"].to_numpy()
+    labels = cf.decode_time(cf.decode(xr.Variable("position", values, attributes))).to_numpy()
     return labels.astype(object) if labels.dtype.kind == "T" else labels

@@ -14,10 +14,10 @@ import pandas as pd
 
 from palm_dist.errors import InputError
 from palm_dist.io.formats import compression_of, import_extra
-from palm_dist.io.options import Choices, choose_variable, tidy
+from palm_dist.io.options import ReadOptions, choose_variable, tidy
 from palm_dist.io.paths import absolute, open_file
 from palm_dist.io.tables.sniff.cells import NumberStyle, is_number
-from palm_dist.io.tables.sniff.header import Layout, Rows, find_layout
+from palm_dist.io.tables.sniff.header import CellRows, Header, find_header
 from palm_dist.io.tables.table import HEAD_ROWS, Table
 from palm_dist.io.write.spreadsheets import unescape
 
@@ -32,11 +32,11 @@ _CELLS_LOOKED_AT = 40
 
 
 @contextlib.contextmanager
-def text_table(path: str, choices: Choices) -> Iterator[Table]:
-    choices.allow_only("a text table", "row_labels", "header_row", "decimal", "encoding")
+def text_table(path: str, options: ReadOptions) -> Iterator[Table]:
+    options.allow_only("a text table", "row_labels", "header_row", "decimal", "encoding")
 
     def opened() -> Any:
-        encoding = choices.encoding or "utf-8-sig"
+        encoding = options.encoding or "utf-8-sig"
         return open_file(
             path, "rt", compression=compression_of(path), encoding=encoding, newline=""
         )
@@ -47,8 +47,8 @@ def text_table(path: str, choices: Choices) -> Iterator[Table]:
             for block in pd.read_csv(
                 file,
                 sep=r"\s+" if separator == " " else separator,
-                skiprows=layout.start,
-                names=range(layout.width + 1),
+                skiprows=header.start,
+                names=range(header.width + 1),
                 index_col=False,
                 converters=dict.fromkeys(text_columns, str),
                 decimal=style.decimal,
@@ -56,24 +56,24 @@ def text_table(path: str, choices: Choices) -> Iterator[Table]:
                 na_values=[""],
                 skipinitialspace=True,
                 skip_blank_lines=False,
-                chunksize=_block_rows(layout.width),
+                chunksize=_block_rows(header.width),
                 low_memory=False,
             ):
-                yield block.set_axis(block.index + layout.start + 1)
+                yield block.set_axis(block.index + header.start + 1)
 
     try:
         with opened() as file:
-            lines = list(itertools.islice(file, _FEWEST_HEAD_ROWS + (choices.header_row or 0)))
+            lines = list(itertools.islice(file, _FEWEST_HEAD_ROWS + (options.header_row or 0)))
             lines += file.readlines(_HEAD_CHARACTERS)[: max(0, HEAD_ROWS - len(lines))]
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
         separator = _separator(lines)
         rows = _split(lines, separator)
-        layout = find_layout(rows, choices.header_row, path)
-        style = _style(rows[layout.start :], choices, "," if separator == ";" else ".")
-        yield Table(path, _head(rows, layout), blocks, style, layout.notes, is_sheet=True)
+        header = find_header(rows, options.header_row, path)
+        style = _style(rows[header.start :], options, "," if separator == ";" else ".")
+        yield Table(path, _head(rows, header), blocks, style, header.notes, is_sheet=True)
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not {choices.encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
+            f"{path} is not {options.encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
             "encoding: --encoding cp1252 or --encoding utf-16 for most files from Windows."
         ) from error
     except pd.errors.ParserError as error:
@@ -83,14 +83,14 @@ def text_table(path: str, choices: Choices) -> Iterator[Table]:
 
 
 @contextlib.contextmanager
-def excel_table(path: str, choices: Choices) -> Iterator[Table]:
-    choices.allow_only("a workbook", "variable", "row_labels", "header_row", "decimal")
+def excel_table(path: str, options: ReadOptions) -> Iterator[Table]:
+    options.allow_only("a workbook", "variable", "row_labels", "header_row", "decimal")
 
     def blocks(text_columns: list[int]) -> Iterator[pd.DataFrame]:
-        rows, first = book[name].iter_rows(layout.start + 1, values_only=True), layout.start + 1
-        while cells := list(itertools.islice(rows, _block_rows(4 * layout.width))):
+        rows, first = book[name].iter_rows(header.start + 1, values_only=True), header.start + 1
+        while cells := list(itertools.islice(rows, _block_rows(4 * header.width))):
             block = pd.DataFrame(cells, range(first, first + len(cells)), dtype=object)
-            width = max(layout.width, block.shape[1])
+            width = max(header.width, block.shape[1])
             yield block.reindex(columns=range(width)).infer_objects()
             first += len(cells)
 
@@ -103,19 +103,19 @@ def excel_table(path: str, choices: Choices) -> Iterator[Table]:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs record too small a size
             tops[sheet.title] = list(itertools.islice(sheet.values, HEAD_ROWS))
-        name = _choose_sheet(tops, choices.variable, path)
+        name = _choose_sheet(tops, options.variable, path)
         rows = _as_text(tops[name])
-        layout = find_layout(rows, choices.header_row, path)
-        typed = [[c for c in row if isinstance(c, str)] for row in tops[name][layout.start :]]
-        notes = (f"Read the sheet {name!r} of {path}.",) * (len(tops) > 1) + layout.notes
-        style = _style(typed, choices, ".")
-        yield Table(path, _head(rows, layout), blocks, style, notes, is_sheet=True)
+        header = find_header(rows, options.header_row, path)
+        typed = [[c for c in row if isinstance(c, str)] for row in tops[name][header.start :]]
+        notes = (f"Read the sheet {name!r} of {path}.",) * (len(tops) > 1) + header.notes
+        style = _style(typed, options, ".")
+        yield Table(path, _head(rows, header), blocks, style, notes, is_sheet=True)
 
 
 @contextlib.contextmanager
-def parquet_table(path: str, choices: Choices) -> Iterator[Table]:
+def parquet_table(path: str, options: ReadOptions) -> Iterator[Table]:
     """One file, or a folder of parts as dask and Spark write it."""
-    choices.allow_only("a Parquet file", "row_labels")
+    options.allow_only("a Parquet file", "row_labels")
     parquet = import_extra("pyarrow.parquet")
     filesystem, root = fsspec.url_to_fs(absolute(path))
     parts = [root]
@@ -149,7 +149,7 @@ def _block_rows(width: int) -> int:
     return max(_FEWEST_BLOCK_ROWS, BLOCK_CELLS // max(1, width))
 
 
-def _split(lines: Iterable[str], separator: str) -> Rows:
+def _split(lines: Iterable[str], separator: str) -> CellRows:
     if separator == " ":
         lines = (line.replace("\t", " ").lstrip(" ") for line in lines)
     return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
@@ -171,25 +171,25 @@ def _separator(lines: list[str]) -> str:
     return max(_SEPARATORS, key=merit)
 
 
-def _style(rows: Rows, choices: Choices, usual: str) -> NumberStyle:
-    if choices.decimal is None:
+def _style(rows: CellRows, options: ReadOptions, usual: str) -> NumberStyle:
+    if options.decimal is None:
         cells = (cell for row in rows for cell in row[:: max(1, len(row) // _CELLS_LOOKED_AT)])
         return NumberStyle.of(cells, usual)
-    if choices.decimal not in (".", ","):
-        raise InputError(f"decimal must be '.' or ','; got {choices.decimal!r}.")
-    return NumberStyle(choices.decimal, certain=True)
+    if options.decimal not in (".", ","):
+        raise InputError(f"decimal must be '.' or ','; got {options.decimal!r}.")
+    return NumberStyle(options.decimal, certain=True)
 
 
-def _head(rows: Rows, layout: Layout) -> pd.DataFrame:
+def _head(rows: CellRows, header: Header) -> pd.DataFrame:
     """The top rows of data as text, under the columns' names."""
-    names: Any = layout.names and [unescape(tidy(name)) for name in layout.names]
-    cells = np.full((len(rows) - layout.start, layout.width), "", dtype=object)
-    for line, row in zip(cells, rows[layout.start :], strict=True):
-        line[: len(row)] = row[: layout.width]
+    names: Any = header.names and [unescape(tidy(name)) for name in header.names]
+    cells = np.full((len(rows) - header.start, header.width), "", dtype=object)
+    for line, row in zip(cells, rows[header.start :], strict=True):
+        line[: len(row)] = row[: header.width]
     return pd.DataFrame(cells, columns=names or None, dtype=object)
 
 
-def _as_text(rows: list[tuple[Any, ...]]) -> Rows:
+def _as_text(rows: list[tuple[Any, ...]]) -> CellRows:
     return [["" if cell is None else str(cell) for cell in row] for row in rows]
 
 

@@ -15,7 +15,7 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.npy import spill
 from palm_dist.io.labels import plain_labels, typed_labels
-from palm_dist.io.options import Choices
+from palm_dist.io.options import ReadOptions
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.tables.sniff.cells import is_number, is_real, is_summary
 from palm_dist.io.tables.sniff.column_roles import Roles, column_roles
@@ -23,11 +23,11 @@ from palm_dist.io.tables.sniff.stray_rows import Block, without_empty_rows, with
 from palm_dist.io.tables.table import Table
 
 
-def table_source(table: Table, choices: Choices, scratch: Path | None = None) -> Source:
+def table_source(table: Table, options: ReadOptions, scratch: Path | None = None) -> Source:
     """Read `table` into memory, or block by block into a file in the folder `scratch`."""
-    roles, index = column_roles(table, choices), table.head.index
+    roles, index = column_roles(table, options), table.head.index
     has_index = index.name is not None or not is_real(index.dtype)
-    if has_index and choices.row_labels is None:
+    if has_index and options.row_labels is None:
         roles = roles._replace(labels=None)
     notes = [*table.notes, *roles.notes]
     labels: list[Array] = []

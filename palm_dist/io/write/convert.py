@@ -12,6 +12,7 @@ import zarr
 
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.zarr_region import ZarrRegion
+from palm_dist.io.axes.sample_axis import SAMPLE_AXIS_ATTRIBUTE
 from palm_dist.io.labels import labelled
 from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike, absolute, is_url
@@ -40,8 +41,8 @@ def convert(
     path
         A path or URL that ends in .zarr. (.nc, .npy, .parquet and .csv are written too.)
     absent_is_zero
-        Fill the chunks that are absent from a zarr store with zeros, as is right for counts.
-        Otherwise an absent chunk is lost data, and an error.
+        Fill every chunk that is absent from a zarr store with zeros. Otherwise that is done only
+        where the other chunks are nearly empty too.
     **reading
         The options of `open_source`.
 
@@ -61,7 +62,8 @@ def convert(
         if absent_is_zero:
             source = _with_absent_chunks_as_zeros(source)
         blocks = _blocks(source, Path(folder))
-        write_array(labelled(blocks, source.axes, source.variable or "values"), path, overwrite)
+        values = labelled(blocks, source.axes, source.variable or "values")
+        write_array(values.assign_attrs({SAMPLE_AXIS_ATTRIBUTE: values.dims[0]}), path, overwrite)
     return (*source.notes, f"Wrote {len(source)} samples of shape {source.shape[1:]} to {path}.")
 
 

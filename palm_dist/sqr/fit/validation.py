@@ -42,7 +42,7 @@ def open_table(data: Any) -> Source:
 def passes_over(
     source: Source, family: Family, runner: Runner, checkpoint: Checkpoint | None = None
 ) -> Passes:
-    return Passes(source, runner, checkpoint=checkpoint, absent_is_zero=family.discrete)
+    return Passes(source, runner, checkpoint=checkpoint)
 
 
 def checked(

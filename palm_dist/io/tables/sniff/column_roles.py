@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.errors import InputError
-from palm_dist.io.options import Choices, find_columns, listing, tidy
+from palm_dist.io.options import ReadOptions, find_columns, listing, tidy
 from palm_dist.io.tables.sniff.cells import is_date, is_missing, is_number, is_quantity, is_summary
 from palm_dist.io.tables.table import Table
 
@@ -40,21 +40,21 @@ def is_label_name(name: str) -> bool:
     return any(kind.fullmatch(name) for kind in (_KEY_NAME, _ID_NAME, _THING_NAME, _TIME_NAME))
 
 
-def column_roles(table: Table, choices: Choices) -> Roles:
+def column_roles(table: Table, options: ReadOptions) -> Roles:
     """What the user has not chosen is judged by the table's top rows."""
     head, names = table.head, table.head.columns
     nameless = [k for k, name in enumerate(names) if table.is_sheet and name == ""]
     blank = [k for k in nameless if not "".join(head.iloc[:, k]).strip()]
-    candidates = replace(choices, columns=None).kept(names, table.name, besides=blank)
-    if choices.row_labels is None:
-        asked_for = set(find_columns(choices.columns or (), names, table.name))
+    candidates = replace(options, columns=None).kept(names, table.name, besides=blank)
+    if options.row_labels is None:
+        asked_for = set(find_columns(options.columns or (), names, table.name))
         labels = _label_columns(table, [k for k in candidates if k not in asked_for], candidates)
     else:
-        chosen = [] if choices.row_labels is False else [choices.row_labels]
+        chosen = [] if options.row_labels is False else [options.row_labels]
         labels = find_columns(chosen, names, table.name)[:1]
-    aside = [k for k, name in enumerate(names) if choices.aside and tidy(name) in choices.aside]
-    variables = choices.kept(names, table.name, besides=[*blank, *labels, *aside])
-    if choices.columns is None:
+    aside = [k for k, name in enumerate(names) if options.aside and tidy(name) in options.aside]
+    variables = options.kept(names, table.name, besides=[*blank, *labels, *aside])
+    if options.columns is None:
         variables = _without_total(table, _without_remarks(table, variables))
     if not variables and len(names):
         raise InputError(f"{table.name} has no column of numbers to use.")

@@ -8,13 +8,13 @@ from palm_dist.errors import InputError
 from palm_dist.io.tables.sniff.cells import is_missing, is_number, is_quantity
 from palm_dist.io.tables.sniff.column_roles import is_label_name
 
-Rows = list[list[str]]
+CellRows = list[list[str]]
 # Enough of each row to tell a header from data, however wide the table is.
 _CELLS_LOOKED_AT = 40
 _ROWS_TO_COMPARE = 5
 
 
-class Layout(NamedTuple):
+class Header(NamedTuple):
     """`names` is None if there is no header. The data start at the 0-based row `start`."""
 
     names: list[str] | None
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
     notes: tuple[str, ...]
 
 
-def find_layout(rows: Rows, header_row: int | None, holder: str) -> Layout:
+def find_header(rows: CellRows, header_row: int | None, holder: str) -> Header:
     """`header_row` counts from 1, as an editor does; 0 says that there is none."""
     rows = [_trimmed(row) for row in rows]
     if not any(rows):
@@ -48,7 +48,7 @@ def find_layout(rows: Rows, header_row: int | None, holder: str) -> Layout:
         width = len(names)
     if skipped := [str(i + 1) for i in range(start) if rows[i] and i != header]:
         notes.append(f"Skipped row {', '.join(skipped)} of {holder}, above the data.")
-    return Layout(names, start, width, tuple(notes))
+    return Header(names, start, width, tuple(notes))
 
 
 def _trimmed(row: list[str]) -> list[str]:
@@ -65,7 +65,7 @@ def _uncommented(names: list[str], width: int) -> list[str]:
     return [name.removeprefix("# ") for name in names[:1]] + names[1:]
 
 
-def _data_rows(rows: Rows, first: int) -> list[int]:
+def _data_rows(rows: CellRows, first: int) -> list[int]:
     """The rows that have numbers, or the marks of missing ones, where most rows have numbers."""
     width = max(map(len, rows))
     filled = sorted({k for row in rows for k, cell in enumerate(row) if cell}) if width else []
@@ -94,7 +94,7 @@ def _data_rows(rows: Rows, first: int) -> list[int]:
     return found
 
 
-def _header_position(rows: Rows, data: list[int], width: int, holder: str) -> int:
+def _header_position(rows: CellRows, data: list[int], width: int, holder: str) -> int:
     """-1 if there is no header; `data[0]` if what looked like data is a header of numbers."""
     usual = max(_filled(rows[i]) for i in data)
     wide = [i for i in range(data[0]) if 2 * _filled(rows[i]) > usual or len(rows[i]) >= width]
@@ -119,7 +119,7 @@ def _header_position(rows: Rows, data: list[int], width: int, holder: str) -> in
     return wide[-1]
 
 
-def _is_header_of_numbers(top: list[str], below: Rows) -> bool | None:
+def _is_header_of_numbers(top: list[str], below: CellRows) -> bool | None:
     """Years, wavelengths, gene numbers and pandas' 0, 1, 2 name columns too. None if in doubt."""
     if not below:
         return False
@@ -152,7 +152,7 @@ def _is_numeral(cell: str) -> bool:
     return is_number(cell) and (not cell.isalpha() or "inf" in cell.lower())
 
 
-def _starts_with_labels(rows: Rows, data: list[int], first_name: str) -> bool:
+def _starts_with_labels(rows: CellRows, data: list[int], first_name: str) -> bool:
     first = [rows[i][0] for i in data]
     distinct_text = len(set(first)) == len(first) and not any(map(is_number, first))
     return (
@@ -177,5 +177,5 @@ def _filled(row: list[str]) -> int:
     return len(row) - row.count("")
 
 
-def _row_above(rows: Rows, position: int) -> int:
+def _row_above(rows: CellRows, position: int) -> int:
     return next((i for i in reversed(range(position)) if rows[i]), -1)

@@ -84,7 +84,7 @@ def test_a_missing_chunk_is_named_by_the_read_that_needs_it(tmp_path, layout, ke
     (stored(tmp_path, **layout) / key).unlink()
     source = open_source(tmp_path)
     assert_array_equal(source[:3], VALUES[:3])
-    with pytest.raises(InputError, match=f"Chunk {key} is missing"):
+    with pytest.raises(InputError, match=f"{key}.* is missing"):
         source[4:]
 
 

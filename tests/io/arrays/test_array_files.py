@@ -12,8 +12,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import InputError, convert, open_source
-from palm_dist.io.arrays import files as array_files
-from palm_dist.io.arrays import npy as npy_file
+from palm_dist.io.arrays import memory, npy
 
 TENSOR = np.arange(6000.0).reshape(10, 20, 30)
 COUNTS = np.array([[0, 2, 0], [1, 0, 0], [0, 0, 0], [4, 5, 6]], np.float32)
@@ -30,8 +29,8 @@ def place(request):
 
 @pytest.fixture(autouse=True)
 def every_file_is_large(monkeypatch):
-    monkeypatch.setattr(array_files, "SMALL_FILE", 0)
-    monkeypatch.setattr(npy_file, "_RUN_BYTES", 15_000)
+    monkeypatch.setattr(memory, "SMALL_FILE", 0)
+    monkeypatch.setattr(npy, "_RUN_BYTES", 15_000)
 
 
 def cells(matrix):
@@ -51,7 +50,7 @@ def test_tasks_read_their_own_part_of_a_npy_file(tmp_path, place, stored, axis):
 
 
 def test_a_small_file_is_read_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(array_files, "SMALL_FILE", TENSOR.nbytes)
+    monkeypatch.setattr(memory, "SMALL_FILE", TENSOR.nbytes)
     np.save(tmp_path / "a.npy", TENSOR)
     assert open_source(tmp_path / "a.npy").in_memory
 

@@ -1,0 +1,87 @@
+"""Open an xarray array, with its labels and coordinates."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from palm_dist.arrays import Array
+from palm_dist.io.arrays import cf
+from palm_dist.io.arrays.absent_chunks import with_chunks_checked
+from palm_dist.io.arrays.memory import array_source
+from palm_dist.io.axes.sample_axis import declared_sample_axis
+from palm_dist.io.labels import plain_labels
+from palm_dist.io.options import choose_variable
+from palm_dist.io.private_api import is_loaded
+from palm_dist.io.region import Region
+from palm_dist.io.source import Axis, Source
+
+
+def dataset_source(dataset: xr.Dataset, variable: str | None, holder: str) -> Source:
+    return xarray_source(dataset[choose_variable(data_variables(dataset), variable, holder)])
+
+
+def data_variables(dataset: xr.Dataset) -> list[str]:
+    bounds = {(v.encoding | v.attrs).get("bounds") for v in dataset.variables.values()}
+    return [str(name) for name, v in dataset.data_vars.items() if v.ndim and name not in bounds]
+
+
+def xarray_source(data: xr.DataArray) -> Source:
+    axes = tuple(
+        Axis(size, str(name), plain_labels(data[name].to_index()) if name in data.coords else None)
+        for name, size in data.sizes.items()
+    )
+    name = str(data.name or "X")
+    annotations: dict[str | None, Any] = {
+        str(dimension): functools.partial(_coordinates, data.coords.variables, dimension)
+        for dimension in data.dims
+    }
+    coordinates = [data[d].attrs if d in data.coords else {} for d in data.dims]
+    return Source(
+        valid_values(data.variable, name),
+        axes,
+        name=name,
+        variable=str(data.name) if data.name else None,
+        annotations=annotations,
+        usual_sample_axis=declared_sample_axis(axes, data.attrs, coordinates),
+    )
+
+
+def valid_values(variable: xr.Variable, name: str) -> Any:
+    """The decoded values, with NaN for the missing ones. What was not read yet stays so."""
+    # Reals that were unpacked by hand may have kept their attributes.
+    was_scaled = variable.dtype.kind == "f" and "dtype" not in variable.encoding
+    is_stored = variable.chunks is None and not is_loaded(variable)
+    if cf.is_encoded(variable.attrs) and not (was_scaled and "scale_factor" in variable.attrs):
+        variable = cf.decode(variable)
+    validity = cf.Validity.of(variable)
+    if is_stored:
+        return _VariableRegion(
+            with_chunks_checked(variable), tuple(map(range, variable.shape)), name, validity
+        )
+    values = array_source(variable.data, name).array
+    if validity is None:
+        return values
+    if variable.chunks is None:
+        return validity.apply(values)
+    return values.map_blocks(validity.apply, dtype=cf.real_dtype(values.dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class _VariableRegion(Region):
+    validity: cf.Validity | None = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return super().dtype if self.validity is None else cf.real_dtype(super().dtype)
+
+    def _values(self) -> Array:
+        return self._read() if self.validity is None else self.validity.apply(self._read())
+
+
+def _coordinates(variables: Mapping[Any, xr.Variable], dimension: Any) -> pd.DataFrame:
+    return pd.DataFrame({str(n): v.values for n, v in variables.items() if v.dims == (dimension,)})

@@ -1,0 +1,1 @@
+"""Which axis holds the samples, which variables are used, and whether time runs forward."""

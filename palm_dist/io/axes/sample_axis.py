@@ -1,0 +1,75 @@
+"""Choose the axis that holds the samples, and move it to the front."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from palm_dist.errors import InputError
+from palm_dist.io.arrays.cf import is_time_coordinate
+from palm_dist.io.arrays.memory import canonical_csr
+from palm_dist.io.arrays.zarr_region import ZarrRegion
+from palm_dist.io.axes.time_order import TIME_NAME, has_times
+from palm_dist.io.source import Axis, Source, axis_names, find_axis
+
+SampleAxis = int | str | None
+
+# The attribute by which `convert` records which axis it took as the samples.
+SAMPLE_AXIS_ATTRIBUTE = "sample_axis"
+# Time runs within each of these: an EEG trial is one sample of channels × times.
+_REPLICATE_NAME = re.compile(
+    r"(?i)(sample|cell|obs|observation|trial|epoch|subject|patient|run|replicate|member|"
+    r"realization|window_start)s?([ _]?id)?"
+)
+
+
+def declared_sample_axis(
+    axes: Sequence[Axis], attributes: Mapping[Any, Any], coordinates: Sequence[Mapping[Any, Any]]
+) -> int | None:
+    """The samples' axis, if the attributes of an array or of its coordinates point to one."""
+    names = [axis.name for axis in axes]
+    if (recorded := attributes.get(SAMPLE_AXIS_ATTRIBUTE, "")) in names:
+        return names.index(recorded)
+    if not axes or _REPLICATE_NAME.fullmatch(axes[0].name or ""):
+        return None
+    times = [
+        k for k, axis in enumerate(axes) if has_times(axis) or is_time_coordinate(coordinates[k])
+    ]
+    times += [k for k, axis in enumerate(axes) if TIME_NAME.fullmatch(axis.name or "")]
+    return next((k for k in times if axes[k].size > 1), None)
+
+
+def with_usual_sample_axis(source: Source) -> Source:
+    """The axis that the reader found, and else the first. The notes say which."""
+    if source.ndim < 2:
+        return source
+    source = with_sample_axis(source, source.usual_sample_axis or 0)
+    first = source.axes[0]
+    if first.name in ("sample", "cell", "barcode"):
+        return source
+    return source.noting(
+        f"Taking the {first.size} entries along {first.name or 'the first axis'} as the samples. "
+        "If they are not, give --sample-axis: a name, a position, or none."
+    )
+
+
+def with_sample_axis(source: Source, sample_axis: SampleAxis) -> Source:
+    axes = source.array_axes
+    position = None if sample_axis is None else find_axis(axes, sample_axis)
+    if position is None and sample_axis is not None:
+        raise InputError(
+            f"{source.name} has no axis {sample_axis!r}. Its axes are: {axis_names(axes)}."
+        )
+    if position == 0:
+        return source
+    if source.window is not None or source.sample_axis != 0:
+        raise InputError(f"The sample axis of {source.name} has been chosen already.")
+    if position is None:
+        array = source.array.toarray() if source.is_sparse else source.array
+        return replace(source, array=array, array_axes=(Axis(1), *axes), sample_axis=None)
+    axes = (axes[position], *axes[:position], *axes[position + 1 :])
+    if source.is_sparse:
+        return replace(source, array=canonical_csr(source.array.T, source.name), array_axes=axes)
+    if isinstance(source.array, ZarrRegion):
+        source = replace(source, array=replace(source.array, sample_axis=position))
+    return replace(source, array_axes=axes, sample_axis=position)
