@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 import zarr
 
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.arrays import anndata
 from palm_dist.io.arrays.matrix_market import matrix_market_source
 from palm_dist.io.arrays.memory import array_source
@@ -22,7 +22,7 @@ from palm_dist.io.arrays.xarray_source import dataset_source, xarray_source
 from palm_dist.io.arrays.zarr_source import open_store, zarr_source
 from palm_dist.io.formats import FORMATS, format_of
 from palm_dist.io.options import ReadOptions
-from palm_dist.io.paths import absolute, exists, is_url
+from palm_dist.io.paths import absolute, exists, explained_access, is_url
 from palm_dist.io.source import Source
 from palm_dist.io.tables import files as table_files
 from palm_dist.io.tables.table import Table
@@ -45,7 +45,7 @@ def opened(data: Any, options: ReadOptions, scratch: Path | None) -> Iterator[Ta
         return
     path = os.fspath(data)
     kind = format_of(path) or "zarr"
-    with _naming_the_file(path, kind):
+    with _naming_the_file(path, kind), explained_access(path):
         if kind != "zarr" and not exists(path):
             raise InputError(f"There is no file {path}.")
         if kind in _TABLE_READERS:
@@ -104,7 +104,7 @@ def _from_store(
 def _naming_the_file(path: str, kind: str) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError, Warning):
+    except (InputError, ResourceError, MemoryError, Warning):
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
         raise InputError(f"Cannot read {path} as {kind}: {str(error).strip()}") from error

@@ -75,7 +75,7 @@ def test_chunks_that_span_all_samples_are_decoded_once(tmp_path, small_chunks, m
     original, read, sizes = zarr.create_array({}, data=TENSOR, chunks=(24, 2, 3)), Region._read, []
 
     def counted(region):
-        if region.array is original:
+        if region.array.chunks == original.chunks:
             sizes.append(region.shape[0])
         return read(region)
 
@@ -104,11 +104,13 @@ def test_absent_chunks_are_filled_only_on_request_and_counted(tmp_path, small_ch
         convert(counts, tmp_path / "b.zarr", absent_is_zero=True)
 
 
-def test_a_store_can_be_converted_in_place(tmp_path):
+def test_a_store_does_not_replace_itself(tmp_path):
     convert(datasets.airport_hours(), tmp_path / "a.zarr")
-    convert(tmp_path / "a.zarr", tmp_path / "a.zarr", sample_axis="airport", overwrite=True)
-    expected = datasets.airport_hours().transpose("airport", ...)
-    xr.testing.assert_equal(xr.open_zarr(tmp_path / "a.zarr")["log_delay"], expected)
+    with pytest.raises(InputError, match="is the input"):
+        convert(tmp_path / "a.zarr", tmp_path / "a.zarr", sample_axis="airport", overwrite=True)
+    xr.testing.assert_equal(
+        xr.open_zarr(tmp_path / "a.zarr")["log_delay"], datasets.airport_hours()
+    )
 
 
 def test_a_table_is_never_held_whole(tmp_path, monkeypatch):

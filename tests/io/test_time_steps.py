@@ -63,7 +63,7 @@ def test_calendars_have_no_gaps_and_continue(times, text):
 def test_jitter_is_no_gap_and_names_are_no_times():
     seconds = 60 * np.arange(50) + np.random.default_rng(0).integers(-5, 5, 50)
     assert len(windows(series(seconds.astype("M8[s]")), 5)) == 46
-    assert len(windows(series([3, 90, 17, 5, 44, 45]), 5)) == 2
+    assert len(windows(series([3, 90, 17, 5, 44, 45]).rename(time="site"), 5)) == 2
     assert len(windows(series(list("abcdef")), 5)) == 2
 
 

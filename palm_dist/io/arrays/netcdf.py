@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import fsspec
 import numpy as np
 import xarray as xr
 
@@ -12,7 +11,7 @@ from palm_dist.io.arrays import cf
 from palm_dist.io.arrays.memory import read_if_small
 from palm_dist.io.arrays.xarray_source import data_variables, dataset_source, valid_values
 from palm_dist.io.formats import import_extra
-from palm_dist.io.paths import absolute, file_size, is_url, open_file
+from palm_dist.io.paths import absolute, file_size, filesystem_of, is_url, open_file
 from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Source
 
@@ -33,7 +32,7 @@ def _dataset(path: str, group: str | None) -> Iterator[xr.Dataset]:
         is_classic = file.read(3) == b"CDF"
     if is_url(path):  # the netCDF library reads only from a disk
         engine = "scipy" if is_classic else import_extra("h5netcdf").__name__
-        filesystem, location = fsspec.url_to_fs(path)
+        filesystem, location = filesystem_of(path)
         target = filesystem.open(location)
     else:
         engine, target = import_extra("netCDF4").__name__.lower(), absolute(path)

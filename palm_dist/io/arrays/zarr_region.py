@@ -4,7 +4,6 @@ import base64
 import functools
 import itertools
 import struct
-import time
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,12 +12,12 @@ import xarray as xr
 import zarr
 
 from palm_dist.arrays import Array
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.arrays import cf
 from palm_dist.io.arrays.absent_chunks import require_chunks
 from palm_dist.io.region import Region
-
-RETRY_DELAYS = (0.1, 0.5, 2.0)
+from palm_dist.io.retry import RETRY_DELAYS as RETRY_DELAYS
+from palm_dist.io.retry import patiently
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,23 +60,24 @@ class ZarrRegion(Region):
         return values if validity is None else validity.apply(values)
 
     def _read_patiently(self) -> Array:
-        for delay in RETRY_DELAYS:
-            try:
-                return self._read()
-            except OSError:
-                time.sleep(delay)
-            except MemoryError:
-                raise
-            except Exception:  # each codec has errors of its own, and they do not pass
-                break
+        try:
+            return patiently(self._read)
+        except (MemoryError, ResourceError):
+            raise
+        except Exception:  # each codec has errors of its own
+            self._name_the_unreadable_chunk()
+        return self._read()
+
+    def _name_the_unreadable_chunk(self) -> None:
         for key, part in self._stored_parts():
             try:
                 part._read()
+            except (MemoryError, ResourceError):
+                raise
             except Exception as error:
                 raise InputError(
                     f"Chunk {key} of {self.name} is corrupt, truncated or unreadable: {error}"
                 ) from error
-        return self._read()
 
     def _stored_parts(self) -> list[tuple[str, "ZarrRegion"]]:
         """The key of each stored object that the box touches, and the part of the box inside it."""

@@ -17,7 +17,7 @@ from palm_dist.io.arrays.absent_chunks import reopened
 from palm_dist.io.arrays.zarr_region import ZarrRegion, cf_attributes, refuse_pickle
 from palm_dist.io.axes.sample_axis import declared_sample_axis
 from palm_dist.io.options import choose_variable
-from palm_dist.io.paths import absolute
+from palm_dist.io.paths import absolute, zarr_store
 from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 
@@ -89,7 +89,7 @@ def _coordinates(arrays: "dict[str, zarr.Array[Any]]", axis: Axis) -> pd.DataFra
 
 def open_store(path: str) -> "zarr.Array[Any] | zarr.Group":
     try:
-        return zarr.open(store=absolute(path), mode="r")
+        return zarr.open(store=zarr_store(path), mode="r")
     except (FileNotFoundError, NotADirectoryError) as error:
         raise InputError(f"There is no zarr store at {path}.") from error
 
@@ -98,7 +98,7 @@ def _siblings(data: "str | zarr.Array[Any] | zarr.Group") -> "dict[str, zarr.Arr
     """The arrays beside one that was given by itself: its coordinates are among them."""
     with contextlib.suppress(FileNotFoundError, PermissionError, ValueError):
         if isinstance(data, str):
-            parent = zarr.open_group(posixpath.dirname(data.rstrip("/")) or ".", mode="r")
+            parent = zarr.open_group(zarr_store(posixpath.dirname(data.rstrip("/"))), mode="r")
         else:
             parent = zarr.open_group(data.store, path=posixpath.dirname(data.path), mode="r")
         return _arrays(parent)

@@ -8,14 +8,13 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import fsspec
 import numpy as np
 import pandas as pd
 
 from palm_dist.errors import InputError
 from palm_dist.io.formats import compression_of, import_extra
 from palm_dist.io.options import ReadOptions, choose_variable, tidy
-from palm_dist.io.paths import absolute, open_file
+from palm_dist.io.paths import filesystem_of, open_file
 from palm_dist.io.tables.sniff.cells import NumberStyle, is_number
 from palm_dist.io.tables.sniff.header import CellRows, Header, find_header
 from palm_dist.io.tables.table import HEAD_ROWS, Table
@@ -117,7 +116,7 @@ def parquet_table(path: str, options: ReadOptions) -> Iterator[Table]:
     """One file, or a folder of parts as dask and Spark write it."""
     options.allow_only("a Parquet file", "row_labels")
     parquet = import_extra("pyarrow.parquet")
-    filesystem, root = fsspec.url_to_fs(absolute(path))
+    filesystem, root = filesystem_of(path)
     parts = [root]
     if filesystem.isdir(root):
         found = [part for part in filesystem.find(root) if part.rpartition("/")[2][0] not in "._"]

@@ -1,6 +1,7 @@
 """Copy any data that palm_dist reads into a well-chunked zarr store, in bounded memory."""
 
 import math
+import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -15,10 +16,12 @@ from palm_dist.io.arrays.zarr_region import ZarrRegion
 from palm_dist.io.axes.sample_axis import SAMPLE_AXIS_ATTRIBUTE
 from palm_dist.io.labels import labelled
 from palm_dist.io.open import open_source
-from palm_dist.io.paths import PathLike, absolute, is_url
+from palm_dist.io.paths import PathLike, is_url
 from palm_dist.io.region import Region
 from palm_dist.io.source import Source
 from palm_dist.io.write.arrays import chunk_shape, require_array_target, run_writers, write_array
+from palm_dist.io.write.drafts import draft_folder
+from palm_dist.io.write.overlap import require_apart
 
 # Past this many decodings of each stored chunk, it is faster to copy the data twice.
 _MOST_DECODINGS = 3
@@ -52,16 +55,16 @@ def convert(
         What was used, guessed, filled in and written.
     """
     require_array_target(path, overwrite)
+    require_apart([path], [data] if isinstance(data, str | os.PathLike) else [])
     # Beside the output, because the system's temporary folder may be small, or held in memory.
-    beside = None if is_url(path) else Path(absolute(path)).parent
-    with tempfile.TemporaryDirectory(prefix=".palm-dist-", dir=beside) as folder:
-        source = open_source(data, scratch=Path(folder), **reading)
+    with draft_folder(Path(tempfile.gettempdir(), "convert") if is_url(path) else path) as folder:
+        source = open_source(data, scratch=folder, **reading)
         if source.window is not None:
             raise InputError("Convert the series itself: windows are cut from it at no cost.")
         require_array_target(path, overwrite, source.ndim)
         if absent_is_zero:
             source = _with_absent_chunks_as_zeros(source)
-        blocks = _blocks(source, Path(folder))
+        blocks = _blocks(source, folder)
         values = labelled(blocks, source.axes, source.variable or "values")
         write_array(values.assign_attrs({SAMPLE_AXIS_ATTRIBUTE: values.dims[0]}), path, overwrite)
     return (*source.notes, f"Wrote {len(source)} samples of shape {source.shape[1:]} to {path}.")

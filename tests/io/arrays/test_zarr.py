@@ -9,7 +9,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import InputError, open_source
-from palm_dist.io.arrays import zarr_region
+from palm_dist.io import retry
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 VALUES = np.arange(1.0, 106).reshape(7, 5, 3)
@@ -118,7 +118,7 @@ def test_a_passing_failure_is_retried(tmp_path, monkeypatch):
         return read(array, index)
 
     monkeypatch.setattr(zarr.Array, "__getitem__", flaky)
-    monkeypatch.setattr(zarr_region, "RETRY_DELAYS", (0, 0, 0))
+    monkeypatch.setattr(retry, "RETRY_DELAYS", (0, 0, 0))
     assert_array_equal(source, VALUES)
 
 
