@@ -17,9 +17,11 @@ class SearchWarning(UserWarning):
     """A search for α ended at an empty graph, or at the end of its path."""
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
+def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number from {least}; got {value!r}.")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} may be {most:,} at most; got {value:,}.")
 
 
 def require_choice(name: str, value: object, known: Collection[str]) -> None:
@@ -30,3 +32,20 @@ def require_choice(name: str, value: object, known: Collection[str]) -> None:
 def require_positive(name: str, value: object) -> None:
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):
         raise InputError(f"{name} must be a positive number; got {value!r}.")
+
+
+def require_room(needed: float, purpose: str, remedy: str) -> None:
+    """Refuse a result of `needed` bytes that this process could not hold."""
+    from distributed.system import MEMORY_LIMIT  # slow to load, and heeds a job's cgroup
+
+    require_within(needed, int(MEMORY_LIMIT), "this machine", purpose, remedy)
+
+
+def require_within(needed: float, memory: int, holder: str, purpose: str, remedy: str) -> None:
+    from dask.utils import format_bytes
+
+    if needed > memory:
+        raise ResourceError(
+            f"{purpose} needs about {format_bytes(int(needed))} of memory, but {holder} has "
+            f"{format_bytes(memory)}. {remedy}"
+        )

@@ -1,9 +1,13 @@
-"""Say where the data hold NaN or infinity."""
+"""Say where the data hold NaN, infinity or another value that a model cannot take."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
+from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
@@ -11,13 +15,38 @@ from palm_dist.errors import InputError
 from palm_dist.io.source import Source
 
 
+class BadValues(NamedTuple):
+    """The first bad value, its index with the sample first, and how many there are."""
+
+    first: float
+    place: tuple[int, ...]
+    total: int
+
+
+def find_bad_values(
+    values: Any, start: int = 0, is_good: Callable[[Array], Array] = np.isfinite
+) -> BadValues | None:
+    """Look through an array or a CSR matrix, whose first sample is number `start` of the data."""
+    is_sparse = scipy.sparse.issparse(values)
+    stored = values.data if is_sparse else values
+    if (good := is_good(stored)).all():
+        return None
+    first = int(good.argmin())
+    if is_sparse:
+        row, rest = np.searchsorted(values.indptr, first, "right") - 1, [values.indices[first]]
+    else:
+        row, *rest = np.unravel_index(first, values.shape)
+    place = tuple(map(int, (start + row, *rest)))
+    return BadValues(float(stored.flat[first]), place, good.size - int(good.sum()))
+
+
 def require_finite(source: Source, runner: Runner) -> None:
-    """Raise if dense data hold NaN or infinity. It costs a pass, so call it on suspicion."""
+    """Raise if the data hold NaN or infinity. It costs a pass, so call it on suspicion."""
     series = replace(source, window=None)
     found = [part for part in Passes(series, runner).map("find-nan", _non_finite) if part]
     if not found:
         return
-    first = list(found[0][1])
+    first = list(found[0].place)
     place = ", ".join(
         f"{axis.name or f'axis {k}'} {axis.describe(position)}"
         for k, (axis, position) in enumerate(zip(series.axes, first, strict=True))
@@ -27,14 +56,10 @@ def require_finite(source: Source, runner: Runner) -> None:
         first.insert(source.sample_axis, sample)
     named = any(axis.name or axis.labels is not None for axis in series.axes)
     raise InputError(
-        f"{source.name} holds {sum(count for count, _ in found)} NaN or infinite value(s); the "
+        f"{source.name} holds {sum(bad.total for bad in found)} NaN or infinite value(s); the "
         f"first is at index {tuple(first)}{f': {place}' if named else ''}. Fill or drop them."
     )
 
 
-def _non_finite(slab: Slab) -> tuple[int, tuple[int, ...]] | None:
-    bad = ~np.isfinite(slab.values)
-    if not bad.any():
-        return None
-    sample, *rest = map(int, np.unravel_index(bad.argmax(), bad.shape))
-    return int(bad.sum()), (slab.start + sample, *rest)
+def _non_finite(slab: Slab) -> BadValues | None:
+    return find_bad_values(slab.values, slab.start)

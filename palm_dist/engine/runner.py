@@ -24,7 +24,7 @@ from palm_dist import __version__
 from palm_dist.engine.blas import blas_threads, use_one_blas_thread
 from palm_dist.engine.landmarks import Landmark, landmarks
 from palm_dist.engine.worker_checks import Terms, require_able_workers, run_checked
-from palm_dist.errors import ResourceError
+from palm_dist.errors import ResourceError, require_within
 from palm_dist.progress.events import Event, emit
 
 Graph = dict[Any, Any]
@@ -110,12 +110,8 @@ class Runner:
 
     def require_memory(self, needed: float, purpose: str, remedy: str) -> None:
         """Refuse a task that no worker could run, and from now on run no more than fit at once."""
-        if needed > self.worker_memory:
-            holder = "this machine" if self.client is None else "the smallest worker"
-            raise ResourceError(
-                f"{purpose} needs about {dask.utils.format_bytes(int(needed))} of memory, but "
-                f"{holder} has {dask.utils.format_bytes(self.worker_memory)}. {remedy}"
-            )
+        holder = "this machine" if self.client is None else "the smallest worker"
+        require_within(needed, self.worker_memory, holder, purpose, remedy)
         self._terms = self._terms._replace(memory=max(self._terms.memory, int(needed)))
 
     def require_stores(self, array: Any) -> tuple[Landmark, ...]:

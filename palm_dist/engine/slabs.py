@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,9 +13,9 @@ from palm_dist.arrays import Array
 from palm_dist.engine.landmarks import Landmark
 from palm_dist.engine.runner import Graph
 from palm_dist.engine.subsets import Subset
-from palm_dist.engine.worker_checks import require_visible
-from palm_dist.errors import InputError, ResourceError
-from palm_dist.io.arrays.zarr_region import RETRY_DELAYS
+from palm_dist.engine.worker_checks import StoreNotVisible, require_visible
+from palm_dist.errors import InputError
+from palm_dist.io.retry import patiently
 from palm_dist.io.source import Source
 
 LARGEST_SLAB = 48 * 2**20
@@ -104,16 +103,14 @@ def slab_graph(
 def _read_slab(
     layout: Source, array: Any, position: int, start: int, stores: tuple[Landmark, ...]
 ) -> Slab:
-    delays = list(RETRY_DELAYS)
-    while True:
-        try:
-            require_visible(stores)  # its file system may be away only for a moment
-            return Slab(position, start, replace(layout, array=array).read(), layout.read_aligned())
-        except (OSError, ResourceError) as error:
-            if delays:
-                time.sleep(delays.pop(0))
-            elif isinstance(error, ResourceError):
-                raise
-            else:
-                samples = f"samples {start} to {start + len(layout) - 1}"
-                raise InputError(f"Cannot read {samples} of {layout.name}: {error}") from error
+    def read() -> Slab:
+        require_visible(stores)
+        return Slab(position, start, replace(layout, array=array).read(), layout.read_aligned())
+
+    try:
+        return patiently(read)
+    except StoreNotVisible:
+        raise
+    except OSError as error:
+        samples = f"samples {start} to {start + len(layout) - 1}"
+        raise InputError(f"Cannot read {samples} of {layout.name}: {error}") from error

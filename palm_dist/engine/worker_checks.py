@@ -20,6 +20,10 @@ from palm_dist.errors import ResourceError
 USABLE_MEMORY = 0.75  # dask pauses a worker at 0.8 of its limit
 
 
+class StoreNotVisible(ResourceError, OSError):
+    """An `OSError` too, so that it is retried: a file system may be away only for a moment."""
+
+
 class Terms(NamedTuple):
     """The driver's version of palm_dist, and the bytes that the largest task needs."""
 
@@ -76,7 +80,7 @@ def require_visible(stores: Iterable[Landmark], worker: distributed.Worker | Non
             cause = ""
         except Exception as error:  # each kind of store has errors of its own
             cause = f" ({error!r})"
-        raise ResourceError(
+        raise StoreNotVisible(
             f"{_name(worker or distributed.get_worker())} cannot see {store.name}{cause}. Keep the "
             "data where every worker can read them: on a shared file system, or at a URL."
         )

@@ -83,7 +83,7 @@ def test_a_worker_that_cannot_see_the_store_is_named(client, counts, tmp_path, w
 @pytest.mark.parametrize("fault", ["has palm_dist 0.0.1", "cannot see x.zarr"])
 def test_tasks_check_a_worker_that_the_first_check_did_not_cover(client, counts, tmp_path, fault):
     client.run(os.chdir, tmp_path)
-    client.run(lambda: setattr(sys.modules["palm_dist.engine.slabs"], "RETRY_DELAYS", ()))
+    client.run(lambda: setattr(sys.modules["palm_dist.io.retry"], "RETRY_DELAYS", ()))
     with Runner() as runner:
         passes = Passes(open_source(counts), runner)
         assert passes.reduce("sum", lambda slab: slab.values.sum()) == counts[:].sum()

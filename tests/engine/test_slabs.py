@@ -12,6 +12,7 @@ from palm_dist.engine import slabs
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import SlabRun, slab_bounds, slab_graph
+from palm_dist.io import retry
 from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source
 from tests.engine import rigs
@@ -83,7 +84,7 @@ def test_building_a_graph_reads_nothing(tmp_path):
 
 
 def test_a_failed_read_is_tried_again_and_then_named(monkeypatch):
-    monkeypatch.setattr(slabs, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(retry, "RETRY_DELAYS", (0, 0))
     array = Flaky((10, 2))
     run = SlabRun(described(array), 1, [(4, 8)], ())
     array.failures = 2
