@@ -108,9 +108,7 @@ def _read_slab(
         return Slab(position, start, replace(layout, array=array).read(), layout.read_aligned())
 
     try:
-        return patiently(read)
-    except StoreNotVisible:
-        raise
+        return patiently(read, StoreNotVisible)
     except OSError as error:
         samples = f"samples {start} to {start + len(layout) - 1}"
         raise InputError(f"Cannot read {samples} of {layout.name}: {error}") from error

@@ -20,8 +20,8 @@ from palm_dist.errors import ResourceError
 USABLE_MEMORY = 0.75  # dask pauses a worker at 0.8 of its limit
 
 
-class StoreNotVisible(ResourceError, OSError):
-    """An `OSError` too, so that it is retried: a file system may be away only for a moment."""
+class StoreNotVisible(ResourceError):
+    """Worth another try: a file system may be away only for a moment."""
 
 
 class Terms(NamedTuple):

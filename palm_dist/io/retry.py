@@ -14,12 +14,12 @@ _BUSY = (429, 500, 502, 503, 504)
 _LONGEST_RETRY_AFTER = 30
 
 
-def patiently(read: Callable[[], Result]) -> Result:
-    """`read()`, tried again while it raises `OSError`."""
+def patiently(read: Callable[[], Result], *passing: type[Exception]) -> Result:
+    """`read()`, tried again while it raises `OSError` or one of `passing`."""
     for delay in RETRY_DELAYS:
         try:
             return read()
-        except OSError:
+        except (OSError, *passing):
             time.sleep(delay)
     return read()
 
