@@ -156,6 +156,10 @@ class GraphicalModel(GraphEstimator):
         """What `AlphaSearch` works with."""
 
     @abstractmethod
+    def _finish_search(self, start: Any) -> None:
+        """Take the α of a `Path.warm_start` as `alpha`, and fit all the rows to `tol` from it."""
+
+    @abstractmethod
     def _edge_table(self) -> pd.DataFrame:
         """The columns of `edges`, with positions for `mode`, `source` and `target`.
 

@@ -62,5 +62,5 @@ class Path(Protocol):
         It may be called again with other values. A failure at one α must not lose the others.
         """
 
-    def finish(self, alpha: float) -> Any:
-        """A clone of the estimator, with its `alpha` set, fitted to all the rows to its `tol`."""
+    def warm_start(self, alpha: float) -> Any:
+        """For the estimator's `_finish_search`: the prepared data, and the fit at a traced α."""

@@ -99,21 +99,17 @@ class AlphaSearch(GraphEstimator):
     def fit(self, X: Any, y: None = None, *, covariates: Any = None, exposure: Any = None) -> Self:
         """Search on `X`, `covariates` and `exposure`: anything that the estimator takes."""
         criterion, given = self._criterion(), self._given_alphas()
-        estimator = clone(self.estimator)
-        source = estimator._open_source(open_source(X, covariates=covariates, exposure=exposure))
+        model = clone(self.estimator)
+        source = model._open_source(open_source(X, covariates=covariates, exposure=exposure))
         with Runner() as runner:
-            grid = Grid(estimator, source, runner, criterion)
+            grid = Grid(model, source, runner, criterion)
             if given is None:
                 grid.explore(int(self.alphas))  # type: ignore[arg-type]
             else:
                 grid.add(given)
             best = grid.best()
-            if hasattr(grid.path, "warm_start"):
-                estimator._finish_search(grid.path.warm_start(best.alpha))
-                self.best_estimator_ = model = estimator
-            else:
-                self.best_estimator_ = model = grid.path.finish(best.alpha)
-            model._covariates = estimator._covariates
+            model._finish_search(grid.path.warm_start(best.alpha))
+            self.best_estimator_ = model
             self.n_passes_ = grid.path.n_passes
         if isinstance(criterion, StARS):
             pairs = pd.MultiIndex.from_frame(model._edge_table()[PAIR])

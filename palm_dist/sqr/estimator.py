@@ -1,5 +1,6 @@
 """`SquareRootGraphicalModel`."""
 
+import math
 import warnings
 from dataclasses import replace
 from numbers import Real
@@ -9,7 +10,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import xarray as xr
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist.arrays import Array
@@ -22,19 +22,18 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import penalty_named
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.distribution.mean_field import closest_independent
-from palm_dist.sqr.edges import edge_table
 from palm_dist.sqr.families import FAMILIES, Family, family_named
-from palm_dist.sqr.fit.default_alpha import HANDFUL, too_rare
+from palm_dist.sqr.fit.default_alpha import HANDFUL, Isolation, PenaltyRule, too_rare
 from palm_dist.sqr.fit.fitter import Fitter
-from palm_dist.sqr.fit.path import SquareRootPath
-from palm_dist.sqr.fit.symmetrise import Remedy, symmetrise
+from palm_dist.sqr.fit.path import SquareRootPath, WarmStart
+from palm_dist.sqr.fit.symmetrise import Remedy, in_data_units, symmetrise
 from palm_dist.sqr.fit.validation import open_table, passes_over
-from palm_dist.sqr.given import given_joint
-from palm_dist.sqr.queries import Law, SquareRootDistribution
-from palm_dist.sqr.solver.penalty import PenaltyRule, SlopePenalty
-from palm_dist.sqr.solver.state import Round, Solution
-from palm_dist.sqr.storage import Parameters
+from palm_dist.sqr.parameters import Parameters, edge_table
+from palm_dist.sqr.queries import SquareRootDistribution
+from palm_dist.sqr.schedule.snapshots import format_1_start
+from palm_dist.sqr.schedule.task_graph import PassBudget
+from palm_dist.sqr.solver.penalty import SlopePenalty
+from palm_dist.sqr.solver.state import Solution, TraceEntry
 
 DENSE_UP_TO = 2000  # variables; beyond, `phi_` and `node_phi_` are sparse
 
@@ -65,7 +64,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
     tol : float
         The optimality residual at which a regression stops. It has no unit.
     max_passes : int
-        How many times a regression may go over the rows.
+        The most reads of the data, and the most rounds of a regression on rows that are in memory.
     checkpoint : path or URL, optional
         Where progress is saved, and a repeated call resumes from.
 
@@ -79,7 +78,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
     alpha_ : float
     shrinkage_ : float
         Off the diagonal, `phi_` is this factor times the regressions' average; usually 1.
-        The attraction of heavy-tailed exponential columns may be weakened besides.
+        The positive entries of heavy-tailed exponential columns may be weakened besides.
 
     See `GraphicalModel` for the attributes that both models have.
     """
@@ -110,7 +109,8 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         source = self._open_source(X)
         checkpoint = self._open_checkpoint(source)
         with Runner() as runner:
-            return self._fit(self._fitter(source, runner, checkpoint))
+            fitter = self._fitter(source, runner, checkpoint, self.max_passes)
+            return self._fit(fitter, format_1_start(checkpoint, fitter.problem, fitter.independent))
 
     @classmethod
     def from_parameters(cls, phi: Any, theta: Any, family: str = "poisson") -> Self:
@@ -122,12 +122,8 @@ class SquareRootGraphicalModel(SquareRootDistribution):
             Symmetric. A DataFrame's columns name the variables.
         theta : (p,)
         """
-        joint, axis = given_joint(family_named(family), phi, theta)
         model = cls(family)
-        mean, spread = _typical(joint)
-        joint = joint.centred(mean, spread)
-        law = Law(joint, None, np.empty(0, np.int64))
-        model._adopt(Parameters(axis, law, joint, spread, alpha=0.0, shrinkage=1.0))
+        model._adopt(Parameters.given(family_named(family), phi, theta))
         model.converged_, model.n_passes_, model.history_ = True, 0, _history([], [])
         return model
 
@@ -147,8 +143,8 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         return tags
 
     def _edge_table(self) -> pd.DataFrame:
-        regressions, spread = self._parameters.regressions, self._parameters.spread
-        return edge_table(self._joint().coupling, regressions.coupling, spread)
+        regressions, std = self._parameters.regressions, self._parameters.conditional_std
+        return edge_table(self._joint().coupling, regressions.coupling, std)
 
     def _open_source(self, X: Any) -> Source:
         family_named(self.family)
@@ -163,31 +159,51 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         return open_table(X)
 
     def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> SquareRootPath:
-        fitter = self._fitter(source, runner, self._open_checkpoint(source))
+        fitter = self._fitter(source, runner, self._open_checkpoint(source), math.inf)
+        return SquareRootPath(fitter, self._rule, splits)
 
-        def finish(alpha: float) -> Any:
-            stabilize = bool(self.stabilize)  # this α is no more the user's own than "auto" is
-            return clone(self).set_params(alpha=alpha, stabilize=stabilize)._fit(fitter)
-
-        return SquareRootPath(fitter, self._rule, splits, finish)
+    def _finish_search(self, start: WarmStart) -> None:
+        # This α is no more the user's own than "auto" is.
+        self.alpha, self.stabilize = start.alpha, bool(self.stabilize)
+        start.fitter.budget.allow(self.max_passes)
+        self._fit(start.fitter, start.solution)
 
     @property
     def _rule(self) -> PenaltyRule:
         return PenaltyRule(penalty_named(self.penalty), bool(self.standardize))
 
-    def _fitter(self, source: Source, runner: Runner, checkpoint: Checkpoint) -> Fitter:
-        passes = passes_over(source, family_named(self.family), runner, checkpoint)
-        return Fitter.open(passes, family_named(self.family), self.tol, self.max_passes, checkpoint)
+    def _fitter(
+        self, source: Source, runner: Runner, checkpoint: Checkpoint, most_passes: float
+    ) -> Fitter:
+        family = family_named(self.family)
+        budget = PassBudget(passes_over(source, family, runner, checkpoint), most_passes)
+        return Fitter.open(budget, family, self.tol, self.max_passes, checkpoint)
 
-    def _fit(self, fitter: Fitter) -> Self:
-        passes, margins = fitter.passes, fitter.problem.margins
-        _warn_if_too_spread(fitter.problem.family, margins)
-        penalty = self._penalty(margins)
-        nodes, rounds = fitter.regress(penalty)
+    def _fit(self, fitter: Fitter, start: Solution) -> Self:
+        passes, problem = fitter.passes, fitter.problem
+        _warn_if_too_spread(problem.family, problem.margins)
+        penalty = self._penalty(problem.margins)
+        nodes, rounds = fitter.regress(penalty, start)
         regressed, axis = passes.count, passes.source.axes[1]
-        symmetric = self._join(fitter, axis, nodes, penalty.alpha)
+        remedy: Remedy = "any" if self.stabilize else "none"
+        if self.stabilize == "auto" and self.alpha != "auto":
+            remedy = "diagonal"
+        joined = symmetrise(fitter, nodes, remedy)
         passes.verify()
-        self._report(axis, nodes, symmetric, rounds, regressed, passes.count)
+        parameters = Parameters(
+            axis,
+            joined.joint,
+            in_data_units(problem, nodes),
+            in_data_units(problem, fitter.independent),
+            problem.margins.std * np.sqrt(joined.unmended_variance),
+            penalty.alpha,
+            joined.shrinkage,
+            joined.runaway,
+            problem.margins.largest_total,
+        )
+        self._adopt(parameters)
+        _warn_if_weakened(nodes, joined.solution)
+        self._report(axis, nodes, joined.solution, rounds, regressed, passes.count)
         return self
 
     def _penalty(self, margins: Margins) -> SlopePenalty:
@@ -199,35 +215,15 @@ class SquareRootGraphicalModel(SquareRootDistribution):
                 "from chance, and are left isolated. Give alpha as a number to include them.",
                 stacklevel=4,
             )
-        return replace(self._rule.at(self._rule.noise_alpha(margins), margins), barred=rare)
-
-    def _join(self, fitter: Fitter, axis: Axis, nodes: Solution, alpha: float) -> Solution:
-        """Make one distribution of the regressions, adopt it, and return its refitted nodes."""
-        family, margins = fitter.problem.family, fitter.problem.margins
-        remedy: Remedy = "any" if self.stabilize else "none"
-        if self.stabilize == "auto" and self.alpha != "auto":
-            remedy = "diagonal"
-        model, variance, runaway = symmetrise(
-            fitter.problem, fitter.independent, nodes, fitter.refit, remedy
+        isolation = Isolation(too_rare(margins)) if len(rare) else None
+        return replace(
+            self._rule.at(self._rule.noise_alpha(margins), margins), pair_weights=isolation
         )
-        independent = Joint.from_standard(family, margins, fitter.independent.own)
-        law = Law(model.joint, independent, runaway, margins.largest_total)
-        regressions = Joint.from_standard(family, margins, nodes.own, nodes.slopes)
-        spread = margins.spread * np.sqrt(variance)
-        self._adopt(Parameters(axis, law, regressions, spread, alpha, model.shrinkage))
-        if (kept := abs(model.solution.slopes).sum()) < (total := abs(nodes.slopes).sum()) / 2:
-            warnings.warn(
-                f"To make a sound distribution, phi_ keeps only {kept / total:.0%} of the "
-                "regressions' weights, so samples and likelihoods understate the dependencies. "
-                "node_phi_, and the edges and their strengths, are not affected.",
-                stacklevel=4,
-            )
-        return model.solution
 
     def _adopt(self, parameters: Parameters) -> None:
-        self._parameters, self._law = parameters, parameters.law
+        self._parameters = parameters
         self._set_axes((parameters.axis,))
-        joint, regressions = parameters.law.joint, parameters.regressions
+        joint, regressions = parameters.joint, parameters.regressions
         self.phi_, self.theta_ = _matrix(joint), joint.theta
         self.node_phi_, self.node_theta_ = _matrix(regressions), regressions.theta
         self.alpha_, self.shrinkage_ = parameters.alpha, parameters.shrinkage
@@ -237,13 +233,13 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         axis: Axis,
         nodes: Solution,
         symmetric: Solution,
-        rounds: list[Round],
+        rounds: list[TraceEntry],
         regressed: int,
         n_passes: int,
     ) -> None:
         """Set the history, whose last row is the joined model's, and warn of unfinished nodes."""
         residual = float(max(nodes.residual.max(), symmetric.residual.max()))
-        last = Round(rounds[-1].objective if rounds else 0.0, residual, symmetric.slopes.nnz)
+        last = TraceEntry(rounds[-1].objective if rounds else 0.0, residual, symmetric.slopes.nnz)
         first = regressed - len(rounds) + 1
         counts = np.arange(first, regressed + 1) if first > 1 else [regressed] * len(rounds)
         self.n_passes_, self.history_ = n_passes, _history([*counts, n_passes], [*rounds, last])
@@ -254,7 +250,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
             warnings.warn(
                 f"The regressions of {len(unfinished)} of {axis.size} columns are unfinished, such "
                 f"as {names}: the residual is {residual:.2e}, short of tol={self.tol:g}. The "
-                f"others are sound. {self._law.joint.family.difficulty} A larger alpha or "
+                f"others are sound. {self._joint().family.difficulty} A larger alpha or "
                 "max_passes may help.",
                 ConvergenceWarning,
                 stacklevel=4,
@@ -269,7 +265,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
 
 def _warn_if_too_spread(family: Family, margins: Margins) -> None:
     count, p = (
-        np.count_nonzero(margins.varies & (margins.spread > family.widest)),
+        np.count_nonzero(margins.varies & (margins.std > family.largest_std)),
         len(margins.mean),
     )
     if count > p / 2:
@@ -277,21 +273,21 @@ def _warn_if_too_spread(family: Family, margins: Margins) -> None:
         warnings.warn(f"{message} {family.difficulty}", stacklevel=4)
 
 
+def _warn_if_weakened(nodes: Solution, joined: Solution) -> None:
+    if (kept := abs(joined.slopes).sum()) < (total := abs(nodes.slopes).sum()) / 2:
+        warnings.warn(
+            f"To make a sound distribution, phi_ keeps only {kept / total:.0%} of the "
+            "regressions' weights, so samples and likelihoods understate the dependencies. "
+            "node_phi_, and the edges and their strengths, are not affected.",
+            stacklevel=4,
+        )
+
+
 def _matrix(joint: Joint) -> Array | sp.csr_array:
     return joint.phi if len(joint.theta) > DENSE_UP_TO else joint.phi.toarray()
 
 
-def _typical(joint: Joint) -> tuple[Array, Array]:
-    """With no data to average over, the mean and spread of each z among typical neighbours."""
-    try:
-        typical = closest_independent(joint, None)
-    except InputError:  # counts too large to work with: `sample` and `score` will say so
-        return np.zeros(len(joint.theta)), np.full(len(joint.theta), 0.5)
-    moments = joint.family.moments(typical.diagonal, typical.theta)
-    return moments.mean, np.sqrt(moments.variance)
-
-
-def _history(passes: list[int], rounds: list[Round]) -> pd.DataFrame:
+def _history(passes: list[int], rounds: list[TraceEntry]) -> pd.DataFrame:
     objective, residual, n_slopes = np.array(rounds, float).reshape(-1, 3).T
     edges = (n_slopes.astype(int) + 1) // 2
     columns = {"passes": np.array(passes, int), "objective": objective, "residual": residual}

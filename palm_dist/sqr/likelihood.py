@@ -9,11 +9,11 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.matrix import Problem, standardised
-from palm_dist.sqr.design.tiles import Table
-from palm_dist.sqr.distribution.joint import Joint, entrywise
+from palm_dist.sqr.design.matrix import standardised
+from palm_dist.sqr.design.tiles import Table, entrywise
+from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.fit.validation import checked
-from palm_dist.sqr.solver.problem import Regressions
+from palm_dist.sqr.solver.problem import Problem, Regressions
 
 
 def log_weights(passes: Passes, joint: Joint) -> Array:
@@ -39,9 +39,9 @@ def pseudo_likelihood(tile: Table, joint: Joint) -> float:
         n_nonzero = tile.shape[0] * tile.shape[1]
     margins = Margins.unit(tile.shape[0], joint.centre, n_nonzero)
     rows = standardised(Problem(joint.family, margins, 1e-9), tile)
-    own, loss = np.column_stack([joint.slope, joint.diagonal]), 0.0
-    for nodes in np.array_split(np.arange(len(own)), -(-len(own) // 512)):
-        block = Regressions.from_matrix(nodes, own[nodes], joint.coupling)
+    node_terms, loss = np.column_stack([joint.slope, joint.diagonal]), 0.0
+    for nodes in np.array_split(np.arange(len(node_terms)), -(-len(node_terms) // 512)):
+        block = Regressions.from_matrix(nodes, node_terms[nodes], joint.coupling)
         loss += rows.evaluate(block, np.zeros_like(nodes), scans=False)[0].loss.sum()
     return float(entrywise(joint.family.log_base, tile).sum() - tile.shape[0] * loss)
 

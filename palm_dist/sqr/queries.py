@@ -1,9 +1,6 @@
 """The questions that a fitted or given Square Root model answers."""
 
-import math
 import warnings
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,53 +15,22 @@ from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count, require_positive
 from palm_dist.model.base import GraphicalModel, root_seed
 from palm_dist.sqr import likelihood
-from palm_dist.sqr.design.matrix import Problem
 from palm_dist.sqr.distribution.conditionals import NodeConditional, RadialConditional
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.log_partition import LogPartition, anneal
-from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.distribution.runaway import REMEDY, RunawayWarning
 from palm_dist.sqr.distribution.sampling import Mixing, draw_samples, measure_mixing
-from palm_dist.sqr.fit.fitter import survey
-from palm_dist.sqr.fit.independent import fit_independent
+from palm_dist.sqr.fit.fitter import fit_independent, survey
+from palm_dist.sqr.fit.symmetrise import in_data_units
 from palm_dist.sqr.fit.validation import open_table, passes_over
-
-
-@dataclass
-class Law:
-    """A joint, with what is known about it.
-
-    Attributes
-    ----------
-    independent
-        The edgeless model of the training data; None for given parameters.
-    runaway : int array
-        The nodes of a mode far from the training data.
-    largest_total
-        The largest row total of the training data.
-    estimates
-        The log-partitions found so far, by seed and settings, less the joint's offset.
-    """
-
-    joint: Joint
-    independent: Joint | None
-    runaway: Array
-    largest_total: float = math.inf
-    estimates: dict[Any, LogPartition] = field(default_factory=dict)
-
-    @cached_property
-    def base(self) -> Joint:
-        return closest_independent(self.joint, self.independent)
-
-    @property
-    def best_estimate(self) -> LogPartition | None:
-        return min(self.estimates.values(), key=lambda e: (not e.converged, e.stderr), default=None)
+from palm_dist.sqr.parameters import Parameters
+from palm_dist.sqr.solver.problem import Problem
 
 
 class SquareRootDistribution(GraphicalModel):
     """The methods of `SquareRootGraphicalModel` that use its parameters and fit nothing."""
 
-    _law: Law
+    _parameters: Parameters
 
     def conditional(self, X: Any, column: Any) -> NodeConditional:
         """The law of one variable given the others, in each row of `X` (n, p).
@@ -90,7 +56,9 @@ class SquareRootDistribution(GraphicalModel):
     def mixing(self, random_state: Any = 0) -> Mixing:
         """Run the pilot chains from which `sample` takes its burn-in and thinning."""
         with Runner() as runner:
-            return measure_mixing(runner, self._joint(), self._law.base, root_seed(random_state))
+            return measure_mixing(
+                runner, self._joint(), self._parameters.base, root_seed(random_state)
+            )
 
     def sample(
         self,
@@ -117,7 +85,7 @@ class SquareRootDistribution(GraphicalModel):
             needed = 24 * int(n_samples) * len(joint.theta) / runner.workers
             runner.require_memory(needed, f"Drawing {n_samples:,} rows", "Draw them in batches.")
             if burn_in is None or thinning is None:
-                mixing = measure_mixing(runner, joint, self._law.base, seed)
+                mixing = measure_mixing(runner, joint, self._parameters.base, seed)
                 burn_in = mixing.burn_in if burn_in is None else burn_in
                 thinning = thinning or mixing.thinning
                 if not mixing.mixed:
@@ -128,9 +96,9 @@ class SquareRootDistribution(GraphicalModel):
                         "burn_in and thinning, or fit with a larger alpha."
                     )
             effort = int(n_samples), int(burn_in), int(thinning)
-            rows = draw_samples(runner, joint, self._law.base, *effort, seed)
-        if joint.family.may_run_away and not len(self._law.runaway):
-            largest, seen = rows.sum(axis=1).max(), self._law.largest_total
+            rows = draw_samples(runner, joint, self._parameters.base, *effort, seed)
+        if joint.family.may_run_away and not len(self._parameters.runaway):
+            largest, seen = rows.sum(axis=1).max(), self._parameters.largest_total
             if largest > 10 * max(seen, 1):
                 _warn(
                     f"The model has a runaway mode: a sampled row adds up to {largest:,}, and no "
@@ -150,23 +118,25 @@ class SquareRootDistribution(GraphicalModel):
         joint, seed = self._joint(), root_seed(random_state)
         require_positive("tol", tol)
         require_positive("max_updates", max_updates)
-        key, known = (seed, tol, max_updates), self._law.estimates
+        key, known = (seed, tol, max_updates), self._parameters.estimates
         if key not in known:
             if (exact := joint.exact_log_partition()) is not None:
                 known[key] = LogPartition(exact)
             else:
                 with Runner() as runner:
-                    known[key] = anneal(runner, joint, self._law.base, tol, max_updates, seed)
+                    known[key] = anneal(
+                        runner, joint, self._parameters.base, tol, max_updates, seed
+                    )
         return self._with_warnings(known[key])._replace(value=known[key].value + joint.offset)
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row, (n,), under the best `log_partition` found so far."""
         with Runner() as runner:
             weights = likelihood.log_weights(self._passes(X, runner), self._joint())
-        if best := self._law.best_estimate:
+        if best := self._parameters.best_estimate:
             return weights - self._with_warnings(best).value
         self.log_partition()
-        return weights - next(iter(self._law.estimates.values())).value
+        return weights - next(iter(self._parameters.estimates.values())).value
 
     def relative_likelihood(self, X: Any) -> float:
         """exp of the mean gain in log-likelihood over the independent model; above 1 is better.
@@ -174,14 +144,13 @@ class SquareRootDistribution(GraphicalModel):
         The independent model is this family's, with no edges. It is fitted to the training data, or
         to `X` if the parameters were given.
         """
-        family, independent = self._joint().family, self._law.independent
+        family, independent = self._joint().family, self._parameters.independent
         source = open_table(X)
         with Runner() as runner:
             passes = self._passes(source, runner)
             if independent is None:
-                margins = survey(passes, family)
-                own = fit_independent(Problem(family, margins, self.tol)).own
-                independent = Joint.from_standard(family, margins, own)
+                problem = Problem(family, survey(passes, family), self.tol)
+                independent = in_data_units(problem, fit_independent(problem))
             baseline = likelihood.log_weights(passes, independent).mean()
         gain = self.score(source) - baseline + independent.node_log_partitions().sum()
         with np.errstate(over="ignore"):
@@ -194,7 +163,7 @@ class SquareRootDistribution(GraphicalModel):
 
     def _joint(self) -> Joint:
         check_is_fitted(self, "phi_")
-        return self._law.joint
+        return self._parameters.joint
 
     def _passes(self, X: Any, runner: Runner) -> Passes:
         family, source = self._joint().family, open_table(X)
@@ -212,7 +181,7 @@ class SquareRootDistribution(GraphicalModel):
         raise InputError(f"The model has {count} {column!r}. Give a label or a position.")
 
     def _warn_of_runaway(self) -> None:
-        if len(nodes := self._law.runaway):
+        if len(nodes := self._parameters.runaway):
             names = ", ".join(self.axes_[0].describe(int(s)) for s in nodes[:3])
             _warn(
                 f"The model has a runaway mode far from the data, in {len(nodes)} variable(s) "

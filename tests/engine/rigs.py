@@ -17,7 +17,7 @@ from zarr.storage import LocalStore
 
 import palm_dist
 from palm_dist.engine import passes, slabs
-from palm_dist.sqr.schedule import choice as task_graphs
+from palm_dist.sqr.schedule import choice
 
 COMMAND = [sys.executable, "-m", "palm_dist"]
 KINDS = ["sylvester", "node blocks", "row passes"]
@@ -103,7 +103,7 @@ def act_large(monkeypatch, kind):
     monkeypatch.setattr(slabs, "SMALLEST_SLAB", 1)
     monkeypatch.setattr(passes, "KEPT_PER_THREAD", 0)
     if kind == "row passes":
-        monkeypatch.setattr(task_graphs, "MEMORY_SHARE", 0)
+        monkeypatch.setattr(choice, "MEMORY_SHARE", 0)
 
 
 def fit(kind, data, **settings):

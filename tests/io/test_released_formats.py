@@ -51,9 +51,7 @@ def test_a_sylvester_fit_resumes_from_a_checkpoint_of_format_1(tmp_path):
 
 def test_a_square_root_fit_resumes_from_a_checkpoint_of_format_1(tmp_path):
     X = datasets.airport_delays()[["BOS", "EWR", "LGA", "SFO"]]
-    wanted = SquareRootGraphicalModel("exponential").fit(X).phi_
-    model, blocks = resumed(
-        SquareRootGraphicalModel("exponential"), X, "checkpoint-sqr-1", tmp_path
-    )
-    assert blocks == []
-    np.testing.assert_allclose(model.phi_, wanted, atol=1e-5)
+    cold = SquareRootGraphicalModel("exponential").fit(X)
+    warm, _ = resumed(SquareRootGraphicalModel("exponential"), X, "checkpoint-sqr-1", tmp_path)
+    assert warm.history_.residual[0] < cold.history_.residual[0] / 4
+    np.testing.assert_allclose(warm.phi_, cold.phi_, atol=1e-5)

@@ -1,7 +1,7 @@
 import pytest
 
 from palm_dist.sqr.families import FAMILIES
-from palm_dist.sqr.schedule import choice as task_graphs
+from palm_dist.sqr.schedule import choice
 
 
 @pytest.fixture(params=list(FAMILIES))
@@ -12,4 +12,4 @@ def family(request):
 @pytest.fixture
 def use_row_passes(monkeypatch):
     """Call it, and from then on no table fits a worker."""
-    return lambda: monkeypatch.setattr(task_graphs, "MEMORY_SHARE", 0.0)
+    return lambda: monkeypatch.setattr(choice, "MEMORY_SHARE", 0.0)

@@ -9,9 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import InputError, RunawayWarning, SquareRootGraphicalModel, datasets, load
 from palm_dist.engine.runner import Runner
-from palm_dist.sqr import queries as distribution
-from palm_dist.sqr.distribution import log_partition as annealing
-from palm_dist.sqr.distribution import sampling
+from palm_dist.sqr import queries
+from palm_dist.sqr.distribution import log_partition, sampling
 from palm_dist.sqr.distribution.mean_field import closest_independent
 from tests.oracles import sqr as oracle
 from tests.oracles.sqr import ring
@@ -61,12 +60,12 @@ def test_the_gaussian_score_is_the_normal_density():
 
 
 def test_annealing_finds_the_gaussian_value_with_an_honest_error(monkeypatch):
-    monkeypatch.setattr(annealing, "FIRST_UPDATES", 1)
+    monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
     model = given(ring(30, 2), np.linspace(-1, 1, 30), "gaussian")
     joint, exact = model._joint(), model.log_partition().value
     with Runner() as runner:
         base = closest_independent(joint, None)
-        runs = [annealing.anneal(runner, joint, base, 0.05, 1e9, seed) for seed in range(30)]
+        runs = [log_partition.anneal(runner, joint, base, 0.05, 1e9, seed) for seed in range(30)]
     scores = [(run.value - exact) / run.stderr for run in runs]
     assert all(run.converged and run.stderr <= 0.05 for run in runs)
     assert abs(np.mean(scores)) < 0.6
@@ -85,7 +84,7 @@ def test_the_log_partition_is_computed_once(monkeypatch):
     X = oracle.correlated_table("poisson", 300, 4)
     model = SquareRootGraphicalModel().fit(X)
     value = model.log_partition(random_state=5).value
-    monkeypatch.setattr(distribution, "anneal", None)
+    monkeypatch.setattr(queries, "anneal", None)
     z, base = np.sqrt(X), stats.poisson.logpmf(X, 1).sum(axis=1) + 4
     expected = z @ model.theta_ + ((z @ model.phi_) * z).sum(axis=1) + base - value
     np.testing.assert_allclose(model.score_samples(sp.csr_array(X)), expected)

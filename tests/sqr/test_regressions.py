@@ -11,10 +11,10 @@ from sklearn.linear_model import Lasso, LogisticRegression
 from palm_dist import SquareRootGraphicalModel
 from palm_dist.penalties import PENALTIES
 from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.matrix import Problem, SparseRows, standardised
+from palm_dist.sqr.design.matrix import SparseDesign, standardised
 from palm_dist.sqr.families import FAMILIES
-from palm_dist.sqr.solver import prox_newton as solver
-from palm_dist.sqr.solver.problem import Regressions
+from palm_dist.sqr.solver import prox_newton
+from palm_dist.sqr.solver.problem import Problem, Regressions
 from tests.oracles import sqr as oracle
 
 
@@ -78,7 +78,7 @@ def test_derivatives_match_finite_differences(family, layout):
     X = oracle.correlated_table(family, 300, 5) * (np.random.default_rng(1).random((300, 5)) < 0.4)
     problem = Problem(FAMILIES[family], Margins.of(oracle.root(family, X)), 1e-11)
     rows, free = standardised(problem, layout(X)), np.array([3])
-    assert isinstance(rows, SparseRows) or layout is np.array
+    assert isinstance(rows, SparseDesign) or layout is np.array
     point = np.array([0.2, -0.3 * FAMILIES[family].curved, 0.25, 0.0, -0.1])
 
     def evaluate(values):
@@ -105,7 +105,7 @@ def test_concave_penalties_halve_the_error(penalty):
 def test_nodes_that_wait_for_memory_reach_the_same_optimum(monkeypatch):
     X = oracle.correlated_table("poisson", 200, 12)
     together = SquareRootGraphicalModel(alpha=0.03).fit(X)
-    monkeypatch.setattr(solver, "HESSIAN_ENTRIES", 150)
+    monkeypatch.setattr(prox_newton, "HESSIAN_ENTRIES", 150)
     in_turn = SquareRootGraphicalModel(alpha=0.03).fit(X)
     np.testing.assert_allclose(in_turn.node_phi_, together.node_phi_, atol=1e-9)
 

@@ -1,3 +1,5 @@
+import warnings
+
 import cloudpickle
 import dask
 import dask.array as da
@@ -8,14 +10,16 @@ import pytest
 import scipy.sparse as sp
 import xarray as xr
 import zarr
+from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import InputError, ResourceError, SquareRootGraphicalModel, listening
 from palm_dist.sqr.design import tiles
 from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.matrix import Problem, TravellingRows
+from palm_dist.sqr.design.matrix import PortableDesign
 from palm_dist.sqr.families import FAMILIES
-from palm_dist.sqr.schedule import by_nodes as node_blocks
+from palm_dist.sqr.schedule import by_nodes
 from palm_dist.sqr.schedule.by_rows import RowPasses
+from palm_dist.sqr.solver.problem import Problem
 from tests.oracles import sqr as oracle
 
 COUNTS = oracle.correlated_table("poisson", 3000, 60)
@@ -145,7 +149,7 @@ def test_node_groups_resume_even_on_workers_of_another_size(tmp_path, use_row_pa
 
 def test_rows_travel_as_they_were_given_and_are_laid_out_once():
     problem = Problem(FAMILIES["poisson"], Margins.of(np.sqrt(COUNTS)), 1e-6)
-    rows = TravellingRows([COUNTS.astype(np.int16)], problem)
+    rows = PortableDesign([COUNTS.astype(np.int16)], problem)
     assert rows.laid_out() is rows.laid_out()
     assert len(sent := cloudpickle.dumps(rows)) < 4 * COUNTS.size
     assert b"numba" not in sent
@@ -153,7 +157,7 @@ def test_rows_travel_as_they_were_given_and_are_laid_out_once():
 
 
 def test_a_resumed_fit_solves_only_the_unfinished_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(node_blocks, "block_size", lambda n, p: 10)
+    monkeypatch.setattr(by_nodes, "block_size", lambda n, p: 10)
     whole, events = fit(COUNTS), []
     fit_until("node block", 4, checkpoint=tmp_path / "saved")
     with pytest.raises(InputError, match="other data"):
@@ -167,3 +171,16 @@ def test_a_resumed_fit_solves_only_the_unfinished_blocks(tmp_path, monkeypatch):
 def test_a_job_that_cannot_fit_is_refused_before_any_read():
     with pytest.raises(ResourceError, match=r"columns needs about .* but this machine has"):
         fit(da.zeros((10, 10**9), chunks=(1, 10**7)))
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3, 7])
+@pytest.mark.parametrize("family", ["poisson", "exponential"])
+def test_max_passes_bounds_the_reads_of_the_data(family, limit, use_row_passes):
+    X = oracle.correlated_table(family, 300, 6)
+    with warnings.catch_warnings(action="ignore"):
+        assert fit(X, family=family, max_passes=limit).n_passes_ <= limit
+    use_row_passes()
+    with pytest.warns(ConvergenceWarning, match="unfinished"):
+        model = fit(X, family=family, max_passes=limit)
+    assert model.n_passes_ == limit
+    SquareRootGraphicalModel.from_parameters(model.phi_, model.theta_, family)

@@ -17,7 +17,7 @@ from palm_dist.sqr.design.interpolation import (
     tabulate,
 )
 from palm_dist.sqr.families.base import MomentsFunction
-from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, OWN
+from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, NODE_TERMS
 
 TILE = 256  # rows per matrix product, so that its factors stay in the cache
 
@@ -37,7 +37,7 @@ def dense_derivatives(
     `margins` holds the columns' means and σ, and `block` and `sums` the arrays of `Regressions` and
     `Derivatives`. `residuals` (b, n) receives E[u] − u.
     """
-    (means, spreads), (nodes, members, values) = margins, block
+    (means, stds), (nodes, members, values) = margins, block
     loss, gradient, hessians, free, starts = sums
     n = columns.shape[1]
     predictors, table = np.empty(n), np.empty((QUANTITIES, n))
@@ -45,16 +45,16 @@ def dense_derivatives(
         for i in range(n):
             predictors[i] = values[b, INTERCEPT]
         for j in range(members.shape[1]):
-            slope, column = values[b, OWN + j], columns[members[b, j]]
+            slope, column = values[b, NODE_TERMS + j], columns[members[b, j]]
             if slope != 0:
                 for i in range(n):
                     predictors[i] += slope * column[i]
-        law = values[b, CURVATURE], means[nodes[b]], spreads[nodes[b]]
+        law = values[b, CURVATURE], means[nodes[b]], stds[nodes[b]]
         if not tabulate(moments, law, predictors, accuracy, table):
             loss[b] = math.inf
             continue
 
-        size = OWN + free[b]
+        size = NODE_TERMS + free[b]
         hessian = hessians[starts[b] :]
         own, residual, curvature = columns[nodes[b]], residuals[b % len(residuals)], law[0]
         total = g_c = g_a = h_cc = h_ca = h_aa = 0.0
@@ -89,9 +89,9 @@ def dense_derivatives(
                 column = columns[members[b, j], first:]
                 for i in range(count):
                     plain[j, i] = column[i]
-                    weighted[OWN + j, i] = column[i] * variance[i]
+                    weighted[NODE_TERMS + j, i] = column[i] * variance[i]
             np.dot(plain, weighted.T, product)
             for j in range(k):
-                gradient[b, OWN + j] += product[j, size]
-                for m in range(OWN + j + 1):
-                    hessian[(OWN + j) * size + m] += product[j, m]
+                gradient[b, NODE_TERMS + j] += product[j, size]
+                for m in range(NODE_TERMS + j + 1):
+                    hessian[(NODE_TERMS + j) * size + m] += product[j, m]

@@ -32,11 +32,13 @@ DEEPEST = 40
 
 @kernel
 def _exact(moments: MomentsFunction, node: Node, b: float) -> tuple[float, ...]:
-    curvature, centre, spread = node
-    gain = 1 / spread
-    area = gain * gain
-    log_partition, mean, variance, third, fourth = moments(curvature * area, b * gain, centre)
-    mean, variance, third = mean * gain, variance * area, third * area * gain
+    curvature, centre, std = node
+    inverse_std = 1 / std
+    area = inverse_std * inverse_std
+    log_partition, mean, variance, third, fourth = moments(
+        curvature * area, b * inverse_std, centre
+    )
+    mean, variance, third = mean * inverse_std, variance * area, third * area * inverse_std
     return (
         log_partition,
         mean,

@@ -8,6 +8,8 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 
+FAR = 3e3  # standard deviations from zero; nearer, the squares keep nine decimals
+
 
 @dataclass(frozen=True)
 class Margins:
@@ -81,20 +83,20 @@ class Margins:
         return np.asarray((self.highest > self.lowest) & (self.squares > 0))
 
     @cached_property
-    def spread(self) -> Array:
+    def std(self) -> Array:
         """σ, the standard deviation with divisor n; 1 for a constant column."""
         return np.where(self.varies, np.sqrt(self.squares / self.n_rows), 1.0)
 
     @cached_property
-    def gain(self) -> Array:
+    def inverse_std(self) -> Array:
         """1/σ; 0 for a constant column, which then enters no regression."""
-        return np.asarray(self.varies / self.spread)
+        return np.asarray(self.varies / self.std)
 
     @cached_property
     def jump(self) -> Array:
         """How many σ the column's rare values lie out: 1/√rate for rare events, 0 if normal."""
-        skewness = self.cubes / self.n_rows * self.gain**3
-        kurtosis = self.fourths / self.n_rows * self.gain**4
+        skewness = self.cubes / self.n_rows * self.inverse_std**3
+        kurtosis = self.fourths / self.n_rows * self.inverse_std**4
         return np.asarray(np.sqrt(np.maximum(skewness**2, kurtosis - 3)))
 
     @cached_property

@@ -1,9 +1,8 @@
-"""Rows of data, standardised and laid out for the regressions."""
+"""The design matrix: rows of data, standardised and laid out for the regressions."""
 
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -11,40 +10,19 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.design.dense import dense_derivatives
-from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.sparse import compressed, sparse_correlations, sparse_derivatives
-from palm_dist.sqr.design.tiles import Table, tiles
-from palm_dist.sqr.distribution.joint import FAR, entrywise
-from palm_dist.sqr.families import Family
-from palm_dist.sqr.solver.problem import Asking, Derivatives, Regressions, Result, Scan
-
-SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse kernels are the faster
-
-
-@dataclass(frozen=True)
-class Problem:
-    """What all the regressions of one fit share."""
-
-    family: Family
-    margins: Margins
-    tol: float
-    max_rounds: int = 100
-
-    @property
-    def accuracy(self) -> float:
-        """The error allowed in tabulated moments: well inside `tol`, and above rounding."""
-        return min(max(self.tol / 30, 1e-13), 1e-7)
-
-    def stays_sparse(self, given_sparse: bool) -> bool:
-        """Whether rows are laid out for the sparse kernels."""
-        margins = self.margins
-        if given_sparse:  # beyond this, dense columns are the smaller form
-            return margins.density < 0.5
-        # The sparse kernels centre after summing, which cancels for a column far from zero.
-        return margins.density < SPARSE_BELOW and (np.abs(margins.mean) * margins.gain).max() < FAR
+from palm_dist.sqr.design.sparse import sparse_correlations, sparse_derivatives
+from palm_dist.sqr.design.tiles import Table, compressed, entrywise, tiles
+from palm_dist.sqr.solver.problem import (
+    Derivatives,
+    Problem,
+    Regressions,
+    Result,
+    Scan,
+    SolverCoroutine,
+)
 
 
-class Rows(ABC):
+class Design(ABC):
     """Some or all of the rows. Their sums are divided by the number of rows in the whole data."""
 
     _kernel: ClassVar[Callable[..., None]]
@@ -52,7 +30,7 @@ class Rows(ABC):
     def __init__(self, problem: Problem, n_rows: int, *data: Any):
         self.problem, self.n_rows, self._data = problem, n_rows, data
 
-    def answer(self, work: Asking[Result]) -> Result:
+    def answer(self, work: SolverCoroutine[Result]) -> Result:
         """Run `work` to its end on these rows."""
         try:
             request = next(work)
@@ -62,7 +40,7 @@ class Rows(ABC):
             return cast(Result, end.value)
 
     def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
-        """See `regressions.Request`. Only the lower triangles of the Hessians are filled."""
+        """See `DerivativeRequest`. Only the lower triangles of the Hessians are filled."""
         margins, nodes = self.problem.margins, block.nodes
         result = Derivatives.zeros(block, free)
         sums = result.loss, result.gradient, result.hessians
@@ -71,7 +49,7 @@ class Rows(ABC):
         type(self)._kernel(
             self.problem.family.compiled_moments(),
             self.problem.accuracy,
-            (margins.mean, margins.spread),
+            (margins.mean, margins.std),
             (nodes, block.members, block.values),
             (*sums, free, result.starts),
             residuals,
@@ -93,7 +71,7 @@ class Rows(ABC):
         """Σ_i residuals[which, i] u_it, of shape (len(which), p)."""
 
 
-class DenseRows(Rows):
+class DenseDesign(Design):
     _kernel = dense_derivatives
 
     def __init__(self, problem: Problem, n_rows: int, roots: Iterable[Array]):
@@ -102,7 +80,7 @@ class DenseRows(Rows):
         for z in roots:
             columns = self._columns[:, start : start + len(z)]
             np.subtract(z.T, margins.mean[:, None], out=columns)
-            columns *= margins.gain[:, None]
+            columns *= margins.inverse_std[:, None]
             start += len(z)
         super().__init__(problem, n_rows, self._columns)
 
@@ -111,13 +89,13 @@ class DenseRows(Rows):
         return np.asarray(chosen @ self._columns.T)
 
 
-class SparseRows(Rows):
+class SparseDesign(Design):
     _kernel = sparse_derivatives
 
     def __init__(self, problem: Problem, z: sp.csr_array):
-        gain = problem.margins.gain
-        scaled = sp.csr_array((z.data * gain[z.indices], z.indices, z.indptr), shape=z.shape)
-        self._by_row, self._shift = compressed(scaled), problem.margins.mean * gain
+        inverse_std = problem.margins.inverse_std
+        scaled = sp.csr_array((z.data * inverse_std[z.indices], z.indices, z.indptr), shape=z.shape)
+        self._by_row, self._shift = compressed(scaled), problem.margins.mean * inverse_std
         by_column = compressed(scaled.tocsc())
         super().__init__(problem, z.shape[0], by_column, self._shift)
 
@@ -127,12 +105,12 @@ class SparseRows(Rows):
         return result
 
 
-def standardised(problem: Problem, tile: Table) -> Rows:
+def standardised(problem: Problem, tile: Table) -> Design:
     """Lay one of `tiles` out for the kernels."""
     return _lay_out(problem, [tile], tile.shape[0], sp.issparse(tile))
 
 
-class TravellingRows:
+class PortableDesign:
     """Rows that each process lays out for itself, when a task first needs them.
 
     As the user gave them they are often several times smaller, and so quicker to send.
@@ -140,12 +118,12 @@ class TravellingRows:
 
     def __init__(self, parts: Sequence[Table], problem: Problem) -> None:
         self._parts, self._problem, self._lock = parts, problem, threading.Lock()
-        self._rows: Rows | None = None
+        self._rows: Design | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TravellingRows, (self._parts, self._problem)
+        return PortableDesign, (self._parts, self._problem)
 
-    def laid_out(self) -> Rows:
+    def laid_out(self) -> Design:
         with self._lock:
             if self._rows is None:
                 pieces = (tile for part in self._parts for tile in tiles(part))
@@ -154,12 +132,12 @@ class TravellingRows:
             return self._rows
 
 
-def _lay_out(problem: Problem, pieces: Iterable[Table], n_rows: int, is_sparse: bool) -> Rows:
+def _lay_out(problem: Problem, pieces: Iterable[Table], n_rows: int, is_sparse: bool) -> Design:
     root = problem.family.root
     if not problem.stays_sparse(is_sparse):
-        return DenseRows(problem, n_rows, map(root, map(_as_dense, pieces)))
+        return DenseDesign(problem, n_rows, map(root, map(_as_dense, pieces)))
     roots = [entrywise(root, _as_sparse(tile)) for tile in pieces]
-    return SparseRows(problem, sp.vstack(roots, format="csr") if roots[1:] else roots[0])
+    return SparseDesign(problem, sp.vstack(roots, format="csr") if roots[1:] else roots[0])
 
 
 def _as_dense(tile: Table) -> Array:

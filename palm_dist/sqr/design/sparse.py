@@ -7,7 +7,6 @@ node's neighbours are zero share one predictor, the base, and are counted togeth
 import math
 
 import numpy as np
-import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import vector_kernel
@@ -21,15 +20,9 @@ from palm_dist.sqr.design.interpolation import (
     VARIANCE,
     tabulate,
 )
+from palm_dist.sqr.design.tiles import CompressedArrays
 from palm_dist.sqr.families.base import MomentsFunction
-from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, OWN
-
-Compressed = tuple[Array, Array, Array]  # index pointers, indices and data
-
-
-def compressed(matrix: sp.csr_array | sp.csc_array) -> Compressed:
-    """Unsigned indices spare numba the test for negative ones in its inner loops."""
-    return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data
+from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, NODE_TERMS
 
 
 @vector_kernel
@@ -40,11 +33,11 @@ def sparse_derivatives(
     block: tuple[Array, Array, Array],
     sums: tuple[Array, Array, Array, Array, Array],
     residuals: Array,
-    columns: Compressed,
+    columns: CompressedArrays,
     shift: Array,
 ) -> None:
     """Like `dense_derivatives`, but `residuals` lack a constant, which centred columns cancel."""
-    (means, spreads), (nodes, members, values) = margins, block
+    (means, stds), (nodes, members, values) = margins, block
     loss, gradient, hessians, free, starts = sums
     pointers, rows, data = columns
     n = residuals.shape[1]
@@ -57,10 +50,10 @@ def sparse_derivatives(
             places[touched[i]] = 0
         base, count = values[b, INTERCEPT], np.uint32(1)
         for j in range(members.shape[1]):
-            base -= values[b, OWN + j] * shift[members[b, j]]
+            base -= values[b, NODE_TERMS + j] * shift[members[b, j]]
         predictors[0] = base
         for j in range(members.shape[1]):
-            slope, t = values[b, OWN + j], members[b, j]
+            slope, t = values[b, NODE_TERMS + j], members[b, j]
             if slope != 0:
                 for e in range(pointers[t], pointers[t + 1]):
                     row = rows[e]
@@ -68,7 +61,7 @@ def sparse_derivatives(
                     places[row] += is_new * count
                     touched[count], predictors[places[row]] = row, known + slope * data[e]
                     count = np.uint32(count + is_new)
-        law = values[b, CURVATURE], means[nodes[b]], spreads[nodes[b]]
+        law = values[b, CURVATURE], means[nodes[b]], stds[nodes[b]]
         if not tabulate(moments, law, predictors[:count], accuracy, table):
             loss[b] = math.inf
             continue
@@ -97,13 +90,13 @@ def sparse_derivatives(
             total -= data[e] * predictors[places[rows[e]]]
             g_c -= data[e]
             squares += data[e] * (data[e] - 2 * shift[s])
-        size, hessian = OWN + free[b], hessians[starts[b] :]
+        size, hessian = NODE_TERMS + free[b], hessians[starts[b] :]
         loss[b] = total - curvature * squares
         gradient[b, INTERCEPT], gradient[b, CURVATURE] = g_c, g_a - squares
         hessian[0], hessian[size], hessian[size + 1] = h_cc, h_ca, h_aa
 
         for j in range(free[b]):
-            t, line = members[b, j], (OWN + j) * size
+            t, line = members[b, j], (NODE_TERMS + j) * size
             g = h_c = h_a = 0.0
             for e in range(pointers[t], pointers[t + 1]):
                 place = places[rows[e]]
@@ -111,22 +104,22 @@ def sparse_derivatives(
                 g += data[e] * (residual[rows[e]] + base_mean + shift[s])
                 h_c += data[e] * table[VARIANCE, place]
                 h_a += data[e] * table[COVARIANCE, place]
-            gradient[b, OWN + j] = g - shift[t] * g_c
+            gradient[b, NODE_TERMS + j] = g - shift[t] * g_c
             hessian[line + INTERCEPT] = h_c - shift[t] * h_cc
             hessian[line + CURVATURE] = h_a - shift[t] * h_ca
             for m in range(j + 1):
                 other, overlap = members[b, m], 0.0
                 for e in range(pointers[other], pointers[other + 1]):
                     overlap += data[e] * scattered[rows[e]]
-                centring = shift[other] * h_c + shift[t] * hessian[(OWN + m) * size]
-                hessian[line + OWN + m] = overlap - centring
+                centring = shift[other] * h_c + shift[t] * hessian[(NODE_TERMS + m) * size]
+                hessian[line + NODE_TERMS + m] = overlap - centring
             for e in range(pointers[t], pointers[t + 1]):
                 scattered[rows[e]] = 0.0
 
 
 @vector_kernel
 def sparse_correlations(
-    residuals: Array, which: Array, by_row: Compressed, shift: Array, result: Array
+    residuals: Array, which: Array, by_row: CompressedArrays, shift: Array, result: Array
 ) -> None:
     """Add Σ_i residual_i u_it to `result` (len(which), p), skipping rows with no residual."""
     pointers, columns, data = by_row

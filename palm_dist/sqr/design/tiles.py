@@ -1,6 +1,6 @@
 """Cut a table of any dtype, dense or sparse, into the pieces that the mathematics works on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 
 Table: TypeAlias = Array | sp.csr_array
+CompressedArrays = tuple[Array, Array, Array]  # index pointers, indices and data
 TILE_ENTRIES = 2**20
 
 
@@ -26,3 +27,15 @@ def tiles(values: Table) -> Iterator[Table]:
             tile.sum_duplicates()
             tile.eliminate_zeros()
             yield tile
+
+
+def entrywise(function: Callable[[Array], Array], x: Table) -> Table:
+    """Apply a `function` that keeps zero at zero to a dense or sparse matrix."""
+    if isinstance(x, np.ndarray):
+        return function(x)
+    return sp.csr_array((function(x.data), x.indices, x.indptr), shape=x.shape)
+
+
+def compressed(matrix: sp.csr_array | sp.csc_array) -> CompressedArrays:
+    """Unsigned indices spare numba the test for negative ones in its inner loops."""
+    return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data

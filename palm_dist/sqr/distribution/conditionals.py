@@ -97,7 +97,7 @@ class RadialConditional:
         """The log density of the scale, or its log probability for counts."""
         r = np.asarray(r, float)
         inside = (r >= 0) & (r < np.inf) & ((r == np.floor(r)) | (not self._family.discrete))
-        if not self._family.curved:
+        if self._family.binary:
             inside &= np.isin(r, self._scales)
         weight = self._log_weight(np.where(inside, r, 1.0)) - self._log_total
         return np.where(inside, weight, np.where(np.isnan(r), np.nan, -np.inf))
@@ -133,7 +133,7 @@ class RadialConditional:
 
     def _cover(self) -> tuple[Array, Array | float]:
         """Scales that hold all the mass, and the length of r that each stands for."""
-        if not self._family.curved:
+        if self._family.binary:
             size = np.count_nonzero(self.direction)
             if not np.allclose(self.direction[self.direction > 0] * size, 1):
                 raise InputError("A Bernoulli direction must be a multiple of a row of 0 and 1.")

@@ -4,7 +4,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import vector_kernel
-from palm_dist.sqr.design.sparse import Compressed
+from palm_dist.sqr.design.tiles import CompressedArrays
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.families.base import DrawFunction
 
@@ -13,14 +13,14 @@ from palm_dist.sqr.families.base import DrawFunction
 def _sweep(
     draw: DrawFunction,
     rng: np.random.Generator,
-    own: Array,
-    neighbours: Compressed,
+    node_terms: Array,
+    neighbours: CompressedArrays,
     strength: float,
     z: Array,
 ) -> float:
     """Update each node, with the coupling times `strength`.
 
-    `own` holds η₁, the slope and the centre, from which `z` is measured in all three kernels.
+    `node_terms` holds η₁, the slope and the centre, from which `z` is measured in every kernel.
     Returns Σ_{s>t} coupling_st z_s z_t at the new state.
     """
     pointers, columns, data = neighbours
@@ -31,8 +31,8 @@ def _sweep(
             term = data[e] * z[columns[e]]
             field += term
             earlier += term if columns[e] < s else 0.0
-        eta1, centre = own[0, s], own[2, s]
-        eta2 = own[1, s] + strength * field - 2 * eta1 * centre
+        eta1, centre = node_terms[0, s], node_terms[2, s]
+        eta2 = node_terms[1, s] + strength * field - 2 * eta1 * centre
         z[s] = draw(eta1, eta2, z[s] + centre, rng) - centre
         pairs += earlier * z[s]
     return pairs
@@ -42,15 +42,19 @@ def _sweep(
 def _run(
     draw: DrawFunction,
     rng: np.random.Generator,
-    own: Array,
-    neighbours: Compressed,
+    node_terms: Array,
+    neighbours: CompressedArrays,
     z: Array,
     thinning: int,
+    slopes: Array,
     states: Array,
 ) -> None:
     for i in range(len(states)):
+        if i < len(slopes):
+            for s in range(len(z)):
+                node_terms[1, s] = slopes[i, s]
         for _ in range(thinning):
-            _sweep(draw, rng, own, neighbours, 1.0, z)
+            _sweep(draw, rng, node_terms, neighbours, 1.0, z)
         for s in range(len(z)):
             states[i, s] = z[s]
 
@@ -61,32 +65,45 @@ def _anneal(
     rng: np.random.Generator,
     start: Array,
     change: Array,
-    neighbours: Compressed,
+    neighbours: CompressedArrays,
     strengths: Array,
     states: Array,
     log_weights: Array,
 ) -> None:
-    own = np.empty(start.shape)
+    node_terms = np.empty(start.shape)
     for k in range(len(strengths) - 1):
         for s in range(states.shape[1]):
-            own[0, s] = start[0, s] + strengths[k] * change[0, s]
-            own[1, s] = start[1, s] + strengths[k] * change[1, s]
-            own[2, s] = start[2, s]
+            node_terms[0, s] = start[0, s] + strengths[k] * change[0, s]
+            node_terms[1, s] = start[1, s] + strengths[k] * change[1, s]
+            node_terms[2, s] = start[2, s]
         for chain in range(len(states)):
             z = states[chain]
-            gain = _sweep(draw, rng, own, neighbours, strengths[k], z)
+            gain = _sweep(draw, rng, node_terms, neighbours, strengths[k], z)
             for s in range(len(z)):
                 gain += (change[0, s] * z[s] + change[1, s]) * z[s]
             log_weights[chain] += (strengths[k + 1] - strengths[k]) * gain
 
 
 def run_chain(
-    joint: Joint, z: Array, n_states: int, thinning: int, rng: np.random.Generator
+    joint: Joint,
+    z: Array,
+    n_states: int,
+    thinning: int,
+    rng: np.random.Generator,
+    design: Array | None = None,
 ) -> Array:
-    """Advance `z` (p,) in place, and return every `thinning`-th state, (n_states, p)."""
-    states, own = np.empty((n_states, len(z))), _own(joint)
+    """Advance `z` (p,) in place, and return every `thinning`-th state, (n_states, p).
+
+    With a `design` (n_states, q), the sweeps before each state are made under that state's row.
+    """
+    states, node_terms = np.empty((n_states, len(z))), _node_terms(joint)
+    slopes = states[:0]
+    if design is not None and joint.effects is not None:
+        slopes = joint.slope + design @ joint.effects.T
     z -= joint.centre
-    _run(joint.family.compiled_draw(), rng, own, joint.neighbours, z, thinning, states)
+    _run(
+        joint.family.compiled_draw(), rng, node_terms, joint.neighbours, z, thinning, slopes, states
+    )
     z += joint.centre
     states += joint.centre
     return states
@@ -96,7 +113,7 @@ def annealed_log_weights(
     base: Joint, joint: Joint, n_chains: int, n_steps: int, rng: np.random.Generator
 ) -> Array:
     """Carry chains from the edgeless `base` to `joint`; mean(exp) estimates exp(A − A_base)."""
-    start, change = _own(base), _own(joint) - _own(base)
+    start, change = _node_terms(base), _node_terms(joint) - _node_terms(base)
     # Correlations, and with them the weights' variance, build up near the end: slow down there.
     strengths = 1 - np.linspace(1, 0, n_steps + 1) ** 1.5
     states, log_weights = independent_draws(base, n_chains, rng) - base.centre, np.zeros(n_chains)
@@ -115,5 +132,5 @@ def independent_draws(base: Joint, n: int, rng: np.random.Generator) -> Array:
     return np.ascontiguousarray(rng.permuted(family.root(x), axis=1).T)
 
 
-def _own(joint: Joint) -> Array:
+def _node_terms(joint: Joint) -> Array:
     return np.array([joint.diagonal, joint.slope, joint.centre])

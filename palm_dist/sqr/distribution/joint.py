@@ -1,18 +1,14 @@
 """The joint distribution, log Pr(x) = θᵀz + zᵀΦz + Σ_s B(x_s) − A(θ, Φ)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.sparse import Compressed, compressed
+from palm_dist.sqr.design.margins import FAR
+from palm_dist.sqr.design.tiles import CompressedArrays, compressed, entrywise
 from palm_dist.sqr.families import Family
-from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT
-
-FAR = 3e3  # standard deviations from zero; nearer, the squares keep nine decimals
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,8 @@ class Joint:
     centre : (p,)
         Zero, except where z lies so far from zero that its squares would cancel. Log weights and
         log-partitions are given less `offset`, the exponent at the centre.
+    effects : (p, q) or None
+        Γ. In a row whose design is w, θ is θ + Γw; all but `given` take w to be zero.
     """
 
     family: Family
@@ -34,6 +32,7 @@ class Joint:
     diagonal: Array
     coupling: sp.csr_array
     centre: Array
+    effects: Array | None = None
 
     @classmethod
     def from_phi(cls, family: Family, phi: Array | sp.csr_array, theta: Array) -> "Joint":
@@ -48,22 +47,12 @@ class Joint:
             family, theta, diagonal, sp.csr_array((len(theta), len(theta))), np.zeros(len(theta))
         )
 
-    @classmethod
-    def from_standard(
-        cls, family: Family, margins: Margins, own: Array, slopes: sp.csr_array | None = None
-    ) -> "Joint":
-        """Convert each node's c and a, (p, 2), and β, (p, p), to the data's units."""
-        p, gain = len(own), margins.gain
-        coupling = sp.csr_array((p, p)) if slopes is None else scaled(slopes, gain)
-        diagonal = own[:, CURVATURE] * gain**2
-        theta = own[:, INTERCEPT] * gain - 2 * diagonal * margins.mean - coupling @ margins.mean
-        constant = ~margins.varies
-        diagonal[constant], theta[constant] = family.point_mass(margins.highest[constant])
-        spread = np.where(constant, np.inf, margins.spread)
-        return cls(family, theta, diagonal, coupling, np.zeros(p)).centred(margins.mean, spread)
+    def given(self, design: Array) -> "Joint":
+        """The joint of a row with this design (q,)."""
+        return replace(self, theta=self.theta + self.effects @ design, effects=None)
 
-    def centred(self, mean: Array, spread: Array) -> "Joint":
-        far = (np.abs(mean) > FAR * spread) & (not self.family.discrete)
+    def centred(self, mean: Array, std: Array) -> "Joint":
+        far = (np.abs(mean) > FAR * std) & (not self.family.discrete)
         return replace(self, centre=np.where(far, mean, 0.0))
 
     @property
@@ -87,14 +76,13 @@ class Joint:
         return np.asarray(np.diff(self.coupling.indptr) > 0)
 
     @property
-    def neighbours(self) -> Compressed:
+    def neighbours(self) -> CompressedArrays:
         return compressed(self.coupling)
 
     def __getitem__(self, nodes: Array) -> "Joint":
-        coupling = self.coupling[nodes][:, nodes]
-        return Joint(
-            self.family, self.theta[nodes], self.diagonal[nodes], coupling, self.centre[nodes]
-        )
+        terms = self.theta[nodes], self.diagonal[nodes], self.coupling[nodes][:, nodes]
+        effects = None if self.effects is None else self.effects[nodes]
+        return Joint(self.family, *terms, self.centre[nodes], effects)
 
     def node_log_partitions(self) -> Array:
         """A(Φ_ss, θ_s) of each node; for isolated nodes, their share of the joint's."""
@@ -121,10 +109,3 @@ def scaled(matrix: sp.csr_array, factors: Array) -> sp.csr_array:
     """diag(factors) · matrix · diag(factors); a symmetric matrix stays exactly symmetric."""
     both = np.repeat(factors, np.diff(matrix.indptr)) * factors[matrix.indices]
     return sp.csr_array((matrix.data * both, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
-def entrywise(function: Callable[[Array], Array], x: Array | sp.csr_array) -> Array | sp.csr_array:
-    """Apply a `function` that keeps zero at zero to a dense or sparse matrix."""
-    if isinstance(x, np.ndarray):
-        return function(x)
-    return sp.csr_array((function(x.data), x.indices, x.indptr), shape=x.shape)

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.kernels import kernel
-from palm_dist.sqr.design.sparse import Compressed
+from palm_dist.sqr.design.tiles import CompressedArrays
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.families.base import MomentsFunction
 
@@ -19,17 +19,19 @@ DECISIVE = 5.0  # a mode that leads another by this many nats holds all the mass
 
 
 @kernel
-def _relax(moments: MomentsFunction, own: Array, neighbours: Compressed, means: Array) -> None:
+def _relax(
+    moments: MomentsFunction, node_terms: Array, neighbours: CompressedArrays, means: Array
+) -> None:
     pointers, columns, data = neighbours
     last = np.empty((2, len(means)))  # each node's field and precision when it was last updated
     for sweep in range(300):
         moved = False
         for s in range(len(means)):
-            field = own[1, s]
+            field = node_terms[1, s]
             for e in range(pointers[s], pointers[s + 1]):
                 field += data[e] * means[columns[e]]
             if sweep == 0 or not abs(field - last[0, s]) * last[1, s] < 3e-3:
-                _, mean, variance, _, _ = moments(own[0, s], field, 0.0)
+                _, mean, variance, _, _ = moments(node_terms[0, s], field, 0.0)
                 means[s], moved = min(mean, OVERFLOW) if mean == math.inf else mean, True
                 last[0, s], last[1, s] = field, min(max(math.sqrt(variance), 1e-300), 1e300)
         if not moved:
@@ -38,8 +40,8 @@ def _relax(moments: MomentsFunction, own: Array, neighbours: Compressed, means: 
 
 def relaxed(joint: Joint, means: Array) -> Array:
     """The means of z reached from `means` by giving each node its neighbours' means in turn."""
-    means, own = np.array(means, float), np.array([joint.diagonal, joint.theta])
-    _relax(joint.family.compiled_moments(), own, joint.neighbours, means)
+    means, node_terms = np.array(means, float), np.array([joint.diagonal, joint.theta])
+    _relax(joint.family.compiled_moments(), node_terms, joint.neighbours, means)
     return means
 
 
@@ -54,14 +56,14 @@ def advantage(joint: Joint, rival: Array, state: Array) -> Array:
     A cluster is a connected set of nodes on which the two states differ; other nodes get −inf.
     """
     means = np.array([rival, state])
-    pull = means @ joint.coupling
-    moments = joint.family.moments(joint.diagonal, joint.theta + pull)
+    fields = means @ joint.coupling
+    moments = joint.family.moments(joint.diagonal, joint.theta + fields)
     gains = np.full(len(state), -np.inf)
     moved = np.flatnonzero(~(np.abs(rival - state) <= 0.3 * np.sqrt(moments.variance.max(axis=0))))
     if len(moved):
         # The change in free energy, with each pair's term shared so that unmoved nodes have none.
         shares = moments.log_partition[0] - moments.log_partition[1]
-        shares -= (rival + state) * (pull[0] - pull[1]) / 2
+        shares -= (rival + state) * (fields[0] - fields[1]) / 2
         _, clusters = connected_components(joint[moved].coupling, directed=False)
         gains[moved] = np.bincount(clusters, np.nan_to_num(shares[moved], nan=np.inf))[clusters]
     return gains
@@ -77,7 +79,7 @@ def closest_independent(joint: Joint, margins: Joint | None) -> Joint:
     start = np.zeros(p) if margins is None else family.moments(margins.diagonal, margins.theta).mean
     means = state = relaxed(joint, start)
     replaced = np.full(p, margins is None)
-    if family.discrete:
+    if family.always_normalisable:  # only then can there be several modes
         for rival in (relaxed(joint, np.zeros(p)), highest_state(joint, 1e3 + 10 * state)):
             gains = advantage(joint, rival, state)
             means = np.select(

@@ -1,4 +1,4 @@
-"""Whether a continuous joint can be normalised: zᵀΦz < 0 for every z ≠ 0 in the support.
+"""Whether a joint can be normalised: zᵀΦz < 0 for every z ≠ 0 in the support.
 
 Scaled to a diagonal of −1, Φ is K − I, so the question is whether zᵀKz < ‖z‖².
 """
@@ -15,30 +15,30 @@ from palm_dist.errors import InputError
 from palm_dist.io.source import Axis
 from palm_dist.sqr.distribution.joint import Joint, scaled
 
-CERTAIN = 1 - 1e-10  # a tension below this is below 1 despite rounding
+CERTAIN = 1 - 1e-10  # a bound below this is below 1 despite rounding
 ENUMERABLE = 12  # linked nodes whose subsets can all be tried
 
 
-def attraction(joint: Joint) -> sp.csr_array:
+def positive_coupling(joint: Joint) -> sp.csr_array:
     """The size of each entry of K that can make zᵀKz grow."""
     matrix = _unit_coupling(joint)
     return abs(matrix) if joint.family.signed else matrix.maximum(0)
 
 
-def tension(joint: Joint) -> float:
+def spectral_bound(joint: Joint) -> float:
     """An upper bound on zᵀKz / ‖z‖² over the support. It is proportional to the off-diagonals."""
-    pulls = attraction(joint)
-    if (row_bound := float(pulls.sum(axis=1).max())) < 0.9:
+    positive = positive_coupling(joint)
+    if (row_bound := float(positive.sum(axis=1).max())) < 0.9:
         return row_bound
     bound = _top_eigenpair(_unit_coupling(joint))[0]
     if joint.family.signed or bound < 0.9:
         return bound
-    return min(bound, _top_eigenpair(pulls)[0])
+    return min(bound, _top_eigenpair(positive)[0])
 
 
 def require_normalisable(joint: Joint, axis: Axis) -> None:
     """Raise, with the reason, unless `joint` is certainly a distribution."""
-    if joint.family.discrete:
+    if joint.family.always_normalisable:
         return
     refusal = f"The {joint.family.name} model cannot be normalised"
     if joint.diagonal.max() >= 0:
@@ -47,7 +47,7 @@ def require_normalisable(joint: Joint, axis: Axis) -> None:
             f"{refusal}: the diagonal of phi must be negative, but it is {joint.diagonal[s]:g} for "
             f"variable {axis.describe(s)}. The density does not fall in that variable's direction."
         )
-    if tension(joint) < CERTAIN:
+    if spectral_bound(joint) < CERTAIN:
         return
     nodes = np.flatnonzero(joint.linked)
     matrix = _unit_coupling(joint[nodes])
@@ -65,7 +65,7 @@ def require_normalisable(joint: Joint, axis: Axis) -> None:
         raise InputError(
             f"{refusal} with certainty: phi is not negative definite, neither as it is nor with "
             "its negative off-diagonals zeroed, although no z ≥ 0 with zᵀΦz ≥ 0 was found. "
-            f"Multiply the off-diagonals by less than {1 / tension(joint):.3g}."
+            f"Multiply the off-diagonals by less than {1 / spectral_bound(joint):.3g}."
         )
 
 

@@ -37,9 +37,9 @@ def runaway_nodes(joint: Joint, margins: Margins, cautious: bool) -> Array:
 def _above(means: Array, margins: Margins) -> Array:
     far = means > margins.highest
     if not means @ means <= 1.1 * margins.largest_total:
-        far |= means > margins.mean + margins.spread
+        far |= means > margins.mean + margins.std
     return np.asarray(far)
 
 
 def _below(means: Array, margins: Margins) -> Array:
-    return np.asarray(means < margins.mean - 2 * margins.spread)
+    return np.asarray(means < margins.mean - 2 * margins.std)

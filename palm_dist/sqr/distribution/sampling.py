@@ -68,12 +68,23 @@ def measure_mixing(runner: Runner, joint: Joint, base: Joint, seed: int) -> Mixi
 
 
 def draw_samples(
-    runner: Runner, joint: Joint, base: Joint, n: int, burn_in: int, thinning: int, seed: int
+    runner: Runner,
+    joint: Joint,
+    base: Joint,
+    n: int,
+    burn_in: int,
+    thinning: int,
+    seed: int,
+    design: Array | None = None,
 ) -> Array:
-    """n rows of x. How they are dealt to chains follows the model and n, never the workers."""
+    """n rows of x, each under its row of `design` (n, q) if there is one.
+
+    How they are dealt to chains follows the model and n, never the workers.
+    """
     sweeps_per_chain = max(4 * burn_in, UPDATES_PER_TASK / len(joint.theta))
     n_chains = min(n, max(PILOT_CHAINS, int(n * thinning / sweeps_per_chain)))
-    chains = [(k, (k + 1) * n // n_chains - k * n // n_chains) for k in range(n_chains)]
+    design = np.empty((n, 0)) if design is None else design
+    chains = [(k, design[k * n // n_chains : (k + 1) * n // n_chains]) for k in range(n_chains)]
     done = iter(range(1, n_chains + 1))
     parts = runner.map(
         "gibbs",
@@ -90,7 +101,7 @@ def _pilot(chain: int, models: tuple[Joint, Joint], length: int, seed: int) -> A
     joint, base = models
     family, rng = joint.family, np.random.default_rng([seed, 0, length, chain])
     moments = family.moments(base.diagonal, base.theta)
-    spread = np.sqrt(np.maximum(moments.variance, 1e-6 * family.discrete))
+    std = np.sqrt(np.maximum(moments.variance, 1e-6 * family.discrete))
     z = independent_draws(base, 1, rng)[0]
     if chain < 2:  # two chains start with every variable low, or high, together
         level = np.full(len(z), (0.1, 0.9)[chain])
@@ -99,16 +110,20 @@ def _pilot(chain: int, models: tuple[Joint, Joint], length: int, seed: int) -> A
     summary = np.empty((2, BATCHES, len(z) + 1))
     for batch in range(BATCHES):
         states = run_chain(joint, z, length, 1, rng)
-        states = np.column_stack([states, states @ (1 / spread)])
+        states = np.column_stack([states, states @ (1 / std)])
         summary[:, batch] = states.mean(axis=0), states.var(axis=0)
     return summary
 
 
 def _chain(
-    chain: tuple[int, int], models: tuple[Joint, Joint], burn_in: int, thinning: int, seed: int
+    chain: tuple[int, Array], models: tuple[Joint, Joint], burn_in: int, thinning: int, seed: int
 ) -> Array:
-    (index, n_rows), (joint, base) = chain, models
-    rng = np.random.default_rng([seed, 1, index])
+    (index, design), (joint, base) = chain, models
+    n_rows, rng = len(design), np.random.default_rng([seed, 1, index])
+    if design.size:
+        state = independent_draws(base, 1, rng)[0]
+        run_chain(joint, state, 1, burn_in, rng, design[:1])
+        return joint.family.unroot(run_chain(joint, state, n_rows, thinning, rng, design))
     linked = np.flatnonzero(joint.linked)
     z = np.empty((n_rows, len(joint.theta)))
     if len(isolated := np.flatnonzero(~joint.linked)):

@@ -39,10 +39,14 @@ class Family(ABC):
         The values that x takes, in words.
     difficulty : str
         What usually lies behind a regression that does not converge.
-    widest : float
+    largest_std : float
         The standard deviation of z beyond which the family fits poorly.
     discrete : bool
-        Whether x is a whole number. If not, η₁ must be negative.
+        Whether x is a whole number.
+    binary : bool
+        Whether x is only ever 0 or 1.
+    always_normalisable : bool
+        Whether any parameters give a distribution. If not, η₁ must be negative, and so must zᵀΦz.
     curved : bool
         Whether η₁ is a parameter. If not, it is zero.
     signed : bool
@@ -56,8 +60,10 @@ class Family(ABC):
     name: ClassVar[str]
     support: ClassVar[str]
     difficulty: ClassVar[str] = "Other columns may predict them exactly."
-    widest: ClassVar[float] = np.inf
+    largest_std: ClassVar[float] = np.inf
     discrete: ClassVar[bool]
+    binary: ClassVar[bool] = False
+    always_normalisable: ClassVar[bool] = False
     curved: ClassVar[bool] = True
     signed: ClassVar[bool] = False
     exact_draws: ClassVar[bool] = True
@@ -78,8 +84,8 @@ class Family(ABC):
         """Which of the finite values `x` lie in the support."""
 
     @abstractmethod
-    def guess(self, mean: Array, spread: Array) -> tuple[Array, Array]:
-        """η₁ and the slope at `mean` of a law whose z has about that mean and spread."""
+    def guess(self, mean: Array, std: Array) -> tuple[Array, Array]:
+        """η₁ and the slope at `mean` of a law whose z has about that `mean` and `std`."""
 
     @abstractmethod
     def point_mass(self, z: Array) -> tuple[Array, Array]:

@@ -13,6 +13,8 @@ class Bernoulli(Family):
     name = "bernoulli"
     support = "0 or 1"
     discrete = True
+    binary = True
+    always_normalisable = True
     curved = False
 
     @staticmethod
@@ -36,7 +38,7 @@ class Bernoulli(Family):
     def allows(self, x: Array) -> Array:
         return np.asarray((x == 0) | (x == 1))
 
-    def guess(self, mean: Array, spread: Array) -> tuple[Array, Array]:
+    def guess(self, mean: Array, std: Array) -> tuple[Array, Array]:
         return np.zeros_like(mean), logit(mean)
 
     def point_mass(self, z: Array) -> tuple[Array, Array]:

@@ -89,9 +89,9 @@ class Exponential(Family):
     def allows(self, x: Array) -> Array:
         return np.asarray(x >= 0)
 
-    def guess(self, mean: Array, spread: Array) -> tuple[Array, Array]:
+    def guess(self, mean: Array, std: Array) -> tuple[Array, Array]:
         # Cancel the slope of the Jacobian z, and leave it its share of the curvature.
-        return -np.maximum(0.5 / spread**2 - 0.5 / mean**2, 0.1 / spread**2), -1 / mean
+        return -np.maximum(0.5 / std**2 - 0.5 / mean**2, 0.1 / std**2), -1 / mean
 
     def point_mass(self, z: Array) -> tuple[Array, Array]:
         eta1 = -1e6 / np.where(z == 0, 1.0, z * z)

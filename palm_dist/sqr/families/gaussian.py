@@ -54,8 +54,8 @@ class Gaussian(Family):
         log_determinant = np.log(np.abs(factors.U.diagonal()) / np.pi).sum()
         return float(theta @ factors.solve(theta) / 4 - log_determinant / 2)
 
-    def guess(self, mean: Array, spread: Array) -> tuple[Array, Array]:
-        return -0.5 / spread**2, np.zeros_like(mean)
+    def guess(self, mean: Array, std: Array) -> tuple[Array, Array]:
+        return -0.5 / std**2, np.zeros_like(mean)
 
     def point_mass(self, z: Array) -> tuple[Array, Array]:
         eta1 = -1e6 / np.where(z == 0, 1.0, z * z)

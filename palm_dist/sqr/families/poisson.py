@@ -159,8 +159,9 @@ class Poisson(Family):
         "Counts that vary far more than Poisson counts, such as raw RNA-seq, suit the exponential "
         "family better."
     )
-    widest = 3.0  # a Poisson count has 0.5, and only a spike at zero takes this law far beyond
+    largest_std = 3.0  # a Poisson count has 0.5, and only a spike at zero takes this law far beyond
     discrete = True
+    always_normalisable = True
     exact_draws = False
     may_run_away = True
 
@@ -218,12 +219,12 @@ class Poisson(Family):
     def log_base(self, x: Array) -> Array:
         return np.asarray(-gammaln(x + 1))
 
-    def guess(self, mean: Array, spread: Array) -> tuple[Array, Array]:
-        ratio = mean + spread**2 / mean  # E[x] / E[z]: the z of a typical non-zero count
+    def guess(self, mean: Array, std: Array) -> tuple[Array, Array]:
+        ratio = mean + std**2 / mean  # E[x] / E[z]: the z of a typical non-zero count
         # Common counts: bend the Poisson bell, at most until zero is a mode of the same height.
-        bend = np.where(mean > 1.5, np.maximum(1 / spread**2 - 4, -2.0), 0.0)
-        peak = np.where(spread > 1, ratio, np.sqrt(mean * ratio))
-        bend[spread > 1] = -2.0
+        bend = np.where(mean > 1.5, np.maximum(1 / std**2 - 4, -2.0), 0.0)
+        peak = np.where(std > 1, ratio, np.sqrt(mean * ratio))
+        bend[std > 1] = -2.0
         eta1, eta2 = 2 * np.log(peak) - bend / 2, bend * peak
         # Rare counts: match the odds of 1 to 0, and of 2 to 1. With no 2, the optimum is η₁ = −∞.
         rare = (ratio < 1.5) & ((mean < 0.5) | (ratio < 1 + 1e-12))

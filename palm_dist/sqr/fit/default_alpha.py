@@ -1,11 +1,15 @@
 """The default α: a little above the largest correlation that independent columns would show."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import kl_div, ndtr
 
 from palm_dist.arrays import Array
+from palm_dist.penalties import Penalty
 from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.solver.penalty import SlopePenalty
 
 FALSE_EDGES = 0.1  # expected among all pairs
 HANDFUL = 10
@@ -49,3 +53,30 @@ def chance_correlation(margins: Margins, left_out: Array | None = None) -> float
     if surplus(ALMOST_ONE) > 0:
         return 1.0
     return float(brentq(surplus, 0.0, ALMOST_ONE, rtol=1e-9))
+
+
+@dataclass(frozen=True)
+class Isolation:
+    """`PairWeights` under which no correlation gives an edge to a column that is `barred`."""
+
+    barred: Array
+    least = 1.0
+
+    def __call__(self, sources: Array, targets: Array) -> Array:
+        return np.where(self.barred[sources] | self.barred[targets], 1e100, 1.0)
+
+
+@dataclass(frozen=True)
+class PenaltyRule:
+    """The user's choice of penalty, for any α and any rows."""
+
+    shape: Penalty
+    standardize: bool
+
+    def at(self, alpha: float, margins: Margins) -> SlopePenalty:
+        return SlopePenalty(alpha, self.shape, None if self.standardize else margins.std)
+
+    def noise_alpha(self, margins: Margins) -> float:
+        # Without standardising, the pair of widest columns sets the level of the noise.
+        unit = 1.0 if self.standardize else 2 * np.sort(margins.std * margins.varies)[-2:].prod()
+        return float(unit * chance_correlation(margins, too_rare(margins)))

@@ -4,10 +4,10 @@ One job takes a block of nodes down a stretch of the path, each fit starting fro
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,31 +21,37 @@ from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.tiles import tiles
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.edges import edge_table
 from palm_dist.sqr.families import Family
+from palm_dist.sqr.fit.default_alpha import PenaltyRule
 from palm_dist.sqr.fit.fitter import Fitter, margins_of, regress
+from palm_dist.sqr.fit.symmetrise import in_data_units
 from palm_dist.sqr.likelihood import pseudo_likelihood
-from palm_dist.sqr.schedule.by_rows import RowPasses
-from palm_dist.sqr.schedule.choice import run_together
-from palm_dist.sqr.solver.penalty import PenaltyRule, SlopePenalty
-from palm_dist.sqr.solver.problem import OWN, Asking, Regressions, Request
+from palm_dist.sqr.parameters import edge_table
+from palm_dist.sqr.solver.penalty import SlopePenalty
+from palm_dist.sqr.solver.problem import NODE_TERMS, DerivativeRequest, Regressions, SolverCoroutine
 from palm_dist.sqr.solver.prox_newton import NodeSolver
-from palm_dist.sqr.solver.state import Search, Solution
+from palm_dist.sqr.solver.state import Solution, SolverState
 
 # Where each round is a pass, this many stretches go side by side. Each costs a cold start.
 STRETCHES = 4
+LONGEST_EXTRAPOLATION = 3  # in lengths of the last step; beyond, the path has bent
+
+
+class WarmStart(NamedTuple):
+    fitter: Fitter
+    alpha: float
+    solution: Solution
 
 
 class SquareRootPath:
-    """Implements `model.path.Path`. `finish` fits an estimator at one α to all the rows."""
+    """Implements `model.path.Path`."""
 
-    def __init__(
-        self, whole: Fitter, rule: PenaltyRule, splits: list[Split], finish: Callable[[float], Any]
-    ) -> None:
-        self._whole, self._rule, self._splits, self.finish = whole, rule, splits, finish
+    def __init__(self, whole: Fitter, rule: PenaltyRule, splits: list[Split]) -> None:
+        self._whole, self._rule, self._splits = whole, rule, splits
+        self._solutions: dict[float, Solution] = {}
         self._passes, margins = whole.passes, whole.problem.margins
         self._fitters = [whole]
-        if subsets := [split.train for split in splits[1:]]:
+        if subsets := [split.train for split in splits if split.train is not None]:
             arguments, merge = (whole.problem.family, subsets), partial(combine_present, add)
             found = self._passes.reduce("margins", _margins, *arguments, combine=merge)
             self._fitters += map(whole.on_subset, subsets, found)
@@ -62,10 +68,9 @@ class SquareRootPath:
         for k, solutions in enumerate(self._descend(alphas)):
             fitter, split = self._fitters[k], self._splits[k]
             margins = fitter.problem.margins
-            models = [
-                Joint.from_standard(fitter.problem.family, margins, s.own, s.slopes)
-                for s in solutions
-            ]
+            models = [in_data_units(fitter.problem, solution) for solution in solutions]
+            if not k:
+                self._solutions.update(zip(alphas, solutions, strict=True))
             losses = self._refit(solutions, alphas) if refit and not k else [np.nan] * len(alphas)
             fits.append(
                 [_summary(*cell, margins) for cell in zip(solutions, models, losses, strict=True)]
@@ -82,6 +87,9 @@ class SquareRootPath:
                 ]
         return fits
 
+    def warm_start(self, alpha: float) -> WarmStart:
+        return WarmStart(self._whole, alpha, self._solutions[alpha])
+
     def _entry_alphas(self, fitter: Fitter) -> Array:
         """For each node, the α below which it has a neighbour."""
         margins = fitter.problem.margins
@@ -93,7 +101,7 @@ class SquareRootPath:
         return entries
 
     def _stretches(self, count: int, splits: int) -> list[slice]:
-        is_by_pass = isinstance(self._whole.graph, RowPasses)
+        is_by_pass = self._whole.graph.reads_each_round
         length = math.ceil(count / max(1, STRETCHES // splits)) if is_by_pass else count
         return [slice(start, start + length) for start in range(0, count, length)]
 
@@ -113,11 +121,11 @@ class SquareRootPath:
                 for part in stretches
             ]
             work.append((fitter.graph, jobs))
-        for fitter, results in zip(self._fitters, run_together("path", work), strict=True):
-            searches = [search for result in results for search in result]  # by block, then by α
-            yield [
-                fitter.independent.updated(searches[i :: len(alphas)]) for i in range(len(alphas))
-            ]
+        for fitter, results in zip(
+            self._fitters, self._whole.graph.run_together("path", work), strict=True
+        ):
+            states = [state for result in results for state in result]  # by block, then by α
+            yield [fitter.independent.updated(states[i :: len(alphas)]) for i in range(len(alphas))]
 
     def _refit(self, solutions: list[Solution], alphas: Sequence[float]) -> list[float]:
         """Half the regressions' loss on each graph, without a penalty: each edge is in two."""
@@ -144,34 +152,40 @@ def _loosened(solver: NodeSolver, penalty: SlopePenalty) -> NodeSolver:
     return replace(solver, problem=replace(solver.problem, tol=tol))
 
 
-def _entry(block: Regressions, penalty: SlopePenalty, _: NodeSolver) -> Asking[Array]:
+def _entry(block: Regressions, penalty: SlopePenalty, _: NodeSolver) -> SolverCoroutine[Array]:
     positions = np.arange(len(block.nodes))
-    scan = (yield Request(block, np.zeros_like(positions), True))[1]
-    ratios = np.abs(scan(positions)) / penalty.thresholds(block.nodes)
+    answer = yield DerivativeRequest(block, np.zeros_like(positions), True)
+    assert answer is not None  # a path has no budget of passes
+    gradients = answer[1](positions)
+    ratios = np.abs(gradients) / penalty.thresholds(
+        block.nodes[:, None], np.arange(gradients.shape[1])
+    )
     ratios[positions, block.nodes] = 0.0
     return np.asarray(ratios.max(axis=1))
 
 
 def _descend(
     block: Regressions, entries: Array, penalties: list[SlopePenalty], solver: NodeSolver
-) -> Asking[list[Search]]:
+) -> SolverCoroutine[list[SolverState]]:
     results, before, alphas = [], block, (penalties[0].alpha,) * 2
     for penalty in penalties:
         entered = np.flatnonzero(entries > penalty.alpha)
         # Carried on in a straight line, the last two fits often pass the test as they are.
         span = np.minimum(alphas[0], entries[entered]) - alphas[1]
         ratios = np.where(span > 0, (alphas[1] - penalty.alpha) / np.maximum(span, 1e-300), 0.0)
-        start = _extrapolated(before[entered], block[entered], np.where(ratios < 3, ratios, 0.0))
-        searches = yield from regress(start, penalty, _loosened(solver, penalty))
-        before, block = block, block.overwritten(entered, searches[0].polished)
+        start = _extrapolated(
+            before[entered], block[entered], np.where(ratios < LONGEST_EXTRAPOLATION, ratios, 0.0)
+        )
+        states = yield from regress(start, penalty, _loosened(solver, penalty))
+        before, block = block, block.overwritten(entered, states[0].polished)
         alphas = alphas[1], penalty.alpha
-        results.append(searches[-1])
+        results.append(states[-1])
     return results
 
 
 def _extrapolated(before: Regressions, last: Regressions, ratios: Array) -> Regressions:
     values = last.values + ratios[:, None] * (last.values - before.values_at(last.members))
-    values[:, OWN:][values[:, OWN:] * last.values[:, OWN:] <= 0] = 0.0
+    values[:, NODE_TERMS:][values[:, NODE_TERMS:] * last.values[:, NODE_TERMS:] <= 0] = 0.0
     return replace(last, values=values)
 
 
@@ -180,15 +194,17 @@ def _refit(
     supports: list[sp.csr_array],
     penalties: list[SlopePenalty],
     solver: NodeSolver,
-) -> Asking[Array]:
+) -> SolverCoroutine[Array]:
     """The block's total loss on each support (b, p), less its loss with no edges."""
     solver = replace(solver, scope="support")
-    empty = (yield Request(block, np.zeros_like(block.nodes), False))[0].loss
+    answer = yield DerivativeRequest(block, np.zeros_like(block.nodes), False)
+    assert answer is not None
+    empty = answer[0].loss
     losses, totals = empty.copy(), []
     for support, penalty in zip(supports, penalties, strict=True):
         block, changed = block.on_support(support)
-        search = yield from _loosened(solver, penalty).solve(block[changed])
-        block, losses[changed] = block.overwritten(changed, search.block), search.loss
+        state = yield from _loosened(solver, penalty).solve(block[changed])
+        block, losses[changed] = block.overwritten(changed, state.block), state.loss
         totals.append((losses - empty).sum())
     return np.array(totals)
 
@@ -197,7 +213,7 @@ def _summary(
     solution: Solution, regressions: Joint, refit_loss: float, margins: Margins
 ) -> PathFit:
     average = sp.csr_array((regressions.coupling + regressions.coupling.T) / 2)
-    edges = edge_table(average, regressions.coupling, margins.spread * np.sqrt(solution.variance))
+    edges = edge_table(average, regressions.coupling, margins.std * np.sqrt(solution.variance))
     converged, residual = bool(solution.converged.all()), float(solution.residual.max())
     return PathFit(edges, converged, residual, refit_loss=refit_loss)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from palm_dist.engine.finite import find_bad_values
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
@@ -90,18 +91,13 @@ def _check_slab(
 
 
 def _first_fault(tile: Table, start: int, family: Family) -> Fault | None:
-    values = tile if isinstance(tile, np.ndarray) else tile.data
-    finite = np.isfinite(values)
-    good = finite & family.allows(values)
-    if good.all():
+    bad = find_bad_values(tile, start, lambda values: np.isfinite(values) & family.allows(values))
+    if bad is None:
         return None
-    first = int(good.argmin())
-    if isinstance(tile, np.ndarray):
-        row, column = divmod(first, tile.shape[1])
-    else:
-        row, column = int(np.searchsorted(tile.indptr, first, "right")) - 1, tile.indices[first]
-    suitable = tuple(name for name, other in FAMILIES.items() if other.allows(values[finite]).all())
-    return Fault(start + row, int(column), float(values.flat[first]), suitable)
+    values = tile if isinstance(tile, np.ndarray) else tile.data
+    finite, (row, column) = values[np.isfinite(values)], bad.place
+    suitable = tuple(name for name, other in FAMILIES.items() if other.allows(finite).all())
+    return Fault(row, column, bad.first, suitable)
 
 
 def _merge(combine: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:

@@ -11,74 +11,86 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress.events import Event, emit
-from palm_dist.sqr.design.matrix import Problem, TravellingRows
+from palm_dist.sqr.design.matrix import PortableDesign
 from palm_dist.sqr.design.tiles import Table
-from palm_dist.sqr.schedule.jobs import TITLE, Job, save_searches, saved_searches
-from palm_dist.sqr.solver.problem import Result
+from palm_dist.sqr.schedule.snapshots import save_states, saved_states
+from palm_dist.sqr.schedule.task_graph import TITLE, BlockJob
+from palm_dist.sqr.solver.problem import Problem, Result
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 
 BLOCK_ENTRIES = 2**22  # in the arrays that a block holds per node and row, or node and column
+# What a node costs: a rough guess, and mostly a low one.
+SECONDS_PER_ROW, SECONDS_PER_COLUMN = 1e-7, 5e-8
+# A task is long beside dask's overhead, and has enough nodes to share the solver's own.
+TASK_SECONDS, UNSPLIT_SECONDS, FEWEST_NODES = 0.125, 0.004, 6
 FETCHED_BYTES = 256 * 2**20  # one pass fetches as many subsets as fit in this
 
 
 class NodeBlocks:
     """All the rows stay on the workers. A search has many subsets, which come and go."""
 
+    reads_each_round = False
+
     def __init__(
-        self, passes: Passes, problem: Problem, checkpoint: Checkpoint, subset: Subset | None
+        self, passes: Passes, problem: Problem, checkpoint: Checkpoint, subset: Subset | None = None
     ) -> None:
         self._passes, self._problem, self._checkpoint = passes, problem, checkpoint
         self._subset = subset
-        self._rows = passes.gather("rows", TravellingRows, problem) if subset is None else None
+        self._rows = passes.gather("rows", PortableDesign, problem) if subset is None else None
+
+    def on_subset(self, problem: Problem, subset: Subset) -> "NodeBlocks":
+        return NodeBlocks(self._passes, problem, Checkpoint(None, {}), subset)
 
     def blocks(self, nodes: Array) -> list[Array]:
         # The cut follows the data alone, so that the number of workers changes no result.
         n, p = self._problem.margins.n_rows, self._passes.source.shape[1]
-        seconds = len(nodes) * (1e-7 * n + 5e-8 * p)  # a rough guess, and mostly a low one
-        wanted = 2 * math.ceil(seconds / 0.25) if seconds > 0.004 else 1
-        count = max(min(wanted, len(nodes) / 6), len(nodes) / block_size(n, p))
+        seconds = len(nodes) * (SECONDS_PER_ROW * n + SECONDS_PER_COLUMN * p)
+        wanted = 2 * math.ceil(seconds / (2 * TASK_SECONDS)) if seconds > UNSPLIT_SECONDS else 1
+        count = max(min(wanted, len(nodes) / FEWEST_NODES), len(nodes) / block_size(n, p))
         count = min(math.ceil(count), len(nodes))
         return [nodes[k::count].copy() for k in range(count)]  # dealt out, to even the load
 
-    def run(self, label: str, jobs: Sequence[Job[Result]], resumable: bool = False) -> list[Result]:
+    def run(
+        self, label: str, jobs: Sequence[BlockJob[Result]], resumable: bool = False
+    ) -> list[Result]:
         """The results of `jobs` on all the rows."""
         assert self._rows is not None
         names = [f"{label}-block-{k}-of-{len(jobs)}" for k in range(len(jobs))]
         results: list[Any] = [
-            saved_searches(self._checkpoint, name) if resumable else None for name in names
+            saved_states(self._checkpoint, name, self._problem) if resumable else None
+            for name in names
         ]
         missing = [k for k, result in enumerate(results) if result is None]
         done = len(jobs) - len(missing)
 
-        def finished(position: int, searches: Any) -> None:
+        def finished(position: int, states: Any) -> None:
             nonlocal done
-            results[missing[position]], done = searches, done + 1
+            results[missing[position]], done = states, done + 1
             if resumable:
-                save_searches(self._checkpoint, names[missing[position]], searches)
+                save_states(self._checkpoint, names[missing[position]], states)
                 emit(Event(TITLE, "node block", done, len(jobs)))
 
         left = [jobs[k] for k in missing]
         self._passes.runner.map(label, _run, left, self._rows, on_result=finished)
         return results
 
-    @staticmethod
     def run_together(
-        label: str, work: Sequence[tuple["NodeBlocks", Sequence[Job[Result]]]]
+        self, label: str, work: Sequence[tuple["NodeBlocks", Sequence[BlockJob[Result]]]]
     ) -> Iterator[list[Result]]:
         """Each graph's jobs in turn. A subset travels with them, so workers hold one at a time."""
-        passes = work[0][0]._passes
+        passes = self._passes
         waiting = [graph._subset for graph, _ in work if graph._subset is not None]
         largest = max((subset.size for subset in waiting), default=1)
         at_once = max(1, FETCHED_BYTES * len(passes.source) // (largest * passes.source.nbytes))
         fetched: list[tuple[Table, ...]] = []
         for graph, jobs in work:
-            rows: Shared | TravellingRows | None = graph._rows
+            rows: Shared | PortableDesign | None = graph._rows
             if rows is None:
                 if not fetched:
                     by_slab = passes.map("subsets", _select_each, waiting[:at_once])
                     fetched, waiting = list(zip(*by_slab, strict=True)), waiting[at_once:]
                     del by_slab
-                rows = TravellingRows(fetched.pop(0), graph._problem)
+                rows = PortableDesign(fetched.pop(0), graph._problem)
             yield passes.runner.map(label, _run, jobs, rows)
 
 
@@ -90,6 +102,6 @@ def _select_each(slab: Slab, subsets: list[Subset]) -> list[Table]:
     return [slab.take(subset).values for subset in subsets]
 
 
-def _run(job: Job[Result], travelling: TravellingRows) -> Result:
+def _run(job: BlockJob[Result], travelling: PortableDesign) -> Result:
     rows = travelling.laid_out()
     return rows.answer(job(NodeSolver(rows.problem)))

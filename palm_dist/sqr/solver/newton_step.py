@@ -6,7 +6,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import vector_kernel
-from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, OWN
+from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, NODE_TERMS
 
 DAMPING = 1e-10  # added to the Hessian's diagonal: duplicate columns make it singular
 SWEEPS_PER_SOLVE = 12
@@ -15,10 +15,12 @@ MAX_DROPS = 10
 
 
 @vector_kernel
-def _solve_on_support(hessian: Array, pull: Array, weights: Array, slopes: Array) -> bool:
+def _solve_on_support(
+    hessian: Array, smooth_gradient: Array, weights: Array, slopes: Array
+) -> bool:
     """Move towards the minimum among points with the same signs; True if a zero cut that short."""
-    support, k = np.empty(len(pull), np.int64), 0
-    for j in range(len(pull)):
+    support, k = np.empty(len(smooth_gradient), np.int64), 0
+    for j in range(len(smooth_gradient)):
         if slopes[j] != 0:
             support[k] = j
             k += 1
@@ -30,7 +32,7 @@ def _solve_on_support(hessian: Array, pull: Array, weights: Array, slopes: Array
             for m in range(j):
                 entry -= factor[i, m] * factor[j, m]
             factor[i, j] = entry / factor[j, j] if j < i else math.sqrt(max(entry, DAMPING))
-        entry = -pull[s] - math.copysign(weights[s], slopes[s])
+        entry = -smooth_gradient[s] - math.copysign(weights[s], slopes[s])
         for j in range(i):
             entry -= factor[i, j] * move[j]
         move[i] = entry / factor[i, i]
@@ -47,30 +49,32 @@ def _solve_on_support(hessian: Array, pull: Array, weights: Array, slopes: Array
         s = support[i]
         change = -slopes[s] if i == blocker else length * move[i]
         slopes[s] += change
-        for j in range(len(pull)):
-            pull[j] += change * hessian[s, j]
+        for j in range(len(smooth_gradient)):
+            smooth_gradient[j] += change * hessian[s, j]
     return blocker >= 0
 
 
 @vector_kernel
-def _lasso(hessian: Array, pull: Array, weights: Array, slopes: Array, precision: float) -> None:
-    """Coordinate descent on `slopes`, where the smooth part has the gradient `pull`."""
+def _lasso(
+    hessian: Array, smooth_gradient: Array, weights: Array, slopes: Array, precision: float
+) -> None:
+    """Coordinate descent on `slopes`, where the smooth part has the gradient `smooth_gradient`."""
     for sweep in range(1, MAX_SWEEPS):
         largest = 0.0
-        for j in range(len(pull)):
-            target = slopes[j] * hessian[j, j] - pull[j]
+        for j in range(len(smooth_gradient)):
+            target = slopes[j] * hessian[j, j] - smooth_gradient[j]
             shrunk = math.copysign(max(abs(target) - weights[j], 0.0), target) / hessian[j, j]
             change = shrunk - slopes[j]
             if change != 0:
                 slopes[j] = shrunk
                 largest = max(largest, abs(change) * hessian[j, j])
-                for m in range(len(pull)):
-                    pull[m] += change * hessian[j, m]
+                for m in range(len(smooth_gradient)):
+                    smooth_gradient[m] += change * hessian[j, m]
         if largest <= precision:
             return
         if sweep % SWEEPS_PER_SOLVE == 0:  # correlated columns: descent alone would crawl
             for _ in range(MAX_DROPS):
-                if not _solve_on_support(hessian, pull, weights, slopes):
+                if not _solve_on_support(hessian, smooth_gradient, weights, slopes):
                     break
 
 
@@ -91,45 +95,52 @@ def newton_steps(
     c and a are eliminated first. a may go up by at most `rises`; NaN there holds it fixed.
     """
     for b in range(len(free)):
-        k, size, h, g = free[b], OWN + free[b], hessians[starts[b] :], gradient[b]
+        k, size, h, g = free[b], NODE_TERMS + free[b], hessians[starts[b] :], gradient[b]
         h_cc = max(h[0], 0.0) + DAMPING
-        tie = h[size] / h_cc
+        h_ca_over_h_cc = h[size] / h_cc
         # What is left of a's gradient and curvature once c follows it.
-        g_a, h_aa = g[CURVATURE] - tie * g[INTERCEPT], h[size + 1] - tie * h[size]
+        g_a, h_aa = (
+            g[CURVATURE] - h_ca_over_h_cc * g[INTERCEPT],
+            h[size + 1] - h_ca_over_h_cc * h[size],
+        )
         # A column of two adjacent counts has its optimum at a = −∞, where both vanish.
         held = math.isnan(rises[b]) or (h_aa < 1e-6 and abs(g_a) < precisions[b])
         h_aa = max(h_aa, 0.0) + DAMPING * (1 + h[size + 1])
         hessian, work = np.empty((k, k)), np.empty((5, k))
-        pull, slopes, first, h_c, h_a = work[0], work[1], work[2], work[3], work[4]
+        smooth_gradient, slopes, first, h_c, h_a = work[0], work[1], work[2], work[3], work[4]
         for j in range(k):
-            first[j] = values[b, OWN + j] + steps[b, OWN + j]
-            h_c[j] = h[(OWN + j) * size + INTERCEPT]
-            h_a[j] = h[(OWN + j) * size + CURVATURE] - tie * h_c[j]
+            first[j] = values[b, NODE_TERMS + j] + steps[b, NODE_TERMS + j]
+            h_c[j] = h[(NODE_TERMS + j) * size + INTERCEPT]
+            h_a[j] = h[(NODE_TERMS + j) * size + CURVATURE] - h_ca_over_h_cc * h_c[j]
 
         rise = 0.0
         while True:  # first with a free; if it breaks its bound, again with a on the bound
-            give = 0.0 if held else 1 / h_aa
+            inverse_h_aa = 0.0 if held else 1 / h_aa
             for j in range(k):
                 for m in range(j + 1):
-                    entry = h[(OWN + j) * size + OWN + m]
-                    entry -= h_c[j] * h_c[m] / h_cc + h_a[j] * h_a[m] * give
+                    entry = h[(NODE_TERMS + j) * size + NODE_TERMS + m]
+                    entry -= h_c[j] * h_c[m] / h_cc + h_a[j] * h_a[m] * inverse_h_aa
                     hessian[j, m] = hessian[m, j] = entry
                 slopes[j] = first[j]
                 hessian[j, j] = max(hessian[j, j], 0.0) + DAMPING * (1 + h_cc)
             for j in range(k):
-                entry = g[OWN + j] - h_c[j] * g[INTERCEPT] / h_cc + h_a[j] * (rise - g_a * give)
+                entry = (
+                    g[NODE_TERMS + j]
+                    - h_c[j] * g[INTERCEPT] / h_cc
+                    + h_a[j] * (rise - g_a * inverse_h_aa)
+                )
                 for m in range(k):
-                    entry += hessian[j, m] * (slopes[m] - values[b, OWN + m])
-                pull[j] = entry
-            _lasso(hessian, pull, weights[b], slopes, precisions[b])
-            push_c, push_a = g[INTERCEPT], g_a
+                    entry += hessian[j, m] * (slopes[m] - values[b, NODE_TERMS + m])
+                smooth_gradient[j] = entry
+            _lasso(hessian, smooth_gradient, weights[b], slopes, precisions[b])
+            gradient_c, gradient_a = g[INTERCEPT], g_a
             for j in range(k):
-                steps[b, OWN + j] = slopes[j] - values[b, OWN + j]
-                push_c += h_c[j] * steps[b, OWN + j]
-                push_a += h_a[j] * steps[b, OWN + j]
-            rise -= push_a * give
+                steps[b, NODE_TERMS + j] = slopes[j] - values[b, NODE_TERMS + j]
+                gradient_c += h_c[j] * steps[b, NODE_TERMS + j]
+                gradient_a += h_a[j] * steps[b, NODE_TERMS + j]
+            rise -= gradient_a * inverse_h_aa
             if held or not rise > rises[b]:
                 break
             held, rise = True, rises[b]
         steps[b, CURVATURE] = rise
-        steps[b, INTERCEPT] = -push_c / h_cc - tie * rise
+        steps[b, INTERCEPT] = -gradient_c / h_cc - h_ca_over_h_cc * rise

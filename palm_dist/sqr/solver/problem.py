@@ -13,10 +13,39 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
+from palm_dist.sqr.design.margins import FAR, Margins
+from palm_dist.sqr.families import Family
 
-INTERCEPT, CURVATURE, OWN = 0, 1, 2  # `values` starts with the node's OWN parameters, c and a
+INTERCEPT, CURVATURE, NODE_TERMS = 0, 1, 2  # `values` starts with the two node terms, c and a
+SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse kernels are the faster
 
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What all the regressions of one fit share."""
+
+    family: Family
+    margins: Margins
+    tol: float
+    max_rounds: int = 100
+
+    @property
+    def accuracy(self) -> float:
+        """The error allowed in tabulated moments: well inside `tol`, and above rounding."""
+        return min(max(self.tol / 30, 1e-13), 1e-7)
+
+    def stays_sparse(self, given_sparse: bool) -> bool:
+        """Whether rows are laid out for the sparse kernels."""
+        margins = self.margins
+        if given_sparse:  # beyond this, dense columns are the smaller form
+            return margins.density < 0.5
+        # The sparse kernels centre after summing, which cancels for a column far from zero.
+        return (
+            margins.density < SPARSE_BELOW
+            and (np.abs(margins.mean) * margins.inverse_std).max() < FAR
+        )
 
 
 @dataclass(frozen=True)
@@ -37,21 +66,21 @@ class Regressions:
     values: Array
 
     @classmethod
-    def from_matrix(cls, nodes: Array, own: Array, slopes: sp.csr_array) -> "Regressions":
-        """The rows `nodes` of `slopes` (p, p), with their c and a in `own` (b, 2)."""
+    def from_matrix(cls, nodes: Array, node_terms: Array, slopes: sp.csr_array) -> "Regressions":
+        """The rows `nodes` of `slopes` (p, p), with their c and a in `node_terms` (b, 2)."""
         sizes = np.diff(slopes.indptr)[nodes]
         slots = np.arange(sizes.max(initial=0))
         used = slots < sizes[:, None]
         stored = (slopes.indptr[nodes, None] + slots)[used]
         members = np.repeat(nodes[:, None], used.shape[1], axis=1)
-        values = np.zeros((len(nodes), OWN + used.shape[1]))
-        members[used], values[:, OWN:][used] = slopes.indices[stored], slopes.data[stored]
-        values[:, :OWN] = own
+        values = np.zeros((len(nodes), NODE_TERMS + used.shape[1]))
+        members[used], values[:, NODE_TERMS:][used] = slopes.indices[stored], slopes.data[stored]
+        values[:, :NODE_TERMS] = node_terms
         return cls(nodes, members, values)
 
     @classmethod
-    def isolated(cls, nodes: Array, own: Array) -> "Regressions":
-        return cls(nodes, np.empty((len(nodes), 0), np.int64), np.array(own, order="C"))
+    def isolated(cls, nodes: Array, node_terms: Array) -> "Regressions":
+        return cls(nodes, np.empty((len(nodes), 0), np.int64), np.array(node_terms, order="C"))
 
     @property
     def sizes(self) -> Array:
@@ -59,8 +88,8 @@ class Regressions:
 
     def entries(self) -> tuple[Array, Array, Array]:
         """The non-zero β, with their nodes and columns."""
-        rows, slots = np.nonzero(self.values[:, OWN:])
-        return self.values[rows, slots + OWN], self.nodes[rows], self.members[rows, slots]
+        rows, slots = np.nonzero(self.values[:, NODE_TERMS:])
+        return self.values[rows, slots + NODE_TERMS], self.nodes[rows], self.members[rows, slots]
 
     def __getitem__(self, which: Array | slice) -> "Regressions":
         return Regressions(self.nodes[which], self.members[which], self.values[which])
@@ -77,11 +106,11 @@ class Regressions:
         Members that stay keep their β, and new ones start from zero.
         """
         positions = np.arange(len(self.nodes))
-        pattern = Regressions.from_matrix(positions, self.values[:, :OWN], support)
-        used = pattern.values[:, OWN:] != 0
+        pattern = Regressions.from_matrix(positions, self.values[:, :NODE_TERMS], support)
+        used = pattern.values[:, NODE_TERMS:] != 0
         members = np.where(used, pattern.members, self.nodes[:, None])
         block = Regressions(self.nodes, members, self.values_at(members))
-        marked = replace(self, values=np.ones(self.values.shape)).values_at(members)[:, OWN:]
+        marked = replace(self, values=np.ones(self.values.shape)).values_at(members)[:, NODE_TERMS:]
         joined = (used & (marked == 0)).any(axis=1)
         return block, np.flatnonzero(joined | (block.sizes != self.sizes))
 
@@ -91,8 +120,10 @@ class Regressions:
         keys, wanted = np.append(lines + self.members, 2**62), lines + members
         order = np.argsort(keys)
         places = order[np.searchsorted(keys, wanted, sorter=order)]
-        slopes = np.where(keys[places] == wanted, np.append(self.values[:, OWN:], 0.0)[places], 0.0)
-        return np.hstack([self.values[:, :OWN], slopes])
+        slopes = np.where(
+            keys[places] == wanted, np.append(self.values[:, NODE_TERMS:], 0.0)[places], 0.0
+        )
+        return np.hstack([self.values[:, :NODE_TERMS], slopes])
 
     def widened(self, extra: int) -> "Regressions":
         members = np.hstack([self.members, np.repeat(self.nodes[:, None], extra, axis=1)])
@@ -124,13 +155,13 @@ class Derivatives:
 
     @classmethod
     def zeros(cls, block: Regressions, free: Array) -> "Derivatives":
-        hessians = np.zeros(int(((free + OWN) ** 2).sum()))
+        hessians = np.zeros(int(((free + NODE_TERMS) ** 2).sum()))
         return cls(np.zeros(len(free)), np.zeros(block.values.shape), hessians, free)
 
     @cached_property
     def starts(self) -> Array:
         """Where each node's matrix begins in `hessians`."""
-        areas = (self.free + OWN) ** 2
+        areas = (self.free + NODE_TERMS) ** 2
         return np.asarray(np.cumsum(areas) - areas)
 
     def scan(self, which: Array) -> Array:
@@ -152,7 +183,7 @@ class Derivatives:
 Scan = Callable[[Array], Array]
 
 
-class Request(NamedTuple):
+class DerivativeRequest(NamedTuple):
     """For the derivatives in c, a and the first `free` members of each node, and perhaps a scan."""
 
     block: Regressions
@@ -160,5 +191,6 @@ class Request(NamedTuple):
     scans: bool
 
 
-# Work that sees data only by yielding requests. Whoever answers them may serve many at once.
-Asking = Generator[Request, tuple[Derivatives, Scan], Result]
+# Work that sees data only by yielding requests. Whoever answers them may serve many at once, and
+# answers None if the data may not be read again.
+SolverCoroutine = Generator[DerivativeRequest, tuple[Derivatives, Scan] | None, Result]

@@ -1,5 +1,8 @@
 """Proximal Newton with working sets, for a block of nodes in lockstep.
 
+The method is that of Lee, Sun and Saunders (2014), with working sets that grow as in Johnson and
+Guestrin (2015).
+
 The solver sees data only by yielding one request per round. The answer is a local computation when
 the rows fit a worker, and a pass over row chunks when they do not. In a round each unfinished node
 
@@ -16,27 +19,35 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.penalties import is_l1
-from palm_dist.sqr.design.matrix import Problem
 from palm_dist.sqr.solver.line_search import accept_trials, plan_trials, working_residuals
 from palm_dist.sqr.solver.newton_step import newton_steps
 from palm_dist.sqr.solver.penalty import SlopePenalty
 from palm_dist.sqr.solver.problem import (
     CURVATURE,
-    OWN,
-    Asking,
+    NODE_TERMS,
+    DerivativeRequest,
     Derivatives,
+    Problem,
     Regressions,
-    Request,
     Scan,
+    SolverCoroutine,
 )
-from palm_dist.sqr.solver.state import Search
+from palm_dist.sqr.solver.state import SolverState
 
 HESSIAN_ENTRIES = 2**22  # per round; nodes beyond this wait their turn
 NEARLY = 0.85  # a column joins the working set from this share of its threshold
 ADMITTED = 12  # the least number of columns that may join at once
+SHORTEST_STEP = 1e-12  # a node whose line search gets here is stuck
+FLATTENING = 0.75  # the share of the way to a = 0 that one step may go
+# The next scan waits until the working set's residual is this share of the last scan's violation.
+RESCAN_SHARE = 0.3
+# A scan made far from the optimum overstates little, so the next need not wait for a residual
+# below the second of these.
+FAR_RESIDUAL, RESCAN_FLOOR = 0.01, 0.003
+REWEIGHTINGS, REWEIGHTING_ROUNDS = 40, 30  # per round, and the rounds that have so many
 
 # What may change besides c and a: any β, those in the working set, or none.
-Scope = Literal["all", "support", "own"]
+Scope = Literal["all", "support", "node terms"]
 
 
 @dataclass(frozen=True)
@@ -44,40 +55,45 @@ class NodeSolver:
     problem: Problem
     penalty: SlopePenalty = SlopePenalty(0.0)  # noqa: RUF009 (immutable)
     scope: Scope = "all"
-    watch: Callable[[Search], None] = lambda search: None
+    watch: Callable[[SolverState], None] = lambda state: None
 
-    def solve(self, block: Regressions, ceiling: Array | None = None) -> Asking[Search]:
-        search = Search.begin(self.problem, block, ceiling)
-        while len(search.live):
-            yield from self._advance(search)
-            search.record(self.penalty.value(search.block))
-            self.watch(search)
-        return search
+    def solve(
+        self, block: Regressions, ceiling: Array | None = None
+    ) -> SolverCoroutine[SolverState]:
+        state = SolverState.begin(self.problem, block, ceiling)
+        while len(state.live) and (yield from self._advance(state)):
+            state.record(self.penalty.value(state.block))
+            self.watch(state)
+        return state
 
-    def _advance(self, search: Search) -> Asking[None]:
-        free = search.block.sizes[search.live] * (self.scope != "own")
+    def _advance(self, state: SolverState) -> SolverCoroutine[bool]:
+        """Make one round, unless the data may not be read again."""
+        free = state.block.sizes[state.live] * (self.scope != "node terms")
         turn = max(1, np.count_nonzero(np.cumsum(free**2) <= HESSIAN_ENTRIES))
-        live, waiting, free = search.live[:turn], search.live[turn:], free[:turn]
-        trial = search.block[live]
-        trial.values[:] += search.length[live, None] * search.step[live]
-        derivatives, scan = yield Request(trial, free, self.scope == "all")
+        live, waiting, free = state.live[:turn], state.live[turn:], free[:turn]
+        trial = state.block[live]
+        trial.values[:] += state.length[live, None] * state.step[live]
+        if (answer := (yield DerivativeRequest(trial, free, self.scope == "all"))) is None:
+            return False
+        derivatives, scan = answer
         passed = accept_trials(
             live,
             (trial.values, derivatives.loss),
             self.problem.accuracy,
-            (search.block.values, search.loss),
-            (search.weights, search.promise, search.length),
+            (state.block.values, state.loss),
+            (state.weights, state.predicted_change, state.length),
         )
         if len(moved := passed.nonzero()[0]):
-            self._move(search, live[moved], moved, trial[moved], derivatives, scan)
-        search.rounds[live] += 1
-        goes_on = (search.length > 1e-12) & np.isfinite(search.loss) & ~search.converged
-        goes_on &= search.rounds < self.problem.max_rounds
-        search.live = np.concatenate([live[goes_on[live]], waiting])
+            self._move(state, live[moved], moved, trial[moved], derivatives, scan)
+        state.rounds[live] += 1
+        goes_on = (state.length > SHORTEST_STEP) & np.isfinite(state.loss) & ~state.converged
+        goes_on &= state.rounds < self.problem.max_rounds
+        state.live = np.concatenate([live[goes_on[live]], waiting])
+        return True
 
     def _move(
         self,
-        search: Search,
+        state: SolverState,
         at: Array,
         moved: Array,
         block: Regressions,
@@ -85,46 +101,52 @@ class NodeSolver:
         scan: Scan,
     ) -> None:
         tol, starts = self.problem.tol, found.starts[moved]
-        search.variance[at] = variance = np.maximum(found.hessians[starts], 1e-300)
-        search.tie[at] = found.hessians[starts + OWN + found.free[moved]] / variance
-        search.residual[at] = residual = self._plan_step(search, at, block, found, moved)
+        state.variance[at] = variance = np.maximum(found.hessians[starts], 1e-300)
+        state.h_ca_over_h_cc[at] = (
+            found.hessians[starts + NODE_TERMS + found.free[moved]] / variance
+        )
+        state.residual[at] = residual = self._plan_step(state, at, block, found, moved)
         if self.scope != "all":
-            search.converged[at] = residual <= tol
+            state.converged[at] = residual <= tol
             return
         is_cheap = found.correlations is None
-        due = (residual <= np.maximum(search.scan_below[at], tol)) | (not is_cheap)
+        due = (residual <= np.maximum(state.scan_below[at], tol)) | (not is_cheap)
         if due.any():
             at, residual = at[due], residual[due]
-            violation = self._renew(search, at, scan(moved[due]), is_cheap)
-            search.residual[at] = np.maximum(residual, violation)
-            search.converged[at] = search.residual[at] <= tol
-            search.scan_below[at] = np.maximum(
-                0.3 * violation, 0.003 * (residual > 0.01) * (violation > 0)
-            )
+            violation = self._renew(state, at, scan(moved[due]), is_cheap)
+            state.residual[at] = np.maximum(residual, violation)
+            state.converged[at] = state.residual[at] <= tol
+            floor = np.where((residual > FAR_RESIDUAL) & (violation > 0), RESCAN_FLOOR, 0.0)
+            state.scan_below[at] = np.maximum(RESCAN_SHARE * violation, floor)
 
     def _plan_step(
-        self, search: Search, at: Array, block: Regressions, found: Derivatives, moved: Array
+        self, state: SolverState, at: Array, block: Regressions, found: Derivatives, moved: Array
     ) -> Array:
         """Set the next trials of the nodes `at`, and return their residuals on the working sets."""
         family, jump = self.problem.family, self.problem.margins.jump
-        curvature, slopes = block.values[:, CURVATURE], block.values[:, OWN:]
-        rises = search.ceiling[at] - curvature
+        curvature, slopes = block.values[:, CURVATURE], block.values[:, NODE_TERMS:]
+        rises = state.ceiling[at] - curvature
         if not family.curved:
             rises[:] = np.nan
-        elif not family.discrete:  # the loss blows up near a = 0, which Newton's model cannot see
-            rises = np.minimum(rises, -0.75 * curvature)
+        elif not family.always_normalisable:
+            # The loss blows up near a = 0, which Newton's model cannot see.
+            rises = np.minimum(rises, -FLATTENING * curvature)
         gradient, step = found.gradient[moved], np.zeros(block.values.shape)
         weights = self.penalty.weights(block, slopes)
         residual = working_residuals(block.values, gradient, weights, rises)
+        # Inner errors of the residual's square keep Newton's quadratic convergence.
         precisions = np.maximum(np.minimum(residual, 0.1) ** 2 / 100, self.problem.tol / 20)
         model = found.hessians, found.starts[moved], found.free[moved], gradient, block.values
         newton_steps(*model, weights, rises, precisions, step)
         # SCAD and MCP: let the weights settle on the quadratic model, which reads no data. A node
         # that lingers goes on with one reweighting per round, which cannot raise its objective.
-        if not is_l1(self.penalty.shape) and search.rounds[at].max() < 30:
+        if not is_l1(self.penalty.shape) and state.rounds[at].max() < REWEIGHTING_ROUNDS:
             shares, change = np.ones_like(weights), np.zeros_like(weights)
-            for _ in range(40):
-                last, change = change, self.penalty.weights(block, slopes + step[:, OWN:]) - weights
+            for _ in range(REWEIGHTINGS):
+                last, change = (
+                    change,
+                    self.penalty.weights(block, slopes + step[:, NODE_TERMS:]) - weights,
+                )
                 if (np.abs(change) <= precisions[:, None]).all():
                     break
                 shares[change * last < 0] /= 2  # the weights of a convex penalty can overshoot
@@ -134,21 +156,23 @@ class NodeSolver:
             at,
             (block.values, gradient, weights, step),
             jump[block.members] * (family.discrete * jump[block.nodes, None]),
-            (search.step, search.weights, search.promise, search.length, search.rounds),
+            (state.step, state.weights, state.predicted_change, state.length, state.rounds),
         )
         return residual
 
-    def _renew(self, search: Search, at: Array, correlations: Array, cheap: bool) -> Array:
+    def _renew(self, state: SolverState, at: Array, correlations: Array, cheap: bool) -> Array:
         """How far the columns outside each working set violate optimality; admit those that do."""
-        block = search.block[at]
-        thresholds = self.penalty.thresholds(block.nodes)
-        excess = np.abs(correlations, out=correlations)
-        excess -= thresholds
-        np.put_along_axis(excess, np.column_stack([block.members, block.nodes]), -np.inf, axis=1)
-        excess[:, self.penalty.barred] = -np.inf
-        violation = np.maximum(excess.max(axis=1), 0.0)
+        block = state.block[at]
+        sizes = np.abs(correlations, out=correlations)
+        np.put_along_axis(sizes, np.column_stack([block.members, block.nodes]), 0.0, axis=1)
+        # Most pairs are far below the least threshold, and their own is never worked out.
+        rows, columns = np.nonzero(sizes > NEARLY * self.penalty.least_threshold)
+        thresholds = self.penalty.thresholds(block.nodes[rows], columns)
+        violation, sizes = np.zeros(len(at)), sizes[rows, columns]
+        np.maximum.at(violation, rows, sizes - thresholds)
         stale = violation > self.problem.tol
         if stale.any():
-            excess += (1 - NEARLY) * thresholds
-            search.admit(at[stale], excess[stale], ADMITTED if cheap else 4 * ADMITTED)
-        return np.asarray(violation)
+            merit = np.zeros(correlations.shape)
+            merit[rows, columns] = sizes - NEARLY * thresholds
+            state.admit(at[stale], merit[stale], ADMITTED if cheap else 4 * ADMITTED)
+        return violation

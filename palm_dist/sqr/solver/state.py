@@ -8,23 +8,23 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.sqr.design.matrix import Problem
-from palm_dist.sqr.solver.problem import CURVATURE, OWN, Regressions
+from palm_dist.sqr.solver.problem import CURVATURE, NODE_TERMS, Problem, Regressions
 
-# The bound on a for continuous families. Their laws end at a = 0, where the optimum of an
-# exponential column with a heavy tail or many zeros would lie.
+# The bound on a where the law ends at a = 0, as the exponential one does. The optimum of a column
+# with a heavy tail or many zeros would lie there.
 FLATTEST = -1e-3
+SAFE_STEP = 0.05  # in standard units; so short a Newton step needs no line search
 
 
-class Round(NamedTuple):
+class TraceEntry(NamedTuple):
     objective: float
     residual: float
     n_slopes: int
 
 
 @dataclass
-class Search:
-    """Where each node of a block stands. Arrays have one row per node.
+class SolverState:
+    """The solver's state for a block of nodes. Arrays have one row per node.
 
     Attributes
     ----------
@@ -32,10 +32,10 @@ class Search:
         The accepted points.
     ceiling
         Upper bounds on a.
-    step, length, weights, promise
+    step, length, weights, predicted_change
         The next trial is the point plus length · step. The step was made for these ℓ1 weights,
-        under which the objective's slope along it is at most `promise`.
-    loss, variance, tie
+        under which the objective's slope along it is at most `predicted_change`.
+    loss, variance, h_ca_over_h_cc
         At the point: the mean loss, the mean variance of u, and how far c falls as a rises.
     residual
         The largest known entry of the smallest subgradient.
@@ -50,21 +50,23 @@ class Search:
     step: Array
     length: Array
     weights: Array
-    promise: Array
+    predicted_change: Array
     loss: Array
     variance: Array
-    tie: Array
+    h_ca_over_h_cc: Array
     residual: Array
     scan_below: Array
     converged: Array
     rounds: Array
     live: Array
-    trace: list[Round]
+    trace: list[TraceEntry]
 
     @classmethod
-    def begin(cls, problem: Problem, block: Regressions, ceiling: Array | None = None) -> "Search":
+    def begin(
+        cls, problem: Problem, block: Regressions, ceiling: Array | None = None
+    ) -> "SolverState":
         b = len(block.nodes)
-        bound = np.full(b, np.inf if problem.family.discrete else FLATTEST)
+        bound = np.full(b, np.inf if problem.family.always_normalisable else FLATTEST)
         bound = bound if ceiling is None else np.minimum(bound, ceiling)
         block = replace(block, members=block.members.copy(), values=block.values.copy())
         block.values[:, CURVATURE] = np.minimum(block.values[:, CURVATURE], bound)
@@ -74,10 +76,10 @@ class Search:
             step=np.zeros(block.values.shape),
             length=np.ones(b),
             weights=np.zeros(block.members.shape),
-            promise=np.zeros(b),
+            predicted_change=np.zeros(b),
             loss=np.full(b, np.inf),
             variance=np.ones(b),
-            tie=np.zeros(b),
+            h_ca_over_h_cc=np.zeros(b),
             residual=np.full(b, np.inf),
             scan_below=np.full(b, np.inf),
             converged=np.zeros(b, bool),
@@ -89,12 +91,14 @@ class Search:
     @property
     def polished(self) -> Regressions:
         """The points after their next step, which is small and safe for nodes that converged."""
-        safe = self.converged & (np.abs(self.step).max(axis=1) < 0.05)
+        safe = self.converged & (np.abs(self.step).max(axis=1) < SAFE_STEP)
         return replace(self.block, values=self.block.values + safe[:, None] * self.step)
 
     def record(self, penalty: float) -> None:
-        n_slopes = int(np.count_nonzero(self.block.values[:, OWN:]))
-        self.trace.append(Round(self.loss.sum() + penalty, self.residual.max(initial=0), n_slopes))
+        n_slopes = int(np.count_nonzero(self.block.values[:, NODE_TERMS:]))
+        self.trace.append(
+            TraceEntry(self.loss.sum() + penalty, self.residual.max(initial=0), n_slopes)
+        )
 
     def admit(self, at: Array, merit: Array, quota: int) -> None:
         """Drop the idle members of the nodes `at`, and add the columns of best positive `merit`.
@@ -102,7 +106,7 @@ class Search:
         A working set gains at most `quota` columns, or as many as it keeps.
         """
         block = self.block[at]
-        kept = (block.values[:, OWN:] != 0) | (self.step[at, OWN:] != 0)
+        kept = (block.values[:, NODE_TERMS:] != 0) | (self.step[at, NODE_TERMS:] != 0)
         quotas = np.maximum(kept.sum(axis=1), quota)
         most = min(int(quotas.max()), merit.shape[1])
         lines = np.arange(len(at))[:, None]
@@ -122,7 +126,7 @@ class Search:
         self.block.members[at[rows], places] = np.hstack([block.members, best])[rows, slots]
         old = slots < kept.shape[1]
         rows, slots, places = at[rows[old]], slots[old], places[old]
-        for table in (self.block.values[:, OWN:], self.step[:, OWN:], self.weights):
+        for table in (self.block.values[:, NODE_TERMS:], self.step[:, NODE_TERMS:], self.weights):
             carried = table[rows, slots]
             table[at] = 0.0
             table[rows, places] = carried
@@ -130,46 +134,55 @@ class Search:
 
 @dataclass(frozen=True)
 class Solution:
-    """The regressions of all p nodes, in standard units; see `Search` for the other attributes.
+    """The regressions of all p nodes, in standard units; see `SolverState` for the rest.
 
     Attributes
     ----------
-    own : (p, 2)
+    node_terms : (p, 2)
         c and a.
     slopes : (p, p) sparse
         β; row s is node s.
     """
 
-    own: Array
+    node_terms: Array
     slopes: sp.csr_array
     loss: Array
     variance: Array
-    tie: Array
+    h_ca_over_h_cc: Array
     residual: Array
     converged: Array
 
     @classmethod
-    def edgeless(cls, own: Array) -> "Solution":
-        p = len(own)
+    def edgeless(cls, node_terms: Array) -> "Solution":
+        p = len(node_terms)
         zeros = np.zeros(p)
-        return cls(own, sp.csr_array((p, p)), zeros, np.ones(p), zeros, zeros, np.ones(p, bool))
+        return cls(
+            node_terms, sp.csr_array((p, p)), zeros, np.ones(p), zeros, zeros, np.ones(p, bool)
+        )
 
     def block(self, nodes: Array) -> Regressions:
-        return Regressions.from_matrix(nodes, self.own[nodes], self.slopes)
+        return Regressions.from_matrix(nodes, self.node_terms[nodes], self.slopes)
 
-    def updated(self, searches: Sequence[Search]) -> "Solution":
-        """A copy, with the nodes of `searches` as they ended there."""
-        names = ("loss", "variance", "tie", "residual", "converged")
-        own, fields = self.own.copy(), {name: getattr(self, name).copy() for name in names}
-        untouched = np.ones(len(own), bool)
-        for search in searches:
-            nodes = search.block.nodes
-            own[nodes], untouched[nodes] = search.block.values[:, :OWN], False
+    def updated(self, states: Sequence[SolverState]) -> "Solution":
+        """A copy, with the nodes of `states` as they ended there."""
+        names = ("loss", "variance", "h_ca_over_h_cc", "residual", "converged")
+        node_terms, fields = (
+            self.node_terms.copy(),
+            {name: getattr(self, name).copy() for name in names},
+        )
+        untouched = np.ones(len(node_terms), bool)
+        for state in states:
+            nodes = state.block.nodes
+            node_terms[nodes], untouched[nodes] = state.block.values[:, :NODE_TERMS], False
             for name, field in fields.items():
-                field[nodes] = getattr(search, name)
-        rows = np.repeat(np.arange(len(own)), np.diff(self.slopes.indptr))
+                # A node that had no round, for want of passes, keeps what was known of it.
+                known = (state.rounds > 0) | state.converged | (name == "converged")
+                field[nodes[known]] = getattr(state, name)[known]
+        rows = np.repeat(np.arange(len(node_terms)), np.diff(self.slopes.indptr))
         stay = untouched[rows]
         parts = [(self.slopes.data[stay], rows[stay], self.slopes.indices[stay])]
-        parts += [search.block.entries() for search in searches]
+        parts += [state.block.entries() for state in states]
         values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
-        return Solution(own, sp.csr_array((values, (rows, columns)), self.slopes.shape), **fields)
+        return Solution(
+            node_terms, sp.csr_array((values, (rows, columns)), self.slopes.shape), **fields
+        )

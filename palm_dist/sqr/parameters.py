@@ -1,0 +1,192 @@
+"""Everything that a Square Root model holds, and its form in a saved store."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import xarray as xr
+
+from palm_dist.arrays import Array
+from palm_dist.errors import InputError
+from palm_dist.io.labels import axis_variables, stored_axis
+from palm_dist.io.source import Axis
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.distribution.log_partition import LogPartition
+from palm_dist.sqr.distribution.mean_field import closest_independent
+from palm_dist.sqr.distribution.normalisability import require_normalisable
+from palm_dist.sqr.families import Family, family_named
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The fitted state.
+
+    Attributes
+    ----------
+    regressions
+        The separate regressions that `joint` was made of.
+    independent
+        The edgeless model of the training data; None for given parameters.
+    conditional_std : (p,)
+        Of each z, given the rest.
+    runaway : int array
+        The nodes of a mode far from the training data.
+    largest_total
+        The largest row total of the training data.
+    estimates
+        The log-partitions found so far, by seed and settings, less the joint's offset.
+    """
+
+    axis: Axis
+    joint: Joint
+    regressions: Joint
+    independent: Joint | None
+    conditional_std: Array
+    alpha: float = 0.0
+    shrinkage: float = 1.0
+    runaway: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    largest_total: float = math.inf
+    estimates: dict[Any, LogPartition] = field(default_factory=dict)
+
+    @classmethod
+    def given(cls, family: Family, phi: Any, theta: Any) -> "Parameters":
+        joint, axis = _checked_joint(family, phi, theta)
+        mean, std = _typical(joint)
+        joint = joint.centred(mean, std)
+        return cls(axis, joint, joint, None, std)
+
+    @cached_property
+    def base(self) -> Joint:
+        """The edgeless model from which chains start."""
+        return closest_independent(self.joint, self.independent)
+
+    @property
+    def best_estimate(self) -> LogPartition | None:
+        return min(self.estimates.values(), key=lambda e: (not e.converged, e.stderr), default=None)
+
+    def to_dataset(self) -> xr.Dataset:
+        content = xr.Dataset(coords=axis_variables(self.axis, "variable"))
+        joints = {"": self.joint, "node_": self.regressions, "independent_": self.independent}
+        for prefix, joint in joints.items():
+            if joint is not None:
+                entries = joint.phi.tocoo()
+                content[f"{prefix}theta"] = "variable", joint.theta
+                for name in ("row", "col", "data"):
+                    content[f"{prefix}phi_{name}"] = f"{prefix}entry", getattr(entries, name)
+        content["centre"] = "variable", self.joint.centre
+        content["spread"] = "variable", self.conditional_std
+        content["runaway"] = "variable", np.isin(np.arange(self.axis.size), self.runaway)
+        content["largest_total"] = self.largest_total
+        if (best := self.best_estimate) is not None:
+            content["log_partition"] = "log_partition_field", np.array(best, float)
+        return content.assign_attrs(
+            family=self.joint.family.name,
+            axis_name=None if self.axis.name is None else str(self.axis.name),
+            alpha=self.alpha,
+            shrinkage=self.shrinkage,
+        )
+
+    @classmethod
+    def from_dataset(cls, content: xr.Dataset) -> "Parameters":
+        attributes = content.attrs
+        family = family_named(attributes["family"])
+        axis = stored_axis(content, "variable", attributes["axis_name"])
+
+        def joint(prefix: str) -> Joint:
+            data, *places = (content[f"{prefix}phi_{n}"].values for n in ("data", "row", "col"))
+            phi = sp.csr_array((data, tuple(places)), shape=(axis.size, axis.size))
+            stored = Joint.from_phi(family, phi, content[f"{prefix}theta"].values)
+            return replace(stored, centre=content["centre"].values)
+
+        independent = joint("independent_") if "independent_theta" in content else None
+        estimates = {}
+        if "log_partition" in content:
+            value, stderr, effective, n_steps, converged = content["log_partition"].values.tolist()
+            estimates["saved"] = LogPartition(
+                value, stderr, effective, int(n_steps), bool(converged)
+            )
+        return cls(
+            axis,
+            joint(""),
+            joint("node_"),
+            independent,
+            content["spread"].values,
+            attributes["alpha"],
+            attributes["shrinkage"],
+            np.flatnonzero(content["runaway"].values),
+            float(content["largest_total"]),
+            estimates,
+        )
+
+
+def edge_table(coupling: sp.csr_array, regressions: sp.csr_array, std: Array) -> pd.DataFrame:
+    """The columns of `GraphicalModel.edges`, with positions for labels.
+
+    The strength is the regressions' mean 2Φ_st, times the conditional standard deviations `std`
+    of z_s and z_t. For the Gaussian family that is the partial correlation. Mending the joint says
+    nothing about the dependencies, so it changes the weights alone.
+    """
+    pairs = coupling.tocoo()
+    upper = pairs.row < pairs.col
+    rows, columns, values = pairs.row[upper], pairs.col[upper], pairs.data[upper]
+    one = other = np.empty(0)
+    if len(rows):
+        one, other = regressions[rows, columns], regressions[columns, rows]
+    return pd.DataFrame(
+        {
+            "mode": np.zeros(len(rows), np.int64),
+            "source": rows.astype(np.int64),
+            "target": columns.astype(np.int64),
+            "weight": values / 2,
+            "strength": (one + other) / 2 * std[rows] * std[columns],
+            "both": (one != 0) & (other != 0),
+        }
+    )
+
+
+def _checked_joint(family: Family, phi: Any, theta: Any) -> tuple[Joint, Axis]:
+    """The joint with these parameters, and its variables' labels."""
+    shape, vector = np.shape(phi), np.array(theta, float)
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0] or vector.shape != shape[:1]:
+        raise InputError(
+            f"phi must have shape (p, p) and theta (p,); got {shape} and {vector.shape}."
+        )
+    axis = Axis(shape[0])
+    if isinstance(phi, pd.DataFrame):
+        axis = Axis(shape[0], phi.columns.name, phi.columns.to_numpy())
+        if not (isinstance(phi.index, pd.RangeIndex) or phi.index.equals(phi.columns)):
+            raise InputError("The labels of phi's rows differ from those of its columns.")
+        if isinstance(theta, pd.Series) and not theta.index.equals(phi.columns):
+            raise InputError("The labels of theta differ from the columns of phi.")
+    matrix = sp.csr_array(phi if sp.issparse(phi) else np.asarray(phi, float), dtype=float)
+    if not (np.isfinite(matrix.data).all() and np.isfinite(vector).all()):
+        raise InputError("phi and theta must be finite, but hold NaN or infinity.")
+    gaps = abs(matrix - matrix.T)
+    if gaps.max() > 1e-10 * abs(matrix).max():
+        s, t = map(int, np.unravel_index(gaps.argmax(), shape))
+        raise InputError(
+            f"phi must be symmetric, but phi[{s}, {t}] is {matrix[s, t]:g} and phi[{t}, {s}] is "
+            f"{matrix[t, s]:g}."
+        )
+    joint = Joint.from_phi(family, (matrix + matrix.T) / 2, vector)
+    if not family.curved and joint.diagonal.any():
+        raise InputError(
+            f"The diagonal of phi must be zero in the {family.name} family. Add it to theta, which "
+            "gives the same distribution."
+        )
+    require_normalisable(joint, axis)
+    return joint, axis
+
+
+def _typical(joint: Joint) -> tuple[Array, Array]:
+    """With no data, the mean and standard deviation of each z among typical neighbours."""
+    try:
+        typical = closest_independent(joint, None)
+    except InputError:  # counts too large to work with: `sample` and `score` will say so
+        return np.zeros(len(joint.theta)), np.full(len(joint.theta), 0.5)
+    moments = joint.family.moments(typical.diagonal, typical.theta)
+    return moments.mean, np.sqrt(moments.variance)
