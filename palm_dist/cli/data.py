@@ -19,7 +19,12 @@ def reading_options(command: Command) -> Command:
     """Give `command` the path `data`, and the options of `open_source` as the dict `reading`."""
 
     @click.argument("data")
-    @click.option("--variable", help="The array, sheet or layer to use, where DATA holds several.")
+    @click.option(
+        "--variable",
+        metavar="A,B",
+        multiple=True,
+        help="The array, sheet or layer to use. Several NetCDF or zarr variables become a mode.",
+    )
     @click.option(
         "--sample-axis",
         default="auto",

@@ -15,6 +15,7 @@ from palm_dist.io.arrays.memory import canonical_csr
 from palm_dist.io.arrays.sparse_pieces import in_bands
 from palm_dist.io.axes.sample_axis import SampleAxis, with_sample_axis, with_usual_sample_axis
 from palm_dist.io.axes.time_order import require_forward
+from palm_dist.io.axes.time_steps import cut_windows
 from palm_dist.io.labels import numbered
 from palm_dist.io.options import ReadOptions, listing, tidy
 from palm_dist.io.readers import opened
@@ -23,13 +24,12 @@ from palm_dist.io.row_data import names_in, with_row_data
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.tables.table import Table
 from palm_dist.io.tables.to_source import table_source
-from palm_dist.io.time_steps import cut_windows
 
 
 def open_source(
     data: Any,
     *,
-    variable: str | None = None,
+    variable: str | list[str] | tuple[str, ...] | None = None,
     sample_axis: SampleAxis = "auto",
     transpose: bool = False,
     columns: Sequence[Any] | None = None,
@@ -53,7 +53,9 @@ def open_source(
         object; or the path or URL of a CSV, TSV, Parquet, Excel, Matrix Market, .npz, .h5ad, .npy,
         NetCDF or zarr file.
     variable
-        Which array, sheet or AnnData layer to use, where `data` holds several.
+        Which array, sheet or AnnData layer to use, where `data` holds several. Several variables
+        of a Dataset, a NetCDF file or a zarr group become a last axis, `variable`; by default, all
+        those do that have every dimension.
     sample_axis
         The position or name of the axis that holds the samples; None if `data` is one sample.
         By default it is the one that is named or typed as time, or else the first.
@@ -90,6 +92,8 @@ def open_source(
     columns, drop = ([names] if isinstance(names, str) else names for names in (columns, drop))
     columns, drop = (None if names is None else list(names) for names in (columns, drop))
     aside = [*names_in(covariates), *names_in(exposure)]
+    if isinstance(variable, list | tuple):
+        variable = ",".join(variable) or None
     options = ReadOptions(variable, columns, drop, row_labels, header_row, decimal, encoding, aside)
     with opened(data, options, scratch) as stored:
         if isinstance(stored, Table):

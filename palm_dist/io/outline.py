@@ -15,9 +15,8 @@ DESCRIPTIONS = ("units", "long_name", "standard_name")
 
 def outline_of(name: Any, attributes: Mapping[str, Any], coordinates: Any) -> xr.Dataset:
     """One variable's `Source.outline`."""
-    kept = {key: attributes[key] for key in DESCRIPTIONS if key in attributes}
     name = "values" if name is None or name in coordinates else name
-    return xr.Dataset({name: ((), 0.0, kept)}, coordinates)
+    return xr.Dataset({name: ((), 0.0, _described(attributes))}, coordinates)
 
 
 def units_of(source: Source) -> dict[Any, str | None]:
@@ -43,14 +42,15 @@ def dressed(
     for key, coordinate in outline.coords.variables.items():
         if set(coordinate.dims) <= whole and (coordinate.dims or key not in result.dims):
             shown = result[key].variable if key in result.coords else coordinate.to_base_variable()
-            attributes = {k: v for k, v in coordinate.attrs.items() if k != "bounds"}
+            attributes = _described(coordinate.attrs) if shown.dtype.kind in "iuf" else {}
             result = result.assign_coords({key: (shown.dims, shown.values, attributes)})
     keys = ("units",) if is_spread else DESCRIPTIONS
-    described = {
-        variable: {key: content.attrs[key] for key in keys if key in content.attrs}
-        for variable, content in outline.data_vars.items()
-    }
+    described = {key: _described(part.attrs, keys) for key, part in outline.items()}
     if not (is_stacked(source) and VARIABLES in result.dims):
         return result.assign_attrs(*described.values()) if len(described) == 1 else result
     parts = result.to_dataset(VARIABLES)
     return parts.assign({key: part.assign_attrs(described[key]) for key, part in parts.items()})
+
+
+def _described(attributes: Mapping[Any, Any], keys: Sequence[str] = DESCRIPTIONS) -> dict[str, Any]:
+    return {key: attributes[key] for key in keys if key in attributes}

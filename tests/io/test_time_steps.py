@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, windows
-from palm_dist.io.time_steps import Step
+from palm_dist.io.axes.time_steps import Step
 
 
 def series(times):
@@ -65,6 +65,16 @@ def test_jitter_is_no_gap_and_names_are_no_times():
     assert len(windows(series(seconds.astype("M8[s]")), 5)) == 46
     assert len(windows(series([3, 90, 17, 5, 44, 45]).rename(time="site"), 5)) == 2
     assert len(windows(series(list("abcdef")), 5)) == 2
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [pd.period_range("2020-01", periods=20, freq="M"), [f"{d}/03/2020" for d in range(1, 21)]],
+)
+def test_periods_and_dates_in_text_have_gaps_too(labels):
+    table = pd.DataFrame(np.random.default_rng(0).random((20, 2)), labels)
+    assert len(windows(table, 3)) == 18
+    assert len(windows(table.drop(table.index[10]), 3)) == 15
 
 
 def test_gaps_that_leave_no_window_are_explained():

@@ -1,6 +1,5 @@
 """Several variables on one grid, as one array with a last axis of variables."""
 
-import csv
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -61,8 +60,8 @@ def variables_source(
     if chosen is None:
         names = _on_fullest_grid(dimensions) or [choose_variable(known, None, holder)]
     else:
-        asked = [chosen] if chosen in known else next(csv.reader([chosen], skipinitialspace=True))
-        names = [choose_variable(known, name, holder) for name in dict.fromkeys(asked or [chosen])]
+        asked = [chosen] if chosen in known else map(str.strip, chosen.split(","))
+        names = [choose_variable(known, name, holder) for name in dict.fromkeys(asked)]
     parts = [open_one(name, dimensions[names[0]]) for name in names]
     source = parts[0] if len(parts) == 1 else _stacked(dict(zip(names, parts, strict=True)), holder)
     if chosen is None and len(known) > 1:

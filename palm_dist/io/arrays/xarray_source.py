@@ -1,7 +1,7 @@
 """Open an xarray array, with its labels and coordinates."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +13,23 @@ from palm_dist.arrays import Array
 from palm_dist.io.arrays import cf
 from palm_dist.io.arrays.absent_chunks import with_chunks_checked
 from palm_dist.io.arrays.memory import array_source
+from palm_dist.io.arrays.stack import variables_source
 from palm_dist.io.axes.sample_axis import declared_sample_axis
 from palm_dist.io.labels import plain_labels
-from palm_dist.io.options import choose_variable
+from palm_dist.io.outline import outline_of
 from palm_dist.io.private_api import is_loaded
 from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source
 
 
 def dataset_source(dataset: xr.Dataset, variable: str | None, holder: str) -> Source:
-    return xarray_source(dataset[choose_variable(data_variables(dataset), variable, holder)])
+    def open_one(name: str, order: Sequence[Any]) -> Source:
+        data = dataset[name]
+        is_permuted = data.dims != tuple(order) and set(data.dims) == set(order)
+        return xarray_source(data.transpose(*order) if is_permuted else data)
+
+    dimensions = {name: dataset[name].dims for name in data_variables(dataset)}
+    return variables_source(dimensions, variable, holder, open_one)
 
 
 def data_variables(dataset: xr.Dataset) -> list[str]:
@@ -47,6 +54,7 @@ def xarray_source(data: xr.DataArray) -> Source:
         name=name,
         variable=str(data.name) if data.name else None,
         annotations=annotations,
+        outline=functools.partial(outline_of, data.name, data.attrs, dict(data.coords.variables)),
         usual_sample_axis=declared_sample_axis(axes, data.attrs, coordinates),
     )
 

@@ -14,9 +14,10 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.arrays import cf
 from palm_dist.io.arrays.absent_chunks import reopened
+from palm_dist.io.arrays.stack import variables_source
 from palm_dist.io.arrays.zarr_region import ZarrRegion, cf_attributes, refuse_pickle
 from palm_dist.io.axes.sample_axis import declared_sample_axis
-from palm_dist.io.options import choose_variable
+from palm_dist.io.outline import outline_of
 from palm_dist.io.paths import absolute, zarr_store
 from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
@@ -33,14 +34,14 @@ def zarr_source(
                 f"{name} holds only groups: {', '.join(groups)}. Choose with --variable GROUP/NAME."
             )
         if variable in arrays or variable is None or variable not in node:
-            array = arrays[choose_variable(_data_variables(arrays), variable, name)]
-        else:  # inside a nested group
-            return zarr_source(node[variable], None, name)
-    elif variable is None:
-        array, arrays = reopened(node), _siblings(absolute(path) if path else node)
-    else:
+            dimensions = {key: _dimensions(arrays[key]) for key in sorted(_data_variables(arrays))}
+            return variables_source(
+                dimensions, variable, name, lambda key, _: _array_source(arrays[key], arrays, name)
+            )
+        return zarr_source(node[variable], None, name)  # inside a nested group
+    if variable is not None:
         raise InputError(f"variable={variable!r} was given, but {name} is a single array.")
-    return _array_source(array, arrays, name)
+    return _array_source(reopened(node), _siblings(absolute(path) if path else node), name)
 
 
 def _array_source(
@@ -61,6 +62,7 @@ def _array_source(
         name=name,
         variable=array.basename or None,
         annotations=annotations,
+        outline=functools.partial(_outline, array, arrays, axes),
         usual_sample_axis=declared_sample_axis(axes, array.attrs, coordinates),
     )
     if cf_attributes(array).get("_FillValue") == 0:
@@ -85,6 +87,28 @@ def unconsolidated(group: zarr.Group) -> zarr.Group:
 def _coordinates(arrays: "dict[str, zarr.Array[Any]]", axis: Axis) -> pd.DataFrame:
     along = {name: array for name, array in arrays.items() if _dimensions(array) == (axis.name,)}
     return pd.DataFrame({name: _labels(array, axis.size) for name, array in along.items()})
+
+
+def _outline(
+    array: "zarr.Array[Any]", arrays: "dict[str, zarr.Array[Any]]", axes: tuple[Axis, ...]
+) -> xr.Dataset:
+    coordinates = {
+        axis.name: xr.Variable(axis.name, axis.labels, dict(arrays[axis.name].attrs))
+        for axis in axes
+        if axis.name and axis.labels is not None
+    }
+    for name in str(array.attrs.get("coordinates", "")).split():
+        if name in arrays and None not in (dimensions := _dimensions(other := arrays[name])):
+            refuse_pickle(other)
+            require_room(8 * other.size, f"{other.store_path} declares {other.size:,} labels")
+            coordinates[name] = _decoded(other, dimensions, np.asarray(other[...]))
+    return outline_of(array.basename or None, array.attrs, coordinates)
+
+
+def _decoded(array: "zarr.Array[Any]", dimensions: Any, values: Array) -> xr.Variable:
+    attributes = {key: value for key, value in array.attrs.items() if not key.startswith("_")}
+    values = values.astype(object) if values.dtype.kind == "T" else values
+    return cf.decode_time(cf.decode(xr.Variable(dimensions, values, attributes)))
 
 
 def open_store(path: str) -> "zarr.Array[Any] | zarr.Group":
@@ -126,11 +150,9 @@ def _labels(array: "zarr.Array[Any] | None", size: int) -> Array | None:
         return None
     refuse_pickle(array)
     require_room(8 * size, f"{array.store_path} declares {size:,} labels")
-    attributes = {key: value for key, value in array.attrs.items() if not key.startswith("_")}
     values = np.asarray(array[:])
     # One label may equal the fill value, and its chunk then be left out; no more than one.
     unwritten = np.count_nonzero((values == array.fill_value) | (values != values))
     if unwritten > 1 and array.nchunks_initialized < array.nchunks:
         raise InputError(f"A chunk of the labels in {array.store_path} is missing.")
-    labels = cf.decode_time(cf.decode(xr.Variable("position", values, attributes))).to_numpy()
-    return labels.astype(object) if labels.dtype.kind == "T" else labels
+    return _decoded(array, "position", values).to_numpy()

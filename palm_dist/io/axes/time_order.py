@@ -43,7 +43,7 @@ def are_years(numbers: Array) -> bool:
 def require_forward(axis: Axis, holder: str) -> None:
     """Raise if the labels are times that go back."""
     # Where the day and the month could be either way round, one reading in order is enough.
-    faults = [_first_step_back(times) for times in _readings(axis)]
+    faults = [_first_step_back(times) for times in time_readings(axis)]
     if faults and all(faults):
         raise InputError(
             f"The steps of {holder} go back in time at {axis.describe(max(faults))}. "
@@ -51,7 +51,8 @@ def require_forward(axis: Axis, holder: str) -> None:
         )
 
 
-def _readings(axis: Axis) -> Iterator[Any]:
+def time_readings(axis: Axis) -> Iterator[Any]:
+    """Each way to read the labels as times."""
     labels = axis.labels
     if labels is None or axis.size < 2:
         return

@@ -9,13 +9,14 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 import zarr
 
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.zarr_region import ZarrRegion
 from palm_dist.io.axes.sample_axis import SAMPLE_AXIS_ATTRIBUTE
-from palm_dist.io.labels import labelled
 from palm_dist.io.open import open_source
+from palm_dist.io.outline import dressed
 from palm_dist.io.paths import PathLike, is_url
 from palm_dist.io.region import Region
 from palm_dist.io.source import Source
@@ -65,8 +66,10 @@ def convert(
         if absent_is_zero:
             source = _with_absent_chunks_as_zeros(source)
         blocks = _blocks(source, folder)
-        values = labelled(blocks, source.axes, source.variable or "values")
-        write_array(values.assign_attrs({SAMPLE_AXIS_ATTRIBUTE: values.dims[0]}), path, overwrite)
+        values = dressed(blocks, source.axes, source, source.variable or "values")
+        for part in values.values() if isinstance(values, xr.Dataset) else [values]:
+            part.attrs[SAMPLE_AXIS_ATTRIBUTE] = part.dims[0]
+        write_array(values, path, overwrite)
     return (*source.notes, f"Wrote {len(source)} samples of shape {source.shape[1:]} to {path}.")
 
 

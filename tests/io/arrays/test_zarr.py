@@ -130,11 +130,10 @@ def test_pickle_is_refused(tmp_path, array):
         open_source(tmp_path)
 
 
-def test_one_of_several_variables_must_be_chosen(tmp_path):
+def test_one_of_several_variables_may_be_chosen(tmp_path):
     dataset = weather().assign(rain=weather().heat * 2).assign_coords(height=("site", np.ones(5)))
     for data in (stored(tmp_path, dataset), dataset):
-        with pytest.raises(InputError, match=r"several variables: heat, rain\."):
-            open_source(data)
+        assert list(open_source(data).axes[-1].labels) == ["heat", "rain"]
         with pytest.raises(InputError, match="no variable 'snow'"):
             open_source(data, variable="snow")
         assert_array_equal(open_source(data, variable="rain"), VALUES * 2)

@@ -10,7 +10,8 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.source import Source, Window
+from palm_dist.io.axes.time_order import time_readings
+from palm_dist.io.source import Axis, Source, Window
 
 DAY = 86_400.0
 MONTH = 365.2425 / 12 * DAY
@@ -104,9 +105,22 @@ class Step:
         return np.asarray(times + offset)
 
 
+def times_of(axis: Axis) -> Array | None:
+    """The labels of `axis` as `Step` takes them, if they are times or numbers that count time."""
+    for reading in time_readings(axis):
+        index = pd.Index(reading)
+        if isinstance(index, pd.PeriodIndex):
+            index = index.to_timestamp()
+        elif index.inferred_type == "date":
+            index = pd.to_datetime(index)
+        if index.inferred_type != "string" and index.dropna().is_monotonic_increasing:
+            return np.asarray(index)
+    return axis.labels if axis.labels is not None and axis.labels.dtype.kind in "Mm" else None
+
+
 def unbroken_runs(series: Source) -> list[tuple[int, int]]:
     """The ranges of the steps of `series` that lie between its gaps in time."""
-    steps, _, labels = series.array_axes[0]
+    steps, labels = series.array_axes[0].size, times_of(series.array_axes[0])
     step = Step.of(labels)
     cuts = [] if step is None or labels is None else (np.flatnonzero(step.breaks(labels)) + 1)
     ends = [0, *map(int, cuts), steps]
@@ -116,7 +130,7 @@ def unbroken_runs(series: Source) -> list[tuple[int, int]]:
 def cut_windows(series: Source, length: int, stride: int) -> Source:
     """The windows of `series` that span no gap in time."""
     runs, time = unbroken_runs(series), series.array_axes[0]
-    step = Step.of(time.labels)
+    step = Step.of(times_of(time))
     if step is not None and step.unit == "weekday":
         series = series.noting(f"{series.name} has no weekends, so Monday follows Friday.")
     if len(runs) == 1:
