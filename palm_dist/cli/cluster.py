@@ -8,7 +8,6 @@ import click
 
 from palm_dist.cli.data import Command
 from palm_dist.cli.messages import note
-from palm_dist.cli.signals import tidy_on_signals
 from palm_dist.cluster.processes import WorkerProcesses
 
 
@@ -39,7 +38,7 @@ def on_cluster(command: Command) -> Command:
             raise click.UsageError("Give only one of --workers, --scheduler and --slurm.")
         if tls is not None and scheduler is None:
             raise click.UsageError("--tls needs --scheduler.")
-        with tidy_on_signals(), contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             if workers is not None:
                 stack.enter_context(cluster_of(workers))
             elif scheduler is not None:

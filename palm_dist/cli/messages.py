@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from palm_dist.cli.signals import tidy_on_signals
 from palm_dist.errors import InputError, ResourceError
 
 
@@ -16,7 +17,7 @@ class PlainErrors(click.Group):
     """Shows what the user can mend without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), tidy_on_signals():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             try:
                 return super().invoke(ctx)

@@ -95,7 +95,8 @@ def own_scheduler(
             security=security,
             silence_logs=logging.CRITICAL,
         )
-    with cluster, distributed.Client(cluster) as client:
+    # If the client closes early, no job may quietly run here, perhaps on a login node.
+    with cluster, dask.config.set(scheduler="distributed"), distributed.Client(cluster) as client:
         yield client, cluster.scheduler
 
 
@@ -110,9 +111,6 @@ def supervised(
     """
     has_begun, is_over, failures = threading.Event(), threading.Event(), list[Exception]()
 
-    def refuse(*_: object, **__: object) -> None:
-        raise failures[0]
-
     def watch() -> None:
         try:
             tend()
@@ -122,10 +120,7 @@ def supervised(
         except Exception as error:
             failures.append(error)
             client.close()
-            # With no client, the next job would quietly run here, perhaps on a login node.
-            with dask.config.set(scheduler=refuse):
-                has_begun.set()
-                is_over.wait()
+            has_begun.set()
 
     watcher = threading.Thread(target=watch, name="palm_dist supervisor", daemon=True)
     try:

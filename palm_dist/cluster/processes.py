@@ -1,7 +1,8 @@
 """Worker processes on this machine.
 
 This imports nothing heavy, so that the command can start them first and load its own libraries
-while they load theirs.
+while they load theirs. dask's `LocalCluster` takes three times the processor time to have four
+workers ready and twice the memory, and needs a `__main__` guard in the user's script.
 """
 
 import contextlib

@@ -33,7 +33,6 @@ _COMPRESSIBLE = {"text", "Matrix Market", "GraphML"}
 _EXTRAS = {
     "anndata": "anndata",
     "cryptography": "slurm",
-    "dask_jobqueue": "slurm",
     "h5netcdf": "netcdf",
     "h5py": "anndata",
     "matplotlib": "plot",

@@ -1,35 +1,25 @@
 import os
 import signal
-import subprocess
-import sys
 
 import pytest
+from click.testing import CliRunner
 
-SCRIPT = """
-import signal, sys, time
-from palm_dist.cli.signals import tidy_on_signals
+from palm_dist import datasets
+from palm_dist.cli import main
 
-class Swallower:
-    def __del__(self):
-        signal.raise_signal(int(sys.argv[1]))
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-with tidy_on_signals():
-    try:
-        Swallower()
-        time.sleep(30)
-        print("ran on")
-    finally:
-        time.sleep(1.2)
-        print("tidied")
-"""
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_that_lands_in_a_finaliser_still_ends_the_command_tidily(number):
-    command = [sys.executable, "-c", SCRIPT, str(int(number))]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.stdout == "tidied\n"
-    assert result.returncode != 0
-    assert "Exception ignored" not in result.stderr
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("handling", [signal.SIG_DFL, signal.SIG_IGN])
+def test_a_signal_ends_a_command_tidily_unless_it_is_ignored(
+    tmp_path, monkeypatch, request, name, handling
+):
+    number = signal.Signals[name]
+    before = signal.signal(number, handling)
+    request.addfinalizer(lambda: signal.signal(number, before))
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(number))
+    command = ["convert", f"{datasets.FOLDER}/airport_delays.csv", "-o", f"{tmp_path}/a.npy"]
+    ending = CliRunner().invoke(main, command).exit_code, os.listdir(tmp_path)  # noqa: PTH208
+    assert ending == ((0, ["a.npy"]) if handling is signal.SIG_IGN else (128 + number, []))
+    assert signal.getsignal(number) is handling

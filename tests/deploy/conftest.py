@@ -62,7 +62,7 @@ class Slurm(NamedTuple):
 
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
-    pytest.importorskip("dask_jobqueue")
+    pytest.importorskip("cryptography")
     if not all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged", "ip"])):
         pytest.skip("SLURM is not installed: see .ci/cluster-tools")
     isolated = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]

@@ -1,16 +1,10 @@
 import json
-import shlex
-import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
 
 import palm_dist
 from palm_dist import InputError, ResourceError
-from palm_dist.cluster.slurm import worker_job
 from palm_dist.cluster.slurm_settings import SlurmSettings
 
 EXAMPLE = Path(__file__).parents[2] / "deploy" / "slurm" / "slurm.toml"
@@ -54,15 +48,3 @@ def test_a_machine_without_slurm_says_so(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(ResourceError, match="no sbatch"), palm_dist.slurm_cluster(EXAMPLE):
         pass
-
-
-@given(st.text(st.sampled_from(" \n'\"\\$`;#&*~é(){}a-"), min_size=1))
-@example("$(echo ran) `echo ran`\necho ran")
-def test_paths_and_names_reach_the_job_as_text(text):
-    pytest.importorskip("dask_jobqueue")
-    settings = replace(SlurmSettings(**LEAST), partition=text, account=text, interface=text)
-    job = worker_job(replace(settings, python="PYTHON"), Path("/", text, "x"), text, "job1")
-    script = job.job_script().replace("exec PYTHON", r"printf '%s\0'")
-    printed = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
-    assert {text, f"--tls=/{text}/x/tls", f"--interface={text}"} <= set(printed.stdout.split("\0"))
-    assert {f"--partition={text}", f"--account={text}"} <= set(shlex.split(job.submit_command))

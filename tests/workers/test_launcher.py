@@ -1,6 +1,7 @@
 """`palm-dist-worker`, behind TLS and on a read-only file system."""
 
 import contextlib
+import importlib.util
 import os
 import stat
 import subprocess
@@ -13,6 +14,7 @@ import numba
 import psutil
 import pytest
 from click.testing import CliRunner
+from palm_dist_workers.launcher import TASK_MODULES
 
 import palm_dist
 from palm_dist.cli import main
@@ -134,3 +136,9 @@ def test_the_preload_sets_up_a_plain_dask_worker(cluster, credentials):
         assert client.submit(rigs.blas).result() == 1
         assert any("_hash_sum" in name for name in client.submit(compiled_kernels).result())
     rigs.wait_until(lambda: not scheduler.workers)
+
+
+@pytest.mark.parametrize("module", TASK_MODULES)
+def test_the_modules_to_preload_exist(module):
+    """The fork server passes over a wrong name in silence."""
+    assert importlib.util.find_spec(module)

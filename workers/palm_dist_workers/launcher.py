@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import shutil
 import sys
-import tempfile
 import threading
 from pathlib import Path
 
@@ -19,8 +18,8 @@ TASK_MODULES = [
     "palm_dist.sqr.fit.fitter",
     "distributed.http.worker.prometheus",
 ]
-# Elsewhere a process cannot safely fork once it has loaded the numerical libraries.
-CAN_FORK = sys.platform == "linux"
+# The fork server's socket lies 32 characters deep in the scratch folder, and Linux allows it 107.
+LONGEST_SCRATCH_PATH = 75
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -54,27 +53,26 @@ def main(
         environment.limit_threads()
         environment.limit_heaps()
         environment.use_scratch(scratch)
-        if CAN_FORK:
-            _start_fork_server(warm_up, scratch)
+        # Only on Linux can a process safely fork once it has loaded the numerical libraries.
+        forks = sys.platform == "linux" and len(bytes(scratch)) <= LONGEST_SCRATCH_PATH
+        if forks:
+            _start_fork_server(warm_up)
         options = _shares(nworkers, nthreads, memory_limit) + (_tls_options(tls) if tls else [])
         options += [*arguments, _attach(attached)] if attached else arguments
         options += _listening_options(options)
-        options += ["--preload=palm_dist_workers.preload"] if warm_up and not CAN_FORK else []
-        _run_workers(options)
+        options += ["--preload=palm_dist_workers.preload"] if warm_up and not forks else []
+        _run_workers(options, forks)
     except (InputError, ResourceError) as error:
         raise click.ClickException(str(error)) from error
 
 
-def _start_fork_server(warm_up: bool, scratch: Path) -> None:
+def _start_fork_server(warm_up: bool) -> None:
     """Load and compile once for all the workers, and for those that replace them."""
     from multiprocessing import forkserver
 
     os.environ.setdefault("PYTHONHASHSEED", "6640")  # dask needs one seed on all workers
     forkserver.set_forkserver_preload(TASK_MODULES + ["palm_dist_workers.warmed"] * warm_up)
-    # The path of its socket may be about 100 bytes long at most, so it gets a short way there.
-    tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(scratch, os.O_RDONLY)}"
     forkserver.ensure_running()
-    tempfile.tempdir = str(scratch)
 
 
 def _shares(nworkers: int, nthreads: int | None, memory_limit: str | None) -> list[str]:
@@ -120,11 +118,11 @@ def _listening_options(options: list[str]) -> list[str]:
     return extra
 
 
-def _run_workers(options: list[str]) -> None:
+def _run_workers(options: list[str], forks: bool) -> None:
     import dask
     from distributed.cli import dask_worker
 
-    if CAN_FORK:
+    if forks:
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
         _wait_for_fork_server()
     dask_worker.main(options, prog_name="palm-dist-worker")
