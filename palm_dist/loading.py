@@ -1,14 +1,28 @@
 """Open a saved model of either kind."""
 
+import xarray as xr
+
 from palm_dist.errors import InputError
 from palm_dist.io.paths import PathLike
 from palm_dist.io.store.model import read_model
 from palm_dist.model.base import GraphicalModel
+from palm_dist.selection.search import AlphaSearch
+from palm_dist.selection.storage import read_search
 
 
 def load(path: PathLike) -> GraphicalModel:
-    """Read a model that `save` wrote. Nothing in the store is run as code."""
+    """Read a model that `save` wrote. Nothing in the store is run as code.
+
+    A saved search gives its best model, with the search itself as `search_`.
+    """
     content = read_model(path)
+    model = _model_in(content, path)
+    if "search" in content.attrs:
+        model.search_ = read_search(content, model, AlphaSearch)
+    return model
+
+
+def _model_in(content: xr.Dataset, path: PathLike) -> GraphicalModel:
     match content.attrs["model"]:
         case "SylvesterGraphicalModel":
             from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel

@@ -14,6 +14,7 @@ from palm_dist.cli.fit_sqr import fit_sqr
 from palm_dist.cli.fit_sylvester import fit_sylvester
 from palm_dist.cli.forecast import forecast
 from palm_dist.cli.messages import PlainErrors
+from palm_dist.cli.nodes import nodes
 from palm_dist.cli.overlap import guard
 from palm_dist.cli.report import report
 from palm_dist.cli.sample import sample
@@ -31,6 +32,6 @@ def fit() -> None:
     """Fit a model to data, and save it."""
 
 
-for command in (convert, credentials, demo, edges, forecast, report, sample, score):
+for command in (convert, credentials, demo, edges, forecast, nodes, report, sample, score):
     main.add_command(command)
 guard(main)

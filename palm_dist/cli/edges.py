@@ -3,6 +3,7 @@
 import click
 
 from palm_dist.cli.messages import note
+from palm_dist.cli.nodes import node_data_option
 
 
 @click.command()
@@ -12,17 +13,22 @@ from palm_dist.cli.messages import note
 )
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @click.option("--mode", metavar="AXIS", help="Only this mode of a tensor, by name or position.")
-def edges(model: str, output: str | None, overwrite: bool, mode: str | None) -> None:
+@node_data_option
+def edges(
+    model: str, output: str | None, overwrite: bool, mode: str | None, node_data: str | None
+) -> None:
     """Print the edges of MODEL as CSV, strongest first, or write them to a file."""
     from palm_dist.graphs import export
+    from palm_dist.graphs.tables import labelled_edges
     from palm_dist.io.write.spreadsheets import csv_text
     from palm_dist.loading import load
 
     if output is None:
         if overwrite:
             raise click.UsageError("--overwrite needs --output.")
-        click.echo(csv_text(export.edge_table(load(model), mode)).encode(), nl=False)
+        table = labelled_edges(load(model)._chosen_graphs(mode, node_data), node_data is not None)
+        click.echo(csv_text(table).encode(), nl=False)
         return
     export.require_edges_target(output, overwrite)
-    export.write_edges(load(model), output, mode=mode, overwrite=overwrite)
+    export.write_edges(load(model), output, mode=mode, node_data=node_data, overwrite=overwrite)
     note(f"Wrote {output}.")

@@ -16,6 +16,7 @@ from palm_dist.errors import SearchWarning
 if TYPE_CHECKING:
     from palm_dist.io.source import Source
     from palm_dist.model.base import GraphicalModel
+    from palm_dist.selection.search import AlphaSearch
 
 CRITERIA = ("ebic", "cv", "stars")
 
@@ -50,14 +51,16 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
         model = build(**{key: value for key, value in options.items() if value is not None})
         start = time.perf_counter()
         if criterion or edges is not None:
-            model = _search(model, source, criterion or "ebic", edges)
+            fitted: GraphicalModel | AlphaSearch
+            fitted = search = _search(model, source, criterion or "ebic", edges)
+            model = search.best_estimator_
         else:
             with progress_bar():
-                model.fit(source)
+                fitted = model.fit(source)
         seconds = time.perf_counter() - start
         for line in model.notes_:
             note(line)
-        model.save(output, overwrite=overwrite)
+        fitted.save(output, overwrite=overwrite)
         note(
             f"{'Converged' if model.converged_ else 'Did not converge'} in {model.n_passes_} "
             f"passes ({seconds:.1f} s) on {len(source)} samples of shape {source.shape[1:]}: "
@@ -69,7 +72,7 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
 
 def _search(
     model: "GraphicalModel", source: "Source", criterion: str, edges: int | None
-) -> "GraphicalModel":
+) -> "AlphaSearch":
     from palm_dist.progress.terminal import progress_bar
     from palm_dist.selection.search import AlphaSearch
 
@@ -80,7 +83,7 @@ def _search(
     hidden = ["residual"] if search.results_["error"].any() else ["residual", "error"]
     note(search.results_.drop(columns=hidden).to_string(index=False, float_format="{:.6g}".format))
     note(search.explanation_)
-    return search.best_estimator_
+    return search
 
 
 def _writes_model(command: Command) -> Command:

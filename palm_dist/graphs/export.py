@@ -1,4 +1,4 @@
-"""A model's graph for other programs: edge tables, GraphML and networkx."""
+"""Graphs for other programs: tables of edges and nodes, GraphML and networkx."""
 
 import re
 from typing import Any, Protocol
@@ -7,50 +7,67 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.errors import InputError
-from palm_dist.graphs.mode_graph import Mode
-from palm_dist.io.formats import compression_of, import_extra
+from palm_dist.graphs.mode_graph import Mode, ModeGraph
+from palm_dist.graphs.tables import labelled_edges, labelled_nodes
+from palm_dist.io.formats import compression_of
 from palm_dist.io.paths import PathLike, open_file
-from palm_dist.io.source import Axis, mode_position
 from palm_dist.io.write.arrays import TABLE_FORMATS, write_array
 from palm_dist.io.write.atomic import require_target, staged_file
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-class HasGraph(Protocol):
-    axes_: tuple[Axis, ...]
-
-    def edges(self) -> pd.DataFrame: ...
+class HasGraphs(Protocol):
+    def _chosen_graphs(self, mode: Mode, node_data: Any) -> list[ModeGraph]: ...
 
 
-def edge_table(model: HasGraph, mode: Mode = None) -> pd.DataFrame:
-    """`model.edges()`, or its rows for one mode of a tensor."""
-    edges = model.edges()
-    modes = _chosen_modes(model, mode)
-    if "mode" in edges:
-        edges = edges[edges["mode"].astype(str).isin([str(name) for name in modes])]
-    return edges.reset_index(drop=True)
+def write_edges(
+    model: HasGraphs,
+    path: PathLike,
+    *,
+    mode: Mode = None,
+    node_data: Any = None,
+    overwrite: bool = False,
+) -> None:
+    """Write the edges of a fitted model or search, whole or not at all.
+
+    Parameters
+    ----------
+    path
+        A path or URL that ends in .csv, .tsv, .parquet or .graphml. A table has the columns of
+        `edges()`, and GraphML the attributes of `to_networkx()`. In text files, a label that a
+        spreadsheet would run as a formula gets an apostrophe in front.
+    mode
+        The name or position of one mode of a tensor. By default, all of them.
+    node_data
+        As in `nodes()`. A table then gains the columns `source_<name>` and `target_<name>`.
+    """
+    is_table = require_edges_target(path, overwrite) != "GraphML"
+    graphs = model._chosen_graphs(mode, node_data)
+    if is_table:
+        _write_table(labelled_edges(graphs, node_data is not None), path, overwrite)
+        return
+    import networkx as nx
+
+    network = _with_plain_values(to_networkx(graphs))
+    with (
+        staged_file(path, overwrite) as draft,
+        open_file(draft, "wb", compression=compression_of(path)) as file,
+    ):
+        nx.write_graphml(network, file, named_key_ids=True, infer_numeric_types=True)
 
 
-def to_networkx(model: HasGraph, mode: Mode = None) -> Any:
-    """The graph of `model`; see `GraphicalModel.to_networkx`."""
-    graph, edges, modes = (
-        import_extra("networkx").Graph(),
-        model.edges(),
-        _chosen_modes(model, mode),
-    )
-    for name, axis in modes.items():
-        labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False).tolist()
-        own = edges[edges["mode"].astype(str) == str(name)] if "mode" in edges else edges
-        # Two modes may well use the same labels: 0, 1, 2.
-        nodes = {label: (name, label) if len(modes) > 1 else label for label in labels}
-        if len(nodes) < len(labels) or any(label != label for label in labels):
-            raise InputError(f"Labels along {name} repeat or are NaN, so they cannot name nodes.")
-        for label, node in nodes.items():
-            graph.add_node(node, **({"mode": name, "label": label} if len(modes) > 1 else {}))
-        for edge in own.to_dict("records"):
-            graph.add_edge(nodes[edge.pop("source")], nodes[edge.pop("target")], **edge)
-    return graph
+def write_nodes(
+    model: HasGraphs,
+    path: PathLike,
+    *,
+    mode: Mode = None,
+    node_data: Any = None,
+    overwrite: bool = False,
+) -> None:
+    """Write `model.nodes()` as .csv, .tsv or .parquet. The rest is as in `write_edges`."""
+    require_target(path, overwrite, TABLE_FORMATS)
+    _write_table(labelled_nodes(model._chosen_graphs(mode, node_data)), path, overwrite)
 
 
 def require_edges_target(path: PathLike, overwrite: bool) -> str:
@@ -58,59 +75,65 @@ def require_edges_target(path: PathLike, overwrite: bool) -> str:
     return require_target(path, overwrite, (*TABLE_FORMATS, "GraphML"))
 
 
-def write_edges(
-    model: HasGraph, path: PathLike, *, mode: Mode = None, overwrite: bool = False
-) -> None:
-    """Write the edges of a fitted model, whole or not at all.
+def to_networkx(graphs: list[ModeGraph]) -> Any:
+    """See `GraphEstimator.to_networkx`."""
+    import networkx as nx
 
-    Parameters
-    ----------
-    path
-        A path or URL that ends in .csv, .tsv, .parquet or .graphml. In text files, a label that a
-        spreadsheet would run as a formula gets an apostrophe in front.
-    mode
-        The name or position of one mode of a tensor. By default, all of them.
-    """
-    if require_edges_target(path, overwrite) != "GraphML":
-        write_array(_one_type_per_column(edge_table(model, mode)), path, overwrite)
-        return
-    graph = _with_plain_values(to_networkx(model, mode))
-    with (
-        staged_file(path, overwrite) as draft,
-        open_file(draft, "wb", compression=compression_of(path)) as file,
-    ):
-        import_extra("networkx").write_graphml(graph, file, named_key_ids=True)
-
-
-def _chosen_modes(model: HasGraph, mode: Mode) -> dict[int | str, Axis]:
-    """The chosen axes, under the names that the edge table has for them."""
-    positions = range(len(model.axes_)) if mode is None else [mode_position(model.axes_, mode)]
-    return {model.axes_[k].name or k: model.axes_[k] for k in positions}
-
-
-def _one_type_per_column(edges: pd.DataFrame) -> pd.DataFrame:
-    """The hours of one mode and the airports of another share a column, and Parquet wants text."""
-    edges = edges.infer_objects()
-    return edges.astype(
-        {name: str for name, dtype in edges.dtypes.items() if dtype == np.dtype("O")}
-    )
+    network = nx.Graph()
+    for graph in graphs:
+        labels = pd.Index(graph.axis.labels_or_positions(), tupleize_cols=False)
+        if labels.has_duplicates or labels.hasnans:
+            raise InputError(
+                f"Labels along {graph.mode or graph.name or 0} repeat or are NaN, so they cannot "
+                "name nodes."
+            )
+        nodes, table = labels.tolist(), graph.nodes
+        if len(graphs) > 1:  # two modes may well use the same labels: 0, 1, 2
+            table = table.assign(mode=graph.mode, label=pd.Series(nodes, dtype=object))
+            nodes = [(graph.mode, label) for label in nodes]
+        network.add_nodes_from(zip(nodes, _records(table), strict=True))
+        # Graph tools take `weight` for the closeness of two nodes, and need it positive.
+        edges = graph.edges.drop(columns=["source", "target"]).assign(
+            weight=np.abs(graph.strengths),
+            sign=np.sign(graph.strengths).astype(int),
+            parameter=graph.edges["weight"],
+            mode=graph.mode,
+        )
+        for (source, target), attributes in zip(graph.ends, _records(edges), strict=True):
+            network.add_edge(nodes[source], nodes[target], **attributes)
+    return network
 
 
-def _with_plain_values(graph: Any) -> Any:
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each row's values, less the missing ones."""
+    rows = table.to_dict("records")
+    return [{key: value for key, value in row.items() if not pd.isna(value)} for row in rows]
+
+
+def _write_table(table: pd.DataFrame, path: PathLike, overwrite: bool) -> None:
+    # The hours of one mode and the airports of another share a column, and Parquet wants text.
+    table = table.infer_objects()
+    for name in table.columns[table.dtypes == np.dtype("O")]:
+        table[name] = table[name].map(str, na_action="ignore")
+    write_array(table, path, overwrite)
+
+
+def _with_plain_values(network: Any) -> Any:
     """GraphML takes only numbers and text, and XML not even all text."""
 
     def text(value: Any) -> str:
         joined = ":".join(map(str, value)) if isinstance(value, tuple) else str(value)
         return _NOT_IN_XML.sub(lambda found: repr(found[0])[1:-1], joined)
 
-    plain = type(graph)()
-    for node, attributes in graph.nodes(data=True):
-        labelled = {"label": node} | attributes
-        plain.add_node(text(node), **{key: text(value) for key, value in labelled.items()})
-    for source, target, attributes in graph.edges(data=True):
-        values = {
-            key: value if key != "mode" and isinstance(value, int | float) else text(value)
+    def plain(attributes: dict[str, Any]) -> dict[str, Any]:
+        return {
+            text(key): value
+            if key not in ("mode", "label") and isinstance(value, int | float)
+            else text(value)
             for key, value in attributes.items()
         }
-        plain.add_edge(text(source), text(target), **values)
-    return plain
+
+    copy = type(network)()
+    copy.add_nodes_from((text(n), plain({"label": n} | a)) for n, a in network.nodes(data=True))
+    copy.add_edges_from((text(s), text(t), plain(a)) for s, t, a in network.edges(data=True))
+    return copy

@@ -1,7 +1,8 @@
 """One mode's graph, in the form that every view and export starts from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from palm_dist.arrays import Array
 from palm_dist.io.source import Axis, mode_position
 
 Mode = int | str | None
+NO_MODULE = -1  # of a node without an edge
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,14 @@ class ModeGraph:
     edges
         The columns of `GraphicalModel.edges`, strongest first. Nodes are positions, since labels
         may repeat.
+    node_data
+        The user's own columns, with a row per node.
     """
 
     mode: Mode
     axis: Axis
     edges: pd.DataFrame
+    node_data: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def name(self) -> str:
@@ -55,11 +60,44 @@ class ModeGraph:
     def strengths(self) -> Array:
         return np.asarray(self.edges["strength"], dtype=float)
 
+    @property
+    def degrees(self) -> Array:
+        return np.bincount(self.ends.ravel(), minlength=self.size)
+
+    @property
+    def total_strengths(self) -> Array:
+        totals = np.bincount(self.ends.ravel(), np.abs(self.strengths).repeat(2), self.size)
+        return totals.astype(float)
+
+    @functools.cached_property
+    def nodes(self) -> pd.DataFrame:
+        """The columns of `GraphEstimator.nodes`, in the nodes' own order."""
+        own = {"degree": self.degrees, "total_strength": self.total_strengths}
+        return pd.DataFrame(own | {"module": self._modules()}).join(self.node_data)
+
+    def _modules(self) -> Array:
+        """By Louvain's method (Blondel and others, 2008), the largest first."""
+        import networkx as nx
+
+        network = nx.Graph()
+        weights = np.abs(self.strengths).tolist()
+        network.add_weighted_edges_from(zip(*self.ends.T.tolist(), weights, strict=True))
+        found = nx.community.louvain_communities(network, seed=0) if any(weights) else []
+        modules = np.full(self.size, NO_MODULE)
+        for number, nodes in enumerate(sorted(found, key=lambda nodes: (-len(nodes), min(nodes)))):
+            modules[list(nodes)] = number
+        return modules
+
     def strongest(self, count: int) -> "ModeGraph":
         return replace(self, edges=self.edges.head(count))
 
 
-def split_by_mode(edges: pd.DataFrame, axes: Sequence[Axis], has_modes: bool) -> list[ModeGraph]:
+def split_by_mode(
+    edges: pd.DataFrame,
+    axes: Sequence[Axis],
+    has_modes: bool,
+    node_data: Mapping[int, pd.DataFrame],
+) -> list[ModeGraph]:
     """From a table of edges with positions for `mode`, `source` and `target`."""
     edges = edges.iloc[np.lexsort((edges["target"], edges["source"], -edges["strength"].abs()))]
     return [
@@ -67,6 +105,7 @@ def split_by_mode(edges: pd.DataFrame, axes: Sequence[Axis], has_modes: bool) ->
             (axis.name or k) if has_modes else None,
             axis,
             edges[edges["mode"] == k].drop(columns="mode").reset_index(drop=True),
+            node_data.get(k, pd.DataFrame()),
         )
         for k, axis in enumerate(axes)
     ]

@@ -8,11 +8,10 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.labels import plain_labels, typed_labels
-from palm_dist.io.options import ReadOptions, find_columns, listing, tidy
-from palm_dist.io.readers import opened
+from palm_dist.io.joining import join_keys, key_columns, read_cells
+from palm_dist.io.labels import plain_labels
+from palm_dist.io.options import find_columns, listing, tidy
 from palm_dist.io.source import Axis, Source
-from palm_dist.io.tables.table import Table
 
 _ENTRIES_AT_ONCE = 2**22  # when a column is taken from a stored matrix
 
@@ -88,24 +87,9 @@ def _column(source: Source, position: int) -> Array:
 
 def _metadata_rows(metadata: Any, source: Source) -> pd.DataFrame:
     if isinstance(metadata, pd.DataFrame):
-        return metadata.iloc[_join(_possible_keys(metadata), "metadata", source)]
-    with opened(metadata, ReadOptions(), None) as table:
-        if not isinstance(table, Table):
-            raise InputError("metadata must be a DataFrame, or a CSV, Excel or Parquet file.")
-        width = table.head.shape[1]
-        cells = pd.concat(table.blocks(list(range(width)))).iloc[:, :width]
-    cells.columns = [table.column_name(k) for k in range(width)]
-    if table.is_sheet:
-        cells = cells.reset_index(drop=True)
-    # The join comes first, so that "007" is still text.
-    return table.typed(cells.iloc[_join(_possible_keys(cells), table.name, source)])
-
-
-def _possible_keys(table: pd.DataFrame) -> dict[str, Array]:
-    columns = {tidy(name): column.to_numpy() for name, column in table.items()}
-    if isinstance(table.index, pd.RangeIndex):
-        return columns
-    return {tidy(table.index.name or "the index"): plain_labels(table.index)} | columns
+        return metadata.iloc[_join(key_columns(metadata), "metadata", source)]
+    cells, table = read_cells(metadata, "metadata")
+    return table.typed(cells.iloc[_join(key_columns(cells), table.name, source)])
 
 
 def _join(columns: dict[str, Array], name: str, source: Source) -> Array:
@@ -116,7 +100,10 @@ def _join(columns: dict[str, Array], name: str, source: Source) -> Array:
             f"The rows of {source.name} have no labels to look up in {name}. Name the column that "
             "labels them with --row-labels (row_labels=)."
         )
-    wanted, candidates = _keys(rows.labels), {k: _keys(cells) for k, cells in columns.items()}
+    wanted, candidates = (
+        join_keys(rows.labels),
+        {k: join_keys(cells) for k, cells in columns.items()},
+    )
     matches = {k: (wanted.isin(keys).sum(), k == rows.name) for k, keys in candidates.items()}
     first, *rivals = (k for k in matches if matches[k] == max(matches.values()))
     keys = candidates[first]
@@ -133,14 +120,6 @@ def _join(columns: dict[str, Array], name: str, source: Source) -> Array:
     if len(repeated := keys[needed & keys.duplicated()]):
         raise InputError(f"{name} has several rows for {listing(repeated.unique())}.")
     return np.asarray(np.flatnonzero(needed)[keys[needed].get_indexer(wanted)])
-
-
-def _keys(labels: Array) -> pd.Index:
-    """Labels as text that is equal where people would say they are: 7, 7.0 and " 7"."""
-    index = pd.Index(typed_labels(labels), tupleize_cols=False)
-    if index.dtype.kind == "f":
-        return index.map("{:.15g}".format)
-    return index.map(tidy)
 
 
 def covariate_table(given: Any) -> pd.DataFrame:

@@ -5,6 +5,7 @@ import math
 import os
 import warnings
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +19,9 @@ from palm_dist.display.summary import Summary, fit_summary
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_count, require_positive
-from palm_dist.graphs import export
 from palm_dist.graphs.mode_graph import ModeGraph, split_by_mode
+from palm_dist.graphs.node_data import node_data_from_dataset, node_data_in, node_data_to_dataset
+from palm_dist.graphs.tables import labelled_edges
 from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.row_data import covariate_table
@@ -46,6 +48,8 @@ class GraphicalModel(GraphEstimator):
         One row per step of the fit, with at least `passes`, `objective`, `residual` and `edges`.
     notes_ : list of str
         What the fit decided from the data, a line each. The command and the summary show them.
+    search_ : AlphaSearch or None
+        For a model loaded from a saved search: that search, with its path.
     """
 
     tol: float
@@ -57,7 +61,9 @@ class GraphicalModel(GraphEstimator):
     n_passes_: int
     history_: pd.DataFrame
     notes_: list[str]
+    search_: Any = None
     _has_modes = False
+    _node_data: Mapping[int, pd.DataFrame] = {}
     _covariates: Covariates | None = None
     _stability: Array | None = None  # in the order of `_edge_table`
 
@@ -87,7 +93,7 @@ class GraphicalModel(GraphEstimator):
             After StARS only: the share of the subsamples that chose the edge.
         """
         check_is_fitted(self)
-        return self._label_edges(self._unlabelled_edges())
+        return labelled_edges(self._graphs())
 
     @abstractmethod
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any: ...
@@ -100,25 +106,19 @@ class GraphicalModel(GraphEstimator):
         """The mean log-likelihood of the samples in `X`."""
         return float(np.mean(self.score_samples(X)))
 
-    def to_networkx(self, mode: int | str | None = None) -> Any:
-        """A `networkx.Graph` of all the variables, with the columns of `edges` on its edges.
-
-        Nodes are labels. For a tensor they are `(mode, label)` pairs, unless one `mode` is chosen,
-        by name or position.
-        """
-        check_is_fitted(self)
-        return export.to_networkx(self, mode)
-
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the model as a zarr store that `palm_dist.load` reads. `path` may be a URL.
 
         The store appears whole or not at all. `overwrite` replaces a model, and nothing else.
         """
+        write_model(path, self._to_store(), overwrite)
+
+    def _to_store(self) -> xr.Dataset:
         check_is_fitted(self)
         history = {
             f"history_{name}": ("step", column.to_numpy()) for name, column in self.history_.items()
         }
-        content = self._to_dataset().assign(history)
+        content = self._to_dataset().assign(history).assign(node_data_to_dataset(self._node_data))
         if self._stability is not None:
             content["stability"] = ("stable_edge", self._stability)
         if self._covariates is not None:
@@ -126,12 +126,12 @@ class GraphicalModel(GraphEstimator):
         content.attrs |= {
             "notes": self.notes_,
             "model": type(self).__name__,
-            "parameters": {key: _plain(value) for key, value in self.get_params().items()},
+            "parameters": plain_parameters(self._fitted_params),
             "converged": bool(self.converged_),
             "n_passes": int(self.n_passes_),
             "history_columns": list(self.history_.columns),
         }
-        write_model(path, content, overwrite)
+        return content
 
     @classmethod
     def _from_store(cls, content: xr.Dataset) -> Self:
@@ -141,6 +141,7 @@ class GraphicalModel(GraphEstimator):
             {name: content[f"history_{name}"].values for name in content.attrs["history_columns"]}
         )
         model._covariates = Covariates.from_dataset(content)
+        model._node_data = node_data_from_dataset(content)
         model._read_dataset(content)
         model.notes_ = content.attrs.get("notes", [])
         if "stability" in content:
@@ -188,30 +189,17 @@ class GraphicalModel(GraphEstimator):
     def _graphs(self, table: pd.DataFrame | None = None) -> list[ModeGraph]:
         """The model's own graphs, or those of another fit's `table` over the same nodes."""
         table = self._unlabelled_edges() if table is None else table
-        return split_by_mode(self._with_q_values(table), self.axes_, self._has_modes)
+        return split_by_mode(
+            self._with_q_values(table), self.axes_, self._has_modes, self._node_data
+        )
 
     def _summary(self) -> Summary:
-        return fit_summary(self, self.get_params(), self._graphs())
-
-    def _label_edges(self, table: pd.DataFrame) -> pd.DataFrame:
-        table, parts = self._with_q_values(table), []
-        for k, axis in enumerate(self.axes_):
-            labels = pd.Index(axis.labels_or_positions(), tupleize_cols=False)
-            if any(other.labels is not None for other in self.axes_) and len(self.axes_) > 1:
-                labels = labels.astype(object)  # or pandas would turn 3 into 3.0 beside 52.5
-            part = table[table["mode"] == k].sort_values(["source", "target"])
-            ends = {
-                end: pd.Series(labels[part[end].to_numpy(int)], part.index, labels.dtype)
-                for end in ("source", "target")
-            }
-            parts.append(part.assign(mode=axis.name or k, **ends))
-        edges = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
-        edges = edges.iloc[np.argsort(-edges["strength"].abs().to_numpy(), kind="stable")]
-        return edges.drop(columns=[] if self._has_modes else "mode").reset_index(drop=True)
+        return fit_summary(self, self._fitted_params, self._graphs())
 
     def _set_axes(self, axes: tuple[Axis, ...]) -> None:
         self.axes_, self._stability, self.notes_ = axes, None, []
-        self.n_features_in_ = axes[0].size
+        self.n_features_in_, self._fitted_params = axes[0].size, self.get_params()
+        vars(self).pop("search_", None)
         labels = axes[0].labels
         if len(axes) == 1 and labels is not None and all(isinstance(x, str) for x in labels):
             self.feature_names_in_ = np.asarray(labels, dtype=object)
@@ -219,7 +207,11 @@ class GraphicalModel(GraphEstimator):
             del self.feature_names_in_
 
     def _learn_covariates(self, source: Source) -> Source:
-        """The training data, with `aligned["design"]` if they have covariates."""
+        """The training data, with `aligned["design"]` if they have covariates.
+
+        What they say about the nodes is kept too.
+        """
+        self._node_data = node_data_in(source)
         self._covariates = Covariates.of(source)
         return source if self._covariates is None else self._covariates.attach(source)
 
@@ -329,5 +321,9 @@ def _first_difference(left: Any, right: Any) -> int | None:
     return None if same.all() else int(same.argmin())
 
 
-def _plain(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else np.asarray(value).tolist()
+def plain_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """In the types that JSON has."""
+    return {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else np.asarray(value).tolist()
+        for name, value in parameters.items()
+    }

@@ -16,7 +16,9 @@ from palm_dist.display.summary import Summary, search_summary
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, SearchWarning, require_choice, require_count
 from palm_dist.graphs.mode_graph import ModeGraph
+from palm_dist.graphs.tables import labelled_edges
 from palm_dist.io.open import open_source
+from palm_dist.io.paths import PathLike
 from palm_dist.model.base import GraphicalModel
 from palm_dist.model.graph_estimator import GraphEstimator
 from palm_dist.selection.criteria import (
@@ -29,6 +31,7 @@ from palm_dist.selection.criteria import (
     edge_shares,
 )
 from palm_dist.selection.grid import Grid
+from palm_dist.selection.storage import settings_of, write_search
 
 
 class AlphaSearch(GraphEstimator):
@@ -116,6 +119,7 @@ class AlphaSearch(GraphEstimator):
             model._stability = edge_shares(best.others).reindex(pairs, fill_value=0.0).to_numpy()
         self.results_, self.best_alpha_ = grid.table(), best.alpha
         self.best_index_ = grid.points.index(best)
+        self._settings = settings_of(self)
         self._tables = [point.whole.edges for point in grid.points]
         # An edge or two may come or go on the way from the path's tolerance to the estimator's.
         self.results_.loc[self.best_index_, "edges"] = found = len(model._edge_table())
@@ -140,12 +144,20 @@ class AlphaSearch(GraphEstimator):
             raise InputError(f"results_ has {len(self._tables)} rows, and no row {index}.")
         if (table := self._tables[index]) is None:
             raise InputError(f"The fit in row {index} failed: {self.results_['error'].iloc[index]}")
-        return self.best_estimator_._label_edges(table)
+        return labelled_edges(self.best_estimator_._graphs(table))
 
     def score(self, X: Any, y: None = None) -> float:
         """The best estimator's mean log-likelihood."""
         check_is_fitted(self)
         return self.best_estimator_.score(X)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the best model as its own `save` does, and the path with it.
+
+        `palm_dist.load` returns that model, with this search as its `search_`.
+        """
+        check_is_fitted(self)
+        write_search(self, path, overwrite)
 
     def _graphs(self) -> list[ModeGraph]:
         return self.best_estimator_._graphs()

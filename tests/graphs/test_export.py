@@ -1,34 +1,18 @@
 import csv
-from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 
-from palm_dist import InputError, write_edges
-from palm_dist.graphs.export import to_networkx
-from palm_dist.io.source import Axis
+from palm_dist import AlphaSearch, InputError, SylvesterGraphicalModel, datasets, write_edges
 
 AWKWARD = ["=1+1", "+cmd", "-a", "@b", "\t=c", "x\r=1", "<é & \x01>", "-3"]
 
 
-def graph(axes, rows, columns=("source", "target", "weight")):
-    return SimpleNamespace(axes_=tuple(axes), edges=lambda: pd.DataFrame(rows, columns=columns))
-
-
-@pytest.fixture
-def awkward():
-    labels = np.array(["hub", *AWKWARD, "alone"], dtype=object)
-    return graph([Axis(10, None, labels)], [("hub", label, -0.5) for label in AWKWARD])
-
-
-@pytest.fixture
-def tensor():
-    days = pd.date_range("2001-01-01", periods=2)
-    axes = [Axis(3), Axis(2, "site", np.array([0, 1])), Axis(2, "day", days.to_numpy())]
-    rows = [(0, 0, 1, 0.3), ("site", 0, 1, -0.2), ("day", *days, 0.1)]
-    return graph(axes, rows, ("mode", "source", "target", "weight"))
+@pytest.fixture(scope="module")
+def awkward(gaussian_model):
+    return gaussian_model(["hub", *AWKWARD, "alone"], {("hub", label): -0.25 for label in AWKWARD})
 
 
 def test_labels_stay_text_and_numbers_stay_numbers(tmp_path, awkward):
@@ -37,41 +21,73 @@ def test_labels_stay_text_and_numbers_stay_numbers(tmp_path, awkward):
         rows = list(csv.DictReader(file))
     expected = ["'=1+1", "'+cmd", "'-a", "'@b", "'\t=c", "x\r=1", "<é & \x01>", "-3"]
     assert [row["target"] for row in rows] == expected
-    assert {row["weight"] for row in rows} == {"-0.5"}
+    assert {row["weight"] for row in rows} == {"-0.125"}
 
 
-def test_parquet_keeps_labels_as_they_are(tmp_path, awkward, tensor):
+def test_parquet_keeps_labels_as_they_are(tmp_path, awkward, three_modes):
     write_edges(awkward, tmp_path / "e.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "e.parquet"), awkward.edges())
-    write_edges(tensor, tmp_path / "all.parquet")
+    write_edges(three_modes, tmp_path / "all.parquet")
     assert list(pd.read_parquet(tmp_path / "all.parquet")["mode"]) == ["0", "site", "day"]
-    write_edges(tensor, tmp_path / "site.parquet", mode="site")
-    assert pd.read_parquet(tmp_path / "site.parquet").values.tolist() == [["site", 0, 1, -0.2]]
+    write_edges(three_modes, tmp_path / "site.parquet", mode="site")
+    assert pd.read_parquet(tmp_path / "site.parquet").iloc[:, :4].values.tolist() == [
+        ["site", 0, 1, -0.2]
+    ]
 
 
 def test_isolated_nodes_are_kept(tmp_path, awkward):
     write_edges(awkward, tmp_path / "e.graphml")
-    for found in (to_networkx(awkward), nx.read_graphml(tmp_path / "e.graphml")):
+    for found in (awkward.to_networkx(), nx.read_graphml(tmp_path / "e.graphml")):
         assert (len(found), found.size(), list(nx.isolates(found))) == (10, 8, ["alone"])
-        assert found["hub"]["=1+1"]["weight"] == -0.5
+        assert found["hub"]["=1+1"]["weight"] == pytest.approx(0.25)
 
 
-def test_modes_with_the_same_labels_stay_apart(tmp_path, tensor):
-    found = to_networkx(tensor)
+def test_modes_with_the_same_labels_stay_apart(tmp_path, three_modes):
+    found = three_modes.to_networkx()
     assert (len(found), found.size()) == (7, 3)
-    assert found[0, 0][0, 1]["weight"] == 0.3
-    assert found["site", 0]["site", 1]["weight"] == -0.2
-    assert list(to_networkx(tensor, 1).edges) == list(to_networkx(tensor, "site").edges) == [(0, 1)]
-    write_edges(tensor, tmp_path / "e.graphml.gz")
+    assert found[0, 0][0, 1]["parameter"] == 0.3
+    assert found["site", 0]["site", 1]["parameter"] == -0.2
+    assert (
+        list(three_modes.to_networkx(1).edges)
+        == list(three_modes.to_networkx("site").edges)
+        == [(0, 1)]
+    )
+    write_edges(three_modes, tmp_path / "e.graphml.gz")
     assert nx.is_isomorphic(nx.read_graphml(tmp_path / "e.graphml.gz"), found)
     with pytest.raises(InputError, match="Its modes are: 0, site, day"):
-        to_networkx(tensor, "hour")
+        three_modes.to_networkx("hour")
 
 
 @pytest.mark.parametrize("name", ["e.csv", "e.parquet", "e.graphml"])
 def test_an_empty_graph_is_written_but_replaces_nothing(tmp_path, awkward, name):
-    write_edges(graph([Axis(2)], []), tmp_path / name)
+    write_edges(SylvesterGraphicalModel.from_parameters([np.eye(2)]), tmp_path / name)
     before = (tmp_path / name).read_bytes()
     with pytest.raises(InputError, match="--overwrite"):
         write_edges(awkward, tmp_path / name)
     assert (tmp_path / name).read_bytes() == before
+
+
+def test_graph_algorithms_accept_the_weights_of_a_search(tmp_path):
+    search = AlphaSearch(SylvesterGraphicalModel(), alphas=[0.1], n_edges=60)
+    edges = search.fit(datasets.airport_hours()).edges().query("mode == 'airport'")
+    write_edges(search, tmp_path / "e.graphml", mode="airport", node_data=datasets.airports())
+    for found in (search.to_networkx("airport"), nx.read_graphml(tmp_path / "e.graphml")):
+        for edge in edges.itertuples():
+            stored = found[edge.source][edge.target]
+            assert stored["weight"] * stored["sign"] == stored["strength"] == edge.strength
+            assert stored["parameter"] == edge.weight
+        assert sum(nx.pagerank(found).values()) == pytest.approx(1)
+        assert len(nx.community.louvain_communities(found, seed=0)) > 1
+    assert found.nodes["ORD"]["state"] == "IL"
+    assert found.nodes["ORD"]["degree"] == found.degree["ORD"]
+
+
+def test_node_data_reach_a_table_of_edges_and_gaps_stay_gaps(tmp_path, awkward):
+    node_data = pd.DataFrame({"kind": ["centre", "sum"], "size": [1.5, None]}, ["hub", "=1+1"])
+    write_edges(awkward, tmp_path / "e.parquet", node_data=node_data)
+    table = pd.read_parquet(tmp_path / "e.parquet")
+    assert set(table["source_kind"]) == {"centre"}
+    assert table.set_index("target")["target_kind"].dropna().to_dict() == {"=1+1": "sum"}
+    write_edges(awkward, tmp_path / "e.graphml", node_data=node_data)
+    sizes = nx.get_node_attributes(nx.read_graphml(tmp_path / "e.graphml"), "size")
+    assert sizes == {"hub": 1.5}

@@ -18,7 +18,7 @@ from palm_dist.io.write.drafts import (
     require_whole,
 )
 
-_WRITERS = {"Parquet": "pyarrow", "NetCDF": "netCDF4", "GraphML": "networkx"}
+_WRITERS = {"Parquet": "pyarrow", "NetCDF": "netCDF4"}
 
 
 def require_writable(path: PathLike, overwrite: bool) -> None:

@@ -1,0 +1,32 @@
+"""`palm-dist nodes`."""
+
+import click
+
+from palm_dist.cli.messages import note
+
+node_data_option = click.option(
+    "--node-data", metavar="FILE", help="A table about the nodes, joined by their labels."
+)
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="FILE", help="Write a .csv, .tsv or .parquet file.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+@click.option("--mode", metavar="AXIS", help="Only this mode of a tensor, by name or position.")
+@node_data_option
+def nodes(
+    model: str, output: str | None, overwrite: bool, mode: str | None, node_data: str | None
+) -> None:
+    """Print each node's degree, total strength and module as CSV, hubs first, or write them."""
+    from palm_dist.graphs.export import write_nodes
+    from palm_dist.io.write.spreadsheets import csv_text
+    from palm_dist.loading import load
+
+    if output is None:
+        if overwrite:
+            raise click.UsageError("--overwrite needs --output.")
+        click.echo(csv_text(load(model).nodes(mode, node_data=node_data)).encode(), nl=False)
+        return
+    write_nodes(load(model), output, mode=mode, node_data=node_data, overwrite=overwrite)
+    note(f"Wrote {output}.")
