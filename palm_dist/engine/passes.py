@@ -1,6 +1,8 @@
 """A pass: every task reads its own slabs of samples, and a tree adds what they return."""
 
+import copy
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -56,7 +58,9 @@ class Passes:
         expansion: float = 2.0,
         bounds: list[tuple[int, int]] | None = None,
     ) -> None:
-        self.source, self.runner, self.count = source, runner, 0
+        self.source, self.runner, self.nbytes = source, runner, source.nbytes
+        self._reads = [0]  # in a list, so that derived tables share it
+        self._derivations: tuple[Shared, ...] = ()
         self._unverified = checkpoint if checkpoint and checkpoint.path is not None else None
         runner.require_memory(
             2 * _chunk_bytes(source),
@@ -76,6 +80,35 @@ class Passes:
         self._name = runner.name("read")
         self._keys = [(self._name, i) for i in range(len(self.bounds))]
         self._graph: Graph = {}
+        self._plan = partial(slab_graph, source, self.bounds, self._name, self._stores)
+
+    @property
+    def count(self) -> int:
+        return self._reads[0]
+
+    @count.setter
+    def count(self, count: int) -> None:
+        self._reads[0] = count
+
+    def derived(self, function: Callable[[Slab], Slab], nbytes: int | None = None) -> "Passes":
+        """Passes over `function(slab)`, which keeps the samples and takes `nbytes` in all.
+
+        They share this `count`. The workers keep the result if it is small, and otherwise each
+        pass computes it again.
+        """
+        self.verify()
+        other, shared = copy.copy(self), self.runner.share(function)
+        other.nbytes = self.nbytes if nbytes is None else nbytes
+        other._derivations = (*self._derivations, shared)
+        other._keep = self._keep and can_keep(other.nbytes, self.runner)
+        name = self.runner.name("derive")
+        other._keys, other._graph = [(name, i) for i in range(len(self.bounds))], {}
+        tasks = {
+            key: Task(key, operator.call, TaskRef(shared.key), TaskRef(slab))
+            for key, slab in zip(other._keys, self._keys, strict=True)
+        }
+        other._plan = lambda: self._slabs() | shared.graph | tasks
+        return other
 
     def reduce(
         self,
@@ -135,7 +168,7 @@ class Passes:
 
     def _slabs(self) -> Graph:
         if not self._graph:
-            graph = slab_graph(self.source, self.bounds, self._name, self._stores)
+            graph = self._plan()
             self._graph = self.runner.hold(graph, self._keys) if self._keep else graph
         return dict(self._graph)
 
@@ -149,6 +182,9 @@ class Passes:
         """One task per slab or, if their results are to be combined, per run of slabs."""
         graph = {} if self._reads_in_task else self._slabs()
         name, step = self.runner.name(label), self._run_length() if combine else 1
+        if self._reads_in_task and self._derivations:
+            function = partial(_on_derived, function, len(self._derivations))
+            arguments = (*self._derivations, *arguments)
         references = self.runner.references(graph, arguments, math.ceil(len(self.bounds) / step))
         if self._reads_in_task:
             source = self.source.unlabelled()
@@ -214,6 +250,12 @@ def _chunk_bytes(source: Source) -> int:
 def _sum_run(run: SlabRun, combine: Combine, function: Callable[..., Any], *arguments: Any) -> Any:
     # Unlike a loop, `map` lets go of each slab before it reads the next.
     return pairwise_sum(combine, map(lambda slab: function(slab, *arguments), run))  # noqa: C417
+
+
+def _on_derived(function: Callable[..., Any], depth: int, slab: Slab, *arguments: Any) -> Any:
+    for derive in arguments[:depth]:
+        slab = derive(slab)
+    return function(slab, *arguments[depth:])
 
 
 def _sum_results(combine: Combine, *results: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import pickle
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -103,6 +103,16 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is first held on the workers inside the `with` block is released at its end."""
+        outer = self._cleanup
+        try:
+            with contextlib.ExitStack() as self._cleanup:
+                yield
+        finally:
+            self._cleanup = outer
 
     def name(self, label: str) -> str:
         """A task name that no other graph has. dask's dashboard groups tasks by `label`."""

@@ -43,6 +43,27 @@ def test_every_input_and_local_scheduler_gives_the_same_bits(tmp_path):
     assert len({result.tobytes() for result in found}) == 1
 
 
+def squared(slab):
+    return slab._replace(values=slab.values**2)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("room", [0, 2**30])
+def test_a_derived_table_is_the_same_whether_or_not_it_is_kept(
+    tmp_path, monkeypatch, is_stored, room
+):
+    monkeypatch.setattr(passes_module, "KEPT_PER_THREAD", room)
+    data = rigs.write_store(tmp_path / "x.zarr", VALUES) if is_stored else VALUES
+    with Runner() as runner:
+        passes = Passes(open_source(data), runner)
+        with runner.scope():
+            fourth = passes.derived(squared).derived(squared)
+            np.testing.assert_allclose(fourth.reduce("sum", total, 2), 2 * (VALUES**4).sum(axis=0))
+            assert runner.call("count", len, fourth.gather("all", list)) == 8
+        np.testing.assert_allclose(passes.reduce("sum", total), VALUES.sum(axis=0))
+        assert passes.count == fourth.count == 3
+
+
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_map_and_gather_keep_the_order(form):
     table = rigs.samples("counts")
