@@ -11,7 +11,7 @@ import dask.array as da
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.engine.digest import MODULUS, slab_digest
-from palm_dist.engine.runner import NARROW, Graph, Runner, Shared, roaming_task
+from palm_dist.engine.runner import NARROW, Graph, Runner, Shared
 from palm_dist.engine.slabs import (
     LARGEST_SLAB,
     SMALLEST_SLAB,
@@ -21,6 +21,7 @@ from palm_dist.engine.slabs import (
     slab_graph,
 )
 from palm_dist.engine.sums import Combine, add, pairwise_sum
+from palm_dist.io.private_api import unpinned_task
 from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
 
@@ -194,7 +195,7 @@ class Passes:
                 part = source.select(bounds[0][0], bounds[-1][1])
                 runs.append(SlabRun(part, first, bounds, self._stores))
             tasks = [
-                roaming_task((name, i), _sum_run, run, combine or add, function, *references)
+                unpinned_task((name, i), _sum_run, run, combine or add, function, *references)
                 for i, run in enumerate(runs)
             ]
         else:

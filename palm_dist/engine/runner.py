@@ -22,9 +22,10 @@ from distributed.system import MEMORY_LIMIT
 
 from palm_dist import __version__
 from palm_dist.engine.blas import blas_threads, use_one_blas_thread
-from palm_dist.engine.landmarks import Landmark, landmarks
-from palm_dist.engine.worker_checks import Terms, require_able_workers, run_checked
+from palm_dist.engine.store_probes import StoreProbe, store_probes
+from palm_dist.engine.worker_checks import WorkerRequirements, require_able_workers, run_checked
 from palm_dist.errors import ResourceError, require_within
+from palm_dist.io.private_api import rebuilt, unpinned_task
 from palm_dist.progress.events import Event, emit
 
 Graph = dict[Any, Any]
@@ -43,14 +44,6 @@ class Shared:
 
     key: Any
     graph: Graph
-
-
-def roaming_task(key: Any, function: Callable[..., Any], *arguments: Any) -> Task:
-    """A task for whichever worker is free.
-
-    Unless there are many, dask would put all of them on the one worker that holds their arguments.
-    """
-    return Task(key, function, *arguments, _data_producer=True)
 
 
 class Runner:
@@ -75,8 +68,8 @@ class Runner:
         self.uses_process_pool = self._get is dask.multiprocessing.get
         self._options: dict[str, Any] = {}
         self._token = uuid.uuid4().hex[:24]
-        self._terms, self._is_checked = Terms(__version__), False
-        self._stores: list[Landmark] = []
+        self._requirements, self._is_checked = WorkerRequirements(__version__), False
+        self._stores: list[StoreProbe] = []
         self._graphs = itertools.count()
         self._cleanup = contextlib.ExitStack()
         if self.client is None:
@@ -122,13 +115,15 @@ class Runner:
         """Refuse a task that no worker could run, and from now on run no more than fit at once."""
         holder = "this machine" if self.client is None else "the smallest worker"
         require_within(needed, self.worker_memory, holder, purpose, remedy)
-        self._terms = self._terms._replace(memory=max(self._terms.memory, int(needed)))
+        self._requirements = self._requirements._replace(
+            memory=max(self._requirements.memory, int(needed))
+        )
 
-    def require_stores(self, array: Any) -> tuple[Landmark, ...]:
+    def require_stores(self, array: Any) -> tuple[StoreProbe, ...]:
         """Have the workers asked, before the next task, whether they see what `array` reads."""
         if self.client is None:
             return ()
-        stores = landmarks(array)
+        stores = store_probes(array)
         self._stores += stores
         self._is_checked &= not stores
         return stores
@@ -195,7 +190,7 @@ class Runner:
         name, references = self.name(label), self.references(graph, arguments, len(items))
         keys = [(name, position) for position in range(len(items))]
         for key, item in zip(keys, items, strict=True):
-            graph[key] = roaming_task(key, function, item, *references)
+            graph[key] = unpinned_task(key, function, item, *references)
         return self.compute(graph, keys, on_result=on_result)
 
     def compute(
@@ -222,7 +217,7 @@ class Runner:
 
         callbacks = [(None, None, None, after_task, None)] if on_result else None
         options, width = dict(self._options), width or min(len(keys), self.threads)
-        places = self._terms.side_by_side(self.threads, self.worker_memory)
+        places = self._requirements.side_by_side(self.threads, self.worker_memory)
         if places < self.threads:
             options["num_workers"], width = places, min(width, places)
         with blas_threads(max(1, CPU_COUNT // width)):
@@ -232,13 +227,11 @@ class Runner:
         self, client: distributed.Client, graph: Graph, keys: list[Any], width: int
     ) -> list[Any]:
         if not self._is_checked:
-            require_able_workers(client, self._terms, self._stores)
+            require_able_workers(client, self._requirements, self._stores)
             self._is_checked = True
         # The tasks of a user's dask array stay as they are: other graphs may share their keys.
         checked = {
-            key: (roaming_task if node.data_producer else Task)(
-                key, run_checked, self._terms, width, node.func, *node.args
-            )
+            key: rebuilt(node, run_checked, self._requirements, width, node.func, *node.args)
             for key, node in graph.items()
             if isinstance(node, Task) and self._token in str(key)
         }

@@ -10,8 +10,8 @@ import dask.array as da
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.arrays import Array
-from palm_dist.engine.landmarks import Landmark
 from palm_dist.engine.runner import Graph
+from palm_dist.engine.store_probes import StoreProbe
 from palm_dist.engine.subsets import Subset
 from palm_dist.engine.worker_checks import StoreNotVisible, require_visible
 from palm_dist.errors import InputError
@@ -54,7 +54,7 @@ class SlabRun:
     source: Source
     first: int
     bounds: list[tuple[int, int]]
-    stores: tuple[Landmark, ...]
+    stores: tuple[StoreProbe, ...]
 
     def __iter__(self) -> Iterator[Slab]:
         offset = self.bounds[0][0]
@@ -82,7 +82,7 @@ def slab_bounds(source: Source, largest: int = LARGEST_SLAB) -> list[tuple[int, 
 
 
 def slab_graph(
-    source: Source, bounds: list[tuple[int, int]], name: str, stores: tuple[Landmark, ...] = ()
+    source: Source, bounds: list[tuple[int, int]], name: str, stores: tuple[StoreProbe, ...] = ()
 ) -> Graph:
     """A graph whose key `(name, i)` is slab i. Stored data appear in it as descriptions only."""
     source = source.unlabelled()
@@ -101,7 +101,7 @@ def slab_graph(
 
 
 def _read_slab(
-    layout: Source, array: Any, position: int, start: int, stores: tuple[Landmark, ...]
+    layout: Source, array: Any, position: int, start: int, stores: tuple[StoreProbe, ...]
 ) -> Slab:
     def read() -> Slab:
         require_visible(stores)

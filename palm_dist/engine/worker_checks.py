@@ -14,7 +14,7 @@ from dask.utils import format_bytes
 
 import palm_dist
 from palm_dist.engine.blas import blas_threads
-from palm_dist.engine.landmarks import Landmark
+from palm_dist.engine.store_probes import StoreProbe
 from palm_dist.errors import ResourceError
 
 USABLE_MEMORY = 0.75  # dask pauses a worker at 0.8 of its limit
@@ -24,7 +24,7 @@ class StoreNotVisible(ResourceError):
     """Worth another try: a file system may be away only for a moment."""
 
 
-class Terms(NamedTuple):
+class WorkerRequirements(NamedTuple):
     """The driver's version of palm_dist, and the bytes that the largest task needs."""
 
     version: str
@@ -38,10 +38,10 @@ class Terms(NamedTuple):
 
 
 def require_able_workers(
-    client: distributed.Client, terms: Terms, stores: Iterable[Landmark]
+    client: distributed.Client, requirements: WorkerRequirements, stores: Iterable[StoreProbe]
 ) -> None:
     """Ask every worker at once, and name the first that cannot do the job."""
-    answers = client.run(_check, terms, tuple(stores), on_error="return")
+    answers = client.run(_check, requirements, tuple(stores), on_error="return")
     # An OSError means that the worker has just left, and dask does without it.
     faults = {
         address: answer
@@ -53,25 +53,27 @@ def require_able_workers(
     address, fault = next(iter(faults.items()))
     if isinstance(fault, BaseException):
         fault = (
-            f"The worker at {address} cannot run palm_dist {terms.version} ({fault!r}). "
+            f"The worker at {address} cannot run palm_dist {requirements.version} ({fault!r}). "
             "Install the same packages there as here."
         )
     others = f" {len(faults) - 1} more of the {len(answers)} workers failed the check too."
     raise ResourceError(fault + (others if len(faults) > 1 else ""))
 
 
-def run_checked(terms: Terms, width: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def run_checked(
+    requirements: WorkerRequirements, width: int, function: Callable[..., Any], *arguments: Any
+) -> Any:
     """A task on a worker, whose threads are shared between `width` such tasks."""
     worker = distributed.get_worker()
-    _require_terms(worker, terms)
+    _require_able_worker(worker, requirements)
     threads = worker.state.nthreads
-    places = terms.side_by_side(threads, worker.memory_manager.memory_limit)
+    places = requirements.side_by_side(threads, worker.memory_manager.memory_limit)
     blas = blas_threads(threads // min(width, places), may_raise=True)
     with _places(worker.address, places), blas:
         return function(*arguments)
 
 
-def require_visible(stores: Iterable[Landmark], worker: distributed.Worker | None = None) -> None:
+def require_visible(stores: Iterable[StoreProbe], worker: distributed.Worker | None = None) -> None:
     """Raise, naming the worker that this runs on, unless it sees all of `stores`."""
     for store in stores:
         try:
@@ -92,27 +94,29 @@ def _places(address: str, count: int) -> threading.Semaphore:
 
 
 def _check(
-    terms: Terms, stores: tuple[Landmark, ...], dask_worker: distributed.Worker
+    requirements: WorkerRequirements,
+    stores: tuple[StoreProbe, ...],
+    dask_worker: distributed.Worker,
 ) -> str | None:
     try:
-        _require_terms(dask_worker, terms)
+        _require_able_worker(dask_worker, requirements)
         require_visible(stores, dask_worker)
     except ResourceError as error:
         return str(error)
     return None
 
 
-def _require_terms(worker: distributed.Worker, terms: Terms) -> None:
-    if palm_dist.__version__ != terms.version:
+def _require_able_worker(worker: distributed.Worker, requirements: WorkerRequirements) -> None:
+    if palm_dist.__version__ != requirements.version:
         raise ResourceError(
-            f"{_name(worker)} has palm_dist {palm_dist.__version__}, but this is {terms.version}. "
-            "Install the same version on both."
+            f"{_name(worker)} has palm_dist {palm_dist.__version__}, but this is "
+            f"{requirements.version}. Install the same version on both."
         )
     limit = worker.memory_manager.memory_limit
-    if limit and limit < terms.memory:
+    if limit and limit < requirements.memory:
         raise ResourceError(
             f"{_name(worker)} has {format_bytes(limit)} of memory, but the job needs about "
-            f"{format_bytes(terms.memory)}."
+            f"{format_bytes(requirements.memory)}."
         )
 
 

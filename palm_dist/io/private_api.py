@@ -9,6 +9,7 @@ import xarray as xr
 import zarr
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task
 
 # Where a variable, and each of xarray's lazy wrappers, keeps what it wraps.
 _WRAPPED = ("_data", "array", "_array")
@@ -19,14 +20,30 @@ def is_loaded(variable: xr.Variable) -> bool:
     return bool(variable._in_memory)
 
 
-def replace_zarr_arrays(node: Any, replacement: Callable[["zarr.Array[Any]"], Any]) -> Any:
+def unpinned_task(key: Any, function: Callable[..., Any], *arguments: Any) -> Task:
+    """A task for whichever worker is free.
+
+    Unless there are many, dask would put all of them on the one worker that holds their arguments.
+    """
+    return Task(key, function, *arguments, _data_producer=True)
+
+
+def rebuilt(task: Task, function: Callable[..., Any], *arguments: Any) -> Task:
+    """Another call under the same key, as pinned or unpinned as `task`."""
+    return Task(task.key, function, *arguments, _data_producer=task.data_producer)
+
+
+def replace_zarr_arrays(
+    node: Any, replacement: Callable[[Any], Any], wrappers: tuple[type, ...] = ()
+) -> Any:
     """A dask array or an xarray variable that reads `replacement(array)` for each zarr array.
 
-    `node` is never changed, and is itself returned if nothing is replaced.
+    `node` is never changed, and is itself returned if nothing is replaced. Instances of
+    `wrappers` count as zarr arrays.
     """
 
     def visit(node: Any) -> Any:
-        if isinstance(node, zarr.Array):
+        if isinstance(node, (zarr.Array, *wrappers)):
             return replacement(node)
         if isinstance(node, da.Array):
             layers = visit_all(node.dask.layers)

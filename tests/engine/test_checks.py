@@ -13,9 +13,9 @@ import zarr
 
 import palm_dist
 from palm_dist import ResourceError, listening, open_source
-from palm_dist.engine.landmarks import landmarks
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
+from palm_dist.engine.store_probes import store_probes
 from palm_dist.io.arrays.npy import NpyFile
 from tests.engine import rigs
 
@@ -125,8 +125,12 @@ def test_stores_are_found_however_they_are_wrapped(tmp_path):
         open_source(xr.open_zarr(tmp_path / "x.zarr", chunks=chunks, consolidated=False)["x"]).array
         for chunks in (None, {})
     ]
-    found = [landmarks(array) for array in (*wrapped, NpyFile.open(str(tmp_path / "x.npy"), "x"))]
+    found = [
+        store_probes(array) for array in (*wrapped, NpyFile.open(str(tmp_path / "x.npy"), "x"))
+    ]
     assert [len(stores) for stores in found] == [1, 1, 1]
-    assert landmarks(da.ones(5)) == landmarks(zarr.array(values)) == ()
+    both = xr.open_zarr(tmp_path / "x.zarr", chunks=None, consolidated=False)
+    assert len(store_probes(open_source(both.assign(y=both["x"])).array)) == 1
+    assert store_probes(da.ones(5)) == store_probes(zarr.array(values)) == ()
     shutil.rmtree(tmp_path)
     assert not any(store.is_visible() for (store,) in found)

@@ -37,7 +37,7 @@ def test_a_local_cluster_from_start_to_end():
             assert runner.map("blas", blas, range(6)) == [runner.call("blas", blas)] * 6 == [1] * 6
             runner.require_memory(runner.worker_memory / 2, "Half a worker", "")
             assert runner.map("blas", blas, range(6)) == [3] * 6  # in turn, on all the threads
-            runner._terms = runner._terms._replace(memory=2**60)
+            runner._requirements = runner._requirements._replace(memory=2**60)
             with pytest.raises(ResourceError, match=r"The worker at .* the job needs about"):
                 runner.call("large", int)
 

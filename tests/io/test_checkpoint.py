@@ -37,7 +37,7 @@ def test_with_no_path_nothing_is_stored(tmp_path, monkeypatch):
     assert checkpoint.load("state") is None and not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("snapshot", [np.array([{}]), {1: 2}, {1, 2}])
+@pytest.mark.parametrize("snapshot", [np.array([{}]), {1: 2}, {1, 2}, [os.terminal_size((1, 2))]])
 def test_what_would_not_come_back_is_not_saved(tmp_path, snapshot):
     with pytest.raises(TypeError):
         Checkpoint(tmp_path, {}).save("state", snapshot)

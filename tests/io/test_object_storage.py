@@ -148,7 +148,7 @@ def test_a_missing_bucket_is_named_before_the_fit(s3, bucket, option):
     assert "s3://absent/m: The specified bucket does not exist" in result.stderr and not events
 
 
-@pytest.mark.parametrize("name", ["x.csv"])
+@pytest.mark.parametrize("name", ["x.zarr", "x.csv"])
 def test_a_public_bucket_is_read_as_the_error_advises(s3, bucket, monkeypatch, name):
     write_array(xr.DataArray([[1.0, 2], [3, 4]]), data := f"{bucket}/{name}")
     arn = f"arn:aws:s3:::{bucket[5:]}"

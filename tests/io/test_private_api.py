@@ -1,13 +1,17 @@
 """These fail when a library changes something undocumented that we rely on."""
 
+import inspect
+
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from dask.task_spec import Task
+from distributed import Scheduler
 from numpy.testing import assert_array_equal
 
-from palm_dist.io.private_api import is_loaded, replace_zarr_arrays
+from palm_dist.io.private_api import is_loaded, rebuilt, replace_zarr_arrays, unpinned_task
 
 ONES = np.ones((4, 3))
 
@@ -43,3 +47,9 @@ def test_zarr_arrays_are_replaced_in_a_copy(store, wrap):
     assert_array_equal(twos, 2 * ONES[1:])
     assert_array_equal(lazy, ONES[1:])
     assert replace_zarr_arrays(lazy, lambda array: array) is lazy
+
+
+def test_the_scheduler_spreads_the_tasks_that_are_marked():
+    assert "data_producer" in inspect.getsource(Scheduler.is_rootish)
+    assert rebuilt(unpinned_task("a", int), float, 1).data_producer
+    assert not rebuilt(Task("a", int), float, 1).data_producer

@@ -50,6 +50,13 @@ def with_chunks_checked(lazy: Any) -> Any:
     return replace_zarr_arrays(lazy, CheckedArray.of)
 
 
+def lacks_chunks(array: "zarr.Array[Any]") -> bool:
+    """Numbers are probed, since not every server can list."""
+    if array.dtype.kind not in "biuf":
+        return array.nchunks_initialized < array.nchunks
+    return bool(_absent(array, np.array(list(np.ndindex(array.cdata_shape)))))
+
+
 def reopened(array: "zarr.Array[Any]") -> "zarr.Array[Any]":
     """By its own metadata: the copy that its group consolidated may be older."""
     return zarr.open_array(array.store_path, mode="r", zarr_format=array.metadata.zarr_format)

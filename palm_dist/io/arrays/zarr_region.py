@@ -16,7 +16,6 @@ from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.arrays import cf
 from palm_dist.io.arrays.absent_chunks import require_chunks
 from palm_dist.io.region import Region
-from palm_dist.io.retry import RETRY_DELAYS as RETRY_DELAYS
 from palm_dist.io.retry import patiently
 
 
@@ -114,7 +113,6 @@ def cf_attributes(array: "zarr.Array[Any]") -> dict[str, Any]:
 
 def refuse_pickle(array: "zarr.Array[Any]") -> None:
     """A store names its own codecs, and one of those on offer runs code when it decodes."""
-    metadata = array.metadata.to_dict()
-    codecs = [metadata.get(key) for key in ("codecs", "filters", "compressor")]
+    codecs = [getattr(array.metadata, key, None) for key in ("codecs", "filters", "compressor")]
     if "pickle" in str(codecs).lower():
         raise InputError(f"{array.store_path} is stored with pickle, which could run code.")

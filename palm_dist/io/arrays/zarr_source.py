@@ -1,8 +1,10 @@
 """Find the array, its dimension names and its labels in a zarr store."""
 
 import contextlib
+import errno
 import functools
 import posixpath
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,12 @@ import zarr
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.arrays import cf
-from palm_dist.io.arrays.absent_chunks import reopened
+from palm_dist.io.arrays.absent_chunks import lacks_chunks, reopened
 from palm_dist.io.arrays.stack import variables_source
 from palm_dist.io.arrays.zarr_region import ZarrRegion, cf_attributes, refuse_pickle
 from palm_dist.io.axes.sample_axis import declared_sample_axis
 from palm_dist.io.outline import outline_of
-from palm_dist.io.paths import absolute, zarr_store
+from palm_dist.io.paths import absolute, explained_access, zarr_store
 from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 
@@ -28,8 +30,12 @@ def zarr_source(
 ) -> Source:
     """`path` is where `node` was opened, if it is the root of its store."""
     if isinstance(node, zarr.Group):
-        arrays = _arrays(node)
-        if not arrays and variable is None and (groups := sorted(node.group_keys())):
+        arrays = _arrays(node, (variable or "").split(","))
+        if not arrays and variable is None:
+            if not (groups := sorted(_listed(node))):
+                raise InputError(
+                    f"{name} holds no arrays, or cannot be listed. Name the array with --variable."
+                )
             raise InputError(
                 f"{name} holds only groups: {', '.join(groups)}. Choose with --variable GROUP/NAME."
             )
@@ -41,7 +47,7 @@ def zarr_source(
         return zarr_source(node[variable], None, name)  # inside a nested group
     if variable is not None:
         raise InputError(f"variable={variable!r} was given, but {name} is a single array.")
-    return _array_source(reopened(node), _siblings(absolute(path) if path else node), name)
+    return _array_source(reopened(node), _siblings(absolute(path) if path else node, node), name)
 
 
 def _array_source(
@@ -70,12 +76,35 @@ def _array_source(
     return source
 
 
-def _arrays(group: zarr.Group) -> "dict[str, zarr.Array[Any]]":
-    """As they are now. Consolidated metadata stay behind when samples are appended."""
-    if group.metadata.consolidated_metadata is None:
-        return dict(group.arrays())
-    listed = dict(unconsolidated(group).arrays())  # none, where a server cannot list
-    return listed or {name: reopened(array) for name, array in group.arrays()}
+def _arrays(group: zarr.Group, wanted: Iterable[str]) -> "dict[str, zarr.Array[Any]]":
+    """As they are now. Consolidated metadata stay behind when samples are appended.
+
+    Where a server cannot list, they are found by name: the `wanted` ones, and their coordinates.
+    """
+    fresh = unconsolidated(group)
+    found = _listed(fresh)
+    if not found:
+        names = [*getattr(group.metadata.consolidated_metadata, "metadata", ()), *wanted]
+        for name in names:  # which grow meanwhile
+            if name and "/" not in name and name not in found:
+                found[name] = fresh.get(name)
+                names += _coordinate_names(found[name])
+    return {name: node for name, node in found.items() if isinstance(node, zarr.Array)}
+
+
+def _listed(group: zarr.Group) -> dict[str, Any]:
+    try:
+        return dict(group.members())
+    except OSError as error:
+        if error.errno != errno.EACCES and not isinstance(error, PermissionError):
+            raise
+        return {}
+
+
+def _coordinate_names(array: Any) -> list[str]:
+    if not isinstance(array, zarr.Array):
+        return []
+    return [*filter(None, _dimensions(array)), *str(array.attrs.get("coordinates", "")).split()]
 
 
 def unconsolidated(group: zarr.Group) -> zarr.Group:
@@ -113,19 +142,22 @@ def _decoded(array: "zarr.Array[Any]", dimensions: Any, values: Array) -> xr.Var
 
 def open_store(path: str) -> "zarr.Array[Any] | zarr.Group":
     try:
-        return zarr.open(store=zarr_store(path), mode="r")
+        with explained_access(path):
+            return zarr.open(store=zarr_store(path), mode="r")
     except (FileNotFoundError, NotADirectoryError) as error:
         raise InputError(f"There is no zarr store at {path}.") from error
 
 
-def _siblings(data: "str | zarr.Array[Any] | zarr.Group") -> "dict[str, zarr.Array[Any]]":
+def _siblings(
+    data: "str | zarr.Array[Any]", array: "zarr.Array[Any]"
+) -> "dict[str, zarr.Array[Any]]":
     """The arrays beside one that was given by itself: its coordinates are among them."""
     with contextlib.suppress(FileNotFoundError, PermissionError, ValueError):
         if isinstance(data, str):
             parent = zarr.open_group(zarr_store(posixpath.dirname(data.rstrip("/"))), mode="r")
         else:
             parent = zarr.open_group(data.store, path=posixpath.dirname(data.path), mode="r")
-        return _arrays(parent)
+        return _arrays(parent, _coordinate_names(array))
     return {}
 
 
@@ -153,6 +185,6 @@ def _labels(array: "zarr.Array[Any] | None", size: int) -> Array | None:
     values = np.asarray(array[:])
     # One label may equal the fill value, and its chunk then be left out; no more than one.
     unwritten = np.count_nonzero((values == array.fill_value) | (values != values))
-    if unwritten > 1 and array.nchunks_initialized < array.nchunks:
+    if unwritten > 1 and lacks_chunks(array):
         raise InputError(f"A chunk of the labels in {array.store_path} is missing.")
     return _decoded(array, "position", values).to_numpy()

@@ -1,9 +1,8 @@
 """Snapshots from which a killed fit resumes. docs/formats.md describes the files."""
 
-import dataclasses
 import io
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -78,10 +77,10 @@ class Checkpoint:
             self._save_settings(self._unsaved_settings)
         self._write(name, snapshot)
 
-    def load(self, name: str, types: Iterable[type] | None = None) -> Any:
+    def load(self, name: str) -> Any:
         """The snapshot that `save` stored, or None."""
-        version, snapshot = self._read(name, types or ())
-        return snapshot if version == FORMAT_VERSION or types else None
+        version, snapshot = self._read(name)
+        return snapshot if version == FORMAT_VERSION else None
 
     def load_format_1(self, name: str) -> Any:
         """The snapshot of format 1, or None. Each of its records is a dict of its fields.
@@ -147,7 +146,7 @@ class Checkpoint:
             with staged(target, overwrite=True) as draft:
                 np.savez(draft, **arrays)
 
-    def _read(self, name: str, types: Iterable[type] = ()) -> tuple[int | None, Any]:
+    def _read(self, name: str) -> tuple[int | None, Any]:
         """The snapshot's format version and content."""
         if self.path is None:
             return None, None
@@ -161,7 +160,7 @@ class Checkpoint:
                 version = int(arrays.get("format_version", 1))
                 if version <= FORMAT_VERSION:
                     outline = json.loads(arrays["outline"].tobytes())
-                    return version, _rebuild(outline, arrays, {t.__name__: t for t in types})
+                    return version, _rebuild(outline, arrays)
         except Exception as error:
             raise InputError(
                 f"{name}.npz in the checkpoint {self.path} is damaged ({error}). "
@@ -196,32 +195,29 @@ def _outline(value: Any, arrays: dict[str, Array]) -> Any:
         return {"array": name}
     if isinstance(value, np.generic):
         return value.item()
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"type": type(value).__name__, "fields": _outline(fields, arrays)}
-    if hasattr(value, "_asdict"):
-        return {"type": type(value).__name__, "fields": _outline(value._asdict(), arrays)}
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             raise TypeError("The keys of a dict in a snapshot must be text.")
         return {"dict": {key: _outline(item, arrays) for key, item in value.items()}}
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return {"tuple": _outline(list(value), arrays)}
     if isinstance(value, list):
         return [_outline(item, arrays) for item in value]
+    if value is not None and not isinstance(value, int | float | str):
+        raise TypeError(f"A snapshot cannot hold a {type(value).__name__}: spell out its keys.")
     return value
 
 
-def _rebuild(outline: Any, arrays: Mapping[str, Array], types: dict[str, type]) -> Any:
+def _rebuild(outline: Any, arrays: Mapping[str, Array]) -> Any:
     match outline:
         case {"array": name}:
             return arrays[name]
-        case {"type": name, "fields": fields}:  # a record of format 1
-            return types.get(name, dict)(**_rebuild(fields, arrays, types))
+        case {"fields": fields}:  # a record of format 1
+            return _rebuild(fields, arrays)
         case {"dict": items}:
-            return {key: _rebuild(item, arrays, types) for key, item in items.items()}
+            return {key: _rebuild(item, arrays) for key, item in items.items()}
         case {"tuple": items}:
-            return tuple(_rebuild(items, arrays, types))
+            return tuple(_rebuild(items, arrays))
         case list():
-            return [_rebuild(item, arrays, types) for item in outline]
+            return [_rebuild(item, arrays) for item in outline]
     return outline

@@ -104,13 +104,12 @@ def _read(location: str) -> xr.Dataset:
     side_by_side(fetch, (f"{name}/zarr.json" for name in names))
     store = MemoryStore(files, read_only=True)
     chunks = []
-    with without_format_warnings():
-        for name in names:
-            refuse_pickle(array := zarr.open_array(store, path=name, mode="r", zarr_format=3))
-            keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
-            chunks += [f"{name}/{key}" for key in keys if array.size]
+    for name in names:
+        refuse_pickle(array := zarr.open_array(store, path=name, mode="r", zarr_format=3))
+        keys = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape))
+        chunks += [f"{name}/{key}" for key in keys if array.size]
     side_by_side(fetch, chunks)
-    with without_format_warnings():
+    with without_format_warnings():  # its lock also covers xarray's own changes to the filters
         content: xr.Dataset = xr.open_zarr(store, chunks=None, consolidated=False, zarr_format=3)
         return content.load()
 
