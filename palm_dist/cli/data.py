@@ -30,7 +30,7 @@ def reading_options(command: Command) -> Command:
         default="auto",
         metavar="AXIS",
         help="The name or position of the samples' axis, or 'none' if DATA is one sample.  "
-        "[default: the first]",
+        "[default: time, or the first]",
     )
     @click.option("--transpose", is_flag=True, help="The rows are variables, not samples.")
     @click.option("--columns", metavar="A,B", multiple=True, help="Use only these variables.")
@@ -43,6 +43,12 @@ def reading_options(command: Command) -> Command:
     @click.option("--header-row", type=click.IntRange(0), help="The header's row; 0 for none.")
     @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
     @click.option("--encoding", help="The encoding of a text file.  [default: UTF-8]")
+    @click.option(
+        "--pivot",
+        metavar="A,B",
+        multiple=True,
+        help="The columns of a long table that become the axes, with the samples' first.",
+    )
     @functools.wraps(command)
     def with_reading(
         sample_axis: str,
@@ -56,6 +62,7 @@ def reading_options(command: Command) -> Command:
             "sample_axis": None if sample_axis.lower() == "none" else sample_axis,
             "columns": _names(columns),
             "drop": _names(drop),
+            "pivot": _names(others.pop("pivot")),
             "row_labels": False if row_labels == "none" else row_labels,
         }
         command(reading=reading, **others)
@@ -64,7 +71,10 @@ def reading_options(command: Command) -> Command:
 
 
 def reads_data(command: Command) -> Command:
-    """Give `command` the opened DATA as `source`."""
+    """Give `command` the opened DATA as `source`.
+
+    A MODEL argument is loaded and given as `fitted`, and DATA is read as that model needs it.
+    """
 
     @click.option("--window", type=click.IntRange(1), help="Cut one series into windows this long.")
     @click.option("--stride", type=click.IntRange(1), help="Steps between windows.  [default: 1]")
@@ -86,6 +96,10 @@ def reads_data(command: Command) -> Command:
 
         if stride and not window:
             raise click.UsageError("--stride needs --window.")
+        if "model" in others:
+            from palm_dist.loading import load
+
+            reading["like"] = others["fitted"] = load(others.pop("model"))
         reading |= {name: others.pop(name) for name in ("exposure", "metadata")}
         reading["covariates"] = _names(others.pop("covariates"))
         source: Source = (

@@ -1,6 +1,6 @@
 """`palm-dist forecast`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.option("--std", metavar="FILE", help="Also write the standard deviations.")
 @on_cluster
 def forecast(
-    model: str,
+    fitted: Any,
     source: "Source",
     output: str | None,
     overwrite: bool,
@@ -36,12 +36,10 @@ def forecast(
     """
     import xarray as xr
 
-    from palm_dist.loading import load
     from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
 
-    fitted = load(model)
     if not isinstance(fitted, SylvesterGraphicalModel):
-        raise click.UsageError(f"{model} is not a Sylvester model, so it cannot forecast.")
+        raise click.UsageError("MODEL is not a Sylvester model, so it cannot forecast.")
     targets = [output, std] if std else [output]
     for target in targets:
         check_output(target, overwrite, source.ndim - (steps is None))

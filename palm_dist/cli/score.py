@@ -1,6 +1,6 @@
 """`palm-dist score`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,13 +19,11 @@ if TYPE_CHECKING:
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @click.option("--pseudo", is_flag=True, help="An SQR model's pseudo-likelihood: no sampling.")
 @on_cluster
-def score(model: str, source: "Source", output: str | None, overwrite: bool, pseudo: bool) -> None:
+def score(fitted: Any, source: "Source", output: str | None, overwrite: bool, pseudo: bool) -> None:
     """Print the mean log-likelihood of the samples in DATA under MODEL."""
     from palm_dist.io.labels import labelled
-    from palm_dist.loading import load
     from palm_dist.progress.terminal import progress_bar
 
-    fitted = load(model)
     check_output(output, overwrite, 1)
     if pseudo:
         if output or not hasattr(fitted, "pseudo_score"):

@@ -14,6 +14,7 @@ FORMATS = {
     ".tsv": "text",
     ".tab": "text",
     ".txt": "text",
+    ".shared": "text",
     ".xlsx": "Excel",
     ".xlsm": "Excel",
     ".parquet": "Parquet",

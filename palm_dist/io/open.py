@@ -1,29 +1,24 @@
 """Turn whatever the user passes as data into a `Source`."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from palm_dist.arrays import Array
 from palm_dist.errors import InputError, require_count
-from palm_dist.io.arrays.memory import canonical_csr
 from palm_dist.io.arrays.sparse_pieces import in_bands
 from palm_dist.io.axes.sample_axis import SampleAxis, with_sample_axis, with_usual_sample_axis
 from palm_dist.io.axes.time_order import require_forward
 from palm_dist.io.axes.time_steps import cut_windows
-from palm_dist.io.labels import numbered
-from palm_dist.io.options import ReadOptions, listing, tidy
+from palm_dist.io.axes.variables import with_columns, with_distinct_labels, with_variables_of
+from palm_dist.io.options import ReadOptions
 from palm_dist.io.readers import opened
-from palm_dist.io.region import Region
 from palm_dist.io.row_data import names_in, with_row_data
-from palm_dist.io.source import Axis, Source
+from palm_dist.io.source import Schema, Source
+from palm_dist.io.tables.orientation import oriented_source
 from palm_dist.io.tables.table import Table
-from palm_dist.io.tables.to_source import table_source
 
 
 def open_source(
@@ -38,6 +33,8 @@ def open_source(
     header_row: int | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    pivot: Sequence[Any] | None = None,
+    like: Any = None,
     covariates: Any = None,
     exposure: Any = None,
     metadata: Any = None,
@@ -71,6 +68,10 @@ def open_source(
         The decimal mark, where the numbers leave it in doubt.
     encoding
         That of a text file, if it is not UTF-8.
+    pivot
+        The columns of a long table that become the axes, with the samples' first.
+    like
+        A fitted model. Its columns are picked by name, and its text gets the same codes.
     covariates, exposure
         Values with one row per sample, or the names of columns, `obs` fields or coordinates.
         Columns so named are not variables.
@@ -89,33 +90,41 @@ def open_source(
     """
     if transpose and sample_axis != "auto":
         raise InputError("Give transpose or a sample axis, not both.")
-    columns, drop = ([names] if isinstance(names, str) else names for names in (columns, drop))
-    columns, drop = (None if names is None else list(names) for names in (columns, drop))
-    aside = [*names_in(covariates), *names_in(exposure)]
+    schema: Schema | None = None if like is None else like._schema()
+    aside = [*names_in(covariates), *names_in(exposure), *(schema.covariates if schema else ())]
+    if schema and metadata is not None and covariates is None:
+        covariates = schema.covariates
     if isinstance(variable, list | tuple):
         variable = ",".join(variable) or None
-    options = ReadOptions(variable, columns, drop, row_labels, header_row, decimal, encoding, aside)
+    columns, drop, pivot = map(_as_list, (columns, drop, pivot))
+    options = ReadOptions(
+        variable, columns, drop, row_labels, header_row, decimal, encoding, aside, pivot, schema
+    )
+    sample_axis = 1 if transpose else sample_axis
     with opened(data, options, scratch) as stored:
         if isinstance(stored, Table):
-            own, options = _split(options, stored, transpose or str(sample_axis) in ("1", "-1"))
-            source = table_source(stored, own, None if isinstance(data, pd.DataFrame) else scratch)
+            folder = None if isinstance(data, pd.DataFrame) else scratch
+            source, options = oriented_source(stored, options, sample_axis, folder)
         else:
             source = stored
         if transpose and source.ndim != 2:
             raise InputError(f"{source.name} has {source.ndim} axes: choose a sample axis instead.")
-        if transpose or sample_axis != "auto":
-            source = with_sample_axis(source, 1 if transpose else sample_axis)
-        elif source is not data and not isinstance(stored, Table):
-            source = with_usual_sample_axis(source)
+        if sample_axis != "auto":
+            source = with_sample_axis(source, sample_axis)
+        elif isinstance(stored, Table):
+            source = with_sample_axis(source, source.usual_sample_axis or 0)
+        elif source is not data:
+            source = with_usual_sample_axis(source, schema)
         _require_real_samples(source, fewest_axes=1 if is_series else 2)
         source, used = with_row_data(source, covariates, exposure, metadata)
         if used:
             options = replace(options, drop=[*(options.drop or ()), *used])
         if options.columns is not None or options.drop:
-            source = _with_columns(source, options)
-        if scratch is not None:
-            source = in_bands(source, scratch)
-    return _with_distinct_labels(source)
+            source = with_columns(source, options)
+        source = with_distinct_labels(source)
+        if schema is not None:
+            source = with_variables_of(source, schema)
+        return source if scratch is None else in_bands(source, scratch)
 
 
 def windows(series: Any, length: int, stride: int = 1, **reading: Any) -> Source:
@@ -147,57 +156,8 @@ def windows(series: Any, length: int, stride: int = 1, **reading: Any) -> Source
     return cut_windows(source, int(length), int(stride))
 
 
-def _split(options: ReadOptions, table: Table, transposed: bool) -> tuple[ReadOptions, ReadOptions]:
-    """The options about the table's own columns, and those about the rows that become variables."""
-    if not transposed:
-        return options, ReadOptions()
-    names, drop = set(map(tidy, table.head.columns)), options.drop or ()
-    own = replace(options, columns=None, drop=[n for n in drop if tidy(n) in names], aside=())
-    return own, ReadOptions(columns=options.columns, drop=[n for n in drop if tidy(n) not in names])
-
-
-def _with_columns(source: Source, options: ReadOptions) -> Source:
-    if source.ndim != 2 or source.window is not None or source.sample_axis is None:
-        raise InputError(
-            f"{source.name} is not a matrix of samples, so it has no columns to choose."
-        )
-    samples, variables = source.array_axes
-    labels = variables.labels_or_positions()
-    kept = np.array(options.kept(list(labels), source.name), dtype=int)
-    if not len(kept):
-        raise InputError(f"No column of {source.name} is left to use.")
-    if isinstance(source.array, Region):
-        array = source.array.take(kept, 1 - source.sample_axis)
-    else:
-        array = source.array[kept] if source.sample_axis else source.array[:, kept]
-    annotations = dict(source.annotations)
-    if variables.name != samples.name and variables.name in annotations:
-        annotations[variables.name] = functools.partial(_rows_of, annotations[variables.name], kept)
-    return replace(
-        source,
-        annotations=annotations,
-        array=canonical_csr(array) if source.is_sparse else array,
-        array_axes=(samples, Axis(len(kept), variables.name, labels[kept])),
-    ).noting(f"Using {len(kept)} variables of {source.name}: {listing(list(labels[kept]))}.")
-
-
-def _rows_of(read: Callable[[], pd.DataFrame], positions: Array) -> pd.DataFrame:
-    table = read()
-    return table.iloc[positions] if len(table) else table
-
-
-def _with_distinct_labels(source: Source) -> Source:
-    """An edge must say which variable it means, and gene names do repeat."""
-    samples, *others = source.array_axes
-    for k, axis in enumerate(others):
-        if axis.labels is None or pd.Index(axis.labels, tupleize_cols=False).is_unique:
-            continue
-        labels, repeated = numbered(axis.labels)
-        others[k] = axis._replace(labels=labels)
-        source = replace(source, array_axes=(samples, *others)).noting(
-            f"Numbered the labels that repeat in {source.name}: {listing(repeated)}."
-        )
-    return source
+def _as_list(names: Sequence[Any] | None) -> list[Any] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(names)
 
 
 def _require_real_samples(source: Source, fewest_axes: int) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from palm_dist.errors import InputError
+from palm_dist.io.source import Schema
 
 _LISTED = 6
 
@@ -23,11 +24,13 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     aside: Sequence[str] = ()  # covariates and exposure: no variables, if the data have them
+    pivot: Sequence[Any] | None = None
+    like: Schema | None = None
 
     def allow_only(self, holder: str, *names: str) -> None:
         """Raise if a choice was made that means nothing for `holder`, rather than ignore it."""
         for name, value in vars(self).items():
-            if value is not None and name not in (*names, "columns", "drop", "aside"):
+            if value is not None and name not in (*names, "columns", "drop", "aside", "like"):
                 raise InputError(f"{name}={value!r} was given, but does not apply to {holder}.")
 
     def kept(self, labels: Sequence[Any], holder: str, besides: Iterable[int] = ()) -> list[int]:

@@ -24,13 +24,14 @@ from palm_dist.io.formats import FORMATS, format_of
 from palm_dist.io.options import ReadOptions
 from palm_dist.io.paths import absolute, exists, explained_access, is_url
 from palm_dist.io.source import Source
-from palm_dist.io.tables import files as table_files
+from palm_dist.io.tables.parquet import parquet_table
+from palm_dist.io.tables.sheets import excel_table, text_table
 from palm_dist.io.tables.table import Table
 
 _TABLE_READERS = {
-    "text": table_files.text_table,
-    "Excel": table_files.excel_table,
-    "Parquet": table_files.parquet_table,
+    "text": text_table,
+    "Excel": excel_table,
+    "Parquet": parquet_table,
 }
 
 
@@ -57,7 +58,7 @@ def opened(data: Any, options: ReadOptions, scratch: Path | None) -> Iterator[Ta
 
 def _from_object(data: Any, options: ReadOptions, in_pieces: bool) -> Table | Source:
     if isinstance(data, pd.DataFrame):
-        options.allow_only("a DataFrame", "row_labels")
+        options.allow_only("a DataFrame", "row_labels", "pivot")
         return Table.of(data)
     has_variables = isinstance(data, zarr.Group | xr.Dataset) or anndata.is_anndata(data)
     options.allow_only("an array", *["variable"] * has_variables)

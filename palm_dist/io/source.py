@@ -55,6 +55,21 @@ def mode_position(axes: Sequence[Axis], mode: int | str) -> int:
     return position
 
 
+class Schema(NamedTuple):
+    """What a fitted model needs of new data: its modes, `Source.levels`, and covariates' names."""
+
+    axes: Sequence[Axis]
+    levels: Mapping[str, Sequence[str]]
+    covariates: Sequence[str]
+
+    @property
+    def variables(self) -> Array | None:
+        """The labels by which to pick the columns of a table, or of a series for windows."""
+        *others, last = self.axes
+        is_table = not others or (len(others) == 1 and others[0].labels is None)
+        return last.labels if is_table and np.asarray(last.labels).dtype.kind != "M" else None
+
+
 class Window(NamedTuple):
     """`starts` lists the windows' first steps, where gaps in time keep them from being regular."""
 

@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -23,12 +23,14 @@ from palm_dist.graphs.mode_graph import ModeGraph, split_by_mode
 from palm_dist.graphs.node_data import node_data_from_dataset, node_data_in, node_data_to_dataset
 from palm_dist.graphs.tables import labelled_edges
 from palm_dist.io.open import open_source
+from palm_dist.io.options import listing
 from palm_dist.io.paths import PathLike
 from palm_dist.io.row_data import covariate_table
-from palm_dist.io.source import Axis, Source
+from palm_dist.io.source import Axis, Schema, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.io.store.model import write_model
 from palm_dist.model.graph_estimator import GraphEstimator
+from palm_dist.model.matching import require_same_axes, require_same_levels
 from palm_dist.model.path import Path
 from palm_dist.stats.covariates import Covariates, LazyDesign
 from palm_dist.stats.fdr import q_values
@@ -64,6 +66,7 @@ class GraphicalModel(GraphEstimator):
     search_: Any = None
     _has_modes = False
     _node_data: Mapping[int, pd.DataFrame] = {}
+    _levels: Mapping[str, Sequence[str]] = {}  # as in `Source.levels`
     _covariates: Covariates | None = None
     _stability: Array | None = None  # in the order of `_edge_table`
 
@@ -125,6 +128,7 @@ class GraphicalModel(GraphEstimator):
             content = content.merge(self._covariates.to_dataset(), combine_attrs="no_conflicts")
         content.attrs |= {
             "notes": self.notes_,
+            "levels": dict(self._levels),
             "model": type(self).__name__,
             "parameters": plain_parameters(self._fitted_params),
             "converged": bool(self.converged_),
@@ -141,6 +145,7 @@ class GraphicalModel(GraphEstimator):
             {name: content[f"history_{name}"].values for name in content.attrs["history_columns"]}
         )
         model._covariates = Covariates.from_dataset(content)
+        model._levels = content.attrs.get("levels", {})
         model._node_data = node_data_from_dataset(content)
         model._read_dataset(content)
         model.notes_ = content.attrs.get("notes", [])
@@ -211,7 +216,8 @@ class GraphicalModel(GraphEstimator):
 
         What they say about the nodes is kept too.
         """
-        self._node_data = node_data_in(source)
+        self._require_codes_suit(source.levels)
+        self._node_data, self._levels = node_data_in(source), source.levels
         self._covariates = Covariates.of(source)
         return source if self._covariates is None else self._covariates.attach(source)
 
@@ -226,7 +232,7 @@ class GraphicalModel(GraphEstimator):
             if any(name.startswith("#") for name in known.names):
                 raise InputError("The model was fitted with covariates. Give them for these data.")
             covariates = known.names
-        source = open_source(X, covariates=covariates, exposure=exposure, **reading)
+        source = open_source(X, like=self, covariates=covariates, exposure=exposure, **reading)
         if "covariates" not in source.aligned:
             return source
         if known is None:
@@ -248,37 +254,25 @@ class GraphicalModel(GraphEstimator):
         return np.broadcast_to(design, (count, design.shape[1]))
 
     def _require_same_axes(self, source: Source, axes: tuple[Axis, ...] | None = None) -> None:
-        """Raise unless the samples have the shape, and the labels, that the model has."""
+        """Raise unless the samples have the shape, the labels and the codes that the model has."""
         check_is_fitted(self)
-        axes = axes or self.axes_
-        found, needed = source.shape[1:], tuple(axis.size for axis in axes)
-        if len(found) == len(needed) == 1 and found != needed:
+        require_same_axes(source, axes or self.axes_, type(self).__name__)
+        require_same_levels(source, self._levels)
+
+    def _schema(self) -> Schema:
+        """For `open_source(X, like=self)`."""
+        check_is_fitted(self)
+        covariates = [] if self._covariates is None else self._covariates.names
+        return Schema(self.axes_, self._levels, covariates)
+
+    def _require_codes_suit(self, levels: Mapping[str, Sequence[str]]) -> None:
+        """Raise unless the model can take these columns of text as the codes 0, 1, ..."""
+        if levels:
             raise InputError(
-                f"X has {found[0]} features, but {type(self).__name__} is expecting {needed[0]} "
-                "features as input."
+                f"The column(s) {listing(list(levels))} hold text, which suits only the copula "
+                "family of a Square Root model or, with two levels, the bernoulli. Leave them out "
+                "with --drop (drop=), or adjust for them with --covariates (covariates=)."
             )
-        if found != needed:
-            is_series = found == needed[1:] or (source.window and found[1:] == needed[1:])
-            hint = f" Cut the series into windows of {needed[0]} (--window)." if is_series else ""
-            raise InputError(
-                f"The samples of {source.name} have shape {found}, not {needed}.{hint}"
-            )
-        names = [axis.name for axis in axes]
-        for k, (theirs, ours) in enumerate(zip(source.axes[1:], axes, strict=True)):
-            if theirs.name != ours.name and theirs.name and theirs.name in names:
-                order = [axis.name for axis in source.axes[1:]]
-                raise InputError(
-                    f"The axes of {source.name} are in the order {order}, not {names}."
-                )
-            # Times move on from one data set to the next; other labels must not.
-            if theirs.labels is None or ours.labels is None or ours.labels.dtype.kind == "M":
-                continue
-            if (position := _first_difference(theirs.labels, ours.labels)) is not None:
-                raise InputError(
-                    f"The labels of {source.name} along {ours.name or f'axis {k + 1}'} differ from "
-                    f"the model's: found {theirs.describe(position)}, "
-                    f"needed {ours.describe(position)}."
-                )
 
     def _open_checkpoint(self, source: Source) -> Checkpoint:
         """Check the settings that every fit has, and open the checkpoint if there is one."""
@@ -307,18 +301,6 @@ def root_seed(random_state: Any) -> int:
 def _fingerprint(values: Any) -> str:
     numbers = values.codes if isinstance(values, LazyDesign) else values
     return hashlib.sha256(np.asarray(numbers, np.float64).tobytes()).hexdigest()[:16]
-
-
-def _first_difference(left: Any, right: Any) -> int | None:
-    if left.dtype.kind in "iuf" and right.dtype.kind in "iuf":
-        if np.float32 in (left.dtype, right.dtype):  # one file may have stored them in single
-            left, right = left.astype(np.float32), right.astype(np.float32)
-        same = np.isclose(
-            left, right, rtol=1e-13, atol=1e-14 * np.ptp(np.nan_to_num(right)), equal_nan=True
-        )
-    else:
-        same = pd.Index(left).map(str) == pd.Index(right).map(str)
-    return None if same.all() else int(same.argmin())
 
 
 def plain_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from palm_dist import InputError, convert, datasets, open_source
 from palm_dist.io.arrays import matrix_market, sparse_pieces
 from palm_dist.io.region import Region
-from palm_dist.io.tables import files as table_files
+from palm_dist.io.tables import table
 from palm_dist.io.write import arrays as writing
 
 TENSOR = np.arange(1.0, 961).reshape(24, 5, 8)
@@ -114,7 +114,7 @@ def test_a_store_does_not_replace_itself(tmp_path):
 
 
 def test_a_table_is_never_held_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(table_files, "BLOCK_CELLS", 2**16)
+    monkeypatch.setattr(table, "BLOCK_CELLS", 2**16)
     monkeypatch.setattr(writing, "CHUNK_BYTES", 2**19)
     (tmp_path / "a.csv").write_text("a,b,c,d,e,f,g,h\n" + "3,1,4,1,5,9,2,6\n" * 250_000)
     assert peak_of_converting(tmp_path / "a.csv") < open_source(tmp_path / "a.zarr").nbytes / 2

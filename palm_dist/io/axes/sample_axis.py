@@ -10,7 +10,7 @@ from palm_dist.io.arrays.cf import is_time_coordinate
 from palm_dist.io.arrays.memory import canonical_csr
 from palm_dist.io.arrays.zarr_region import ZarrRegion
 from palm_dist.io.axes.time_order import TIME_NAME, has_times
-from palm_dist.io.source import Axis, Source, axis_names, find_axis
+from palm_dist.io.source import Axis, Schema, Source, axis_names, find_axis
 
 SampleAxis = int | str | None
 
@@ -39,10 +39,16 @@ def declared_sample_axis(
     return next((k for k in times if axes[k].size > 1), None)
 
 
-def with_usual_sample_axis(source: Source) -> Source:
-    """The axis that the reader found, and else the first. The notes say which."""
+def with_usual_sample_axis(source: Source, schema: Schema | None) -> Source:
+    """The axis that a model has no mode for, or that the reader found, or else the first."""
     if source.ndim < 2:
         return source
+    modes = [] if schema is None else [axis.name for axis in schema.axes]
+    if len(modes) == source.ndim:  # a series, whose windows run along the first mode
+        modes = modes[1:]
+    others = [k for k, axis in enumerate(source.axes) if not axis.name or axis.name not in modes]
+    if len(others) == 1:
+        return with_sample_axis(source, others[0])
     source = with_sample_axis(source, source.usual_sample_axis or 0)
     first = source.axes[0]
     if first.name in ("sample", "cell", "barcode"):

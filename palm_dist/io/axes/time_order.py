@@ -13,11 +13,11 @@ from palm_dist.errors import InputError
 from palm_dist.io.source import Axis
 
 TIME_NAME = re.compile(
-    r"(?i)(t|(valid|date)?[ _]?time(stamp|point|step)?|date|hour|day|week|month|year)s?"
+    r"(?i)(t|(valid|date)?[ _]?time(stamp|point|step)?|date|hour|day|week|month|year)"
     r"([ _]?[(\[].*|_m?s)?"
 )
 # These count time in a series, but make no good guess for the samples of a tensor.
-_STEP_NAME = re.compile(r"(?i)(step|frame|epoch|period|lead)s?")
+_STEP_NAME = re.compile(r"(?i)(step|frame|epoch|period)")
 _YEARS = (1500, 2300)
 _TEXT_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d/%b/%Y", "%d/%b/%y", "%b/%Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S")
@@ -40,15 +40,22 @@ def are_years(numbers: Array) -> bool:
     return bool(len(numbers) and ((numbers >= _YEARS[0]) & (numbers <= _YEARS[1])).all())
 
 
+def runs_forward(axis: Axis) -> bool:
+    """True unless the labels are times that go back."""
+    return not _place_of_disorder(axis)
+
+
 def require_forward(axis: Axis, holder: str) -> None:
-    """Raise if the labels are times that go back."""
-    # Where the day and the month could be either way round, one reading in order is enough.
-    faults = [_first_step_back(times) for times in time_readings(axis)]
-    if faults and all(faults):
+    if position := _place_of_disorder(axis):
         raise InputError(
-            f"The steps of {holder} go back in time at {axis.describe(max(faults))}. "
-            "Sort them by time."
+            f"The steps of {holder} go back in time at {axis.describe(position)}. Sort them."
         )
+
+
+def _place_of_disorder(axis: Axis) -> int:
+    """Where the day and the month could be either way round, one reading in order is enough."""
+    places = [_first_step_back(times) for times in time_readings(axis)]
+    return max(places) if places and all(places) else 0
 
 
 def time_readings(axis: Axis) -> Iterator[Any]:

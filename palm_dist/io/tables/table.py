@@ -3,16 +3,25 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.io.labels import typed_labels
-from palm_dist.io.tables.sniff.cells import NumberStyle, is_missing
+from palm_dist.io.options import listing
+from palm_dist.io.tables.cells import NumberStyle, is_missing, is_missing_word
 
 # How many rows the guesses about a table rest on.
 HEAD_ROWS = 200
+BLOCK_CELLS = 2**20
+# A block costs some time per column, which a very wide table must spread over enough rows.
+FEWEST_BLOCK_ROWS = 256
+
+
+def block_rows(width: int) -> int:
+    return max(FEWEST_BLOCK_ROWS, BLOCK_CELLS // max(1, width))
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,10 @@ class Table:
     is_sheet
         True for what people type or edit. The index of its blocks is then the row's number in the
         file, and there may be empty rows, totals and cells beyond the header.
+    layout
+        The `KnownLayout` that it has, if any.
+    column_annotations
+        What the rows above the header say, with a row for each column's name.
     """
 
     name: str
@@ -36,6 +49,8 @@ class Table:
     style: NumberStyle = field(default_factory=NumberStyle)
     notes: tuple[str, ...] = ()
     is_sheet: bool = False
+    layout: Any = None
+    column_annotations: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Table":
@@ -46,6 +61,19 @@ class Table:
         """`head` as one array, which is far quicker to take thousands of columns from."""
         return np.asarray(self.head.to_numpy(object))
 
+    @property
+    def has_header(self) -> bool:
+        return not (self.is_sheet and isinstance(self.head.columns, pd.RangeIndex))
+
+    def cells(self, position: int, most: int | None = None) -> list[str]:
+        """The text of a column's top cells, but for the missing ones."""
+        cells = self.top_cells[:most, position]
+        return [cell for cell in map(str, cells[~pd.isna(cells)]) if not is_missing(cell)]
+
+    def numbers(self, position: int) -> Array:
+        """A column's top cells, with NaN for those that hold no number."""
+        return self.style.parse_column(self.head.iloc[:, position])[0]
+
     def typed(self, cells: pd.DataFrame) -> pd.DataFrame:
         """Some columns of its blocks, each as numbers or dates if it holds nothing else."""
         return cells.apply(self._typed_column) if self.is_sheet else cells
@@ -54,8 +82,13 @@ class Table:
         numbers, refused = self.style.parse_column(column)
         if not len(refused):
             return pd.Series(numbers, column.index)
-        present = column[column.notna() & ~column.map(str).map(is_missing)]
+        present = column[column.notna() & ~column.map(str).map(is_missing_word)]
         return pd.Series(typed_labels(present.to_numpy()), present.index).reindex(column.index)
 
     def column_name(self, position: int) -> str:
-        return str(self.head.columns[position]) or f"column {position + 1}"
+        name = self.head.columns[position]
+        text = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+        return text or f"column {position + 1}"
+
+    def listing(self, positions: Iterable[int]) -> str:
+        return listing([self.column_name(position) for position in positions])

@@ -15,17 +15,23 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.npy import spill
 from palm_dist.io.labels import plain_labels, typed_labels
-from palm_dist.io.options import ReadOptions
+from palm_dist.io.options import ReadOptions, listing
 from palm_dist.io.source import Axis, Source
-from palm_dist.io.tables.sniff.cells import is_number, is_real, is_summary
-from palm_dist.io.tables.sniff.column_roles import Roles, column_roles
+from palm_dist.io.tables.cells import is_number, is_real, is_summary
+from palm_dist.io.tables.column_roles import Roles, column_roles
+from palm_dist.io.tables.levels import encode
 from palm_dist.io.tables.sniff.stray_rows import Block, without_empty_rows, without_footer
 from palm_dist.io.tables.table import Table
 
 
-def table_source(table: Table, options: ReadOptions, scratch: Path | None = None) -> Source:
-    """Read `table` into memory, or block by block into a file in the folder `scratch`."""
-    roles, index = column_roles(table, options), table.head.index
+def table_source(
+    table: Table, options: ReadOptions, scratch: Path | None = None, are_variables: bool = True
+) -> Source:
+    """Read `table` into memory, or block by block into a file in the folder `scratch`.
+
+    Its columns `are_variables` unless it is to be transposed.
+    """
+    roles, index = column_roles(table, options, are_variables), table.head.index
     has_index = index.name is not None or not is_real(index.dtype)
     if has_index and options.row_labels is None:
         roles = roles._replace(labels=None)
@@ -51,7 +57,8 @@ def table_source(table: Table, options: ReadOptions, scratch: Path | None = None
     if joined is not None and roles.labels is not None:
         joined = typed_labels(joined)
     axes = Axis(values.shape[0], _axis_name(name), joined), _variables(table, roles.variables)
-    source = Source(values, axes, name=table.name, notes=tuple(notes))
+    levels = {table.column_name(k): found for k, found in roles.levels.items()}
+    source = Source(values, axes, name=table.name, notes=tuple(notes), levels=levels)
     if (
         joined is not None
         and len(joined) > 1
@@ -76,7 +83,7 @@ def _blocks(
             aside.append(frame.iloc[:, roles.aside].copy())
         # A copy, because a view would keep the whole frame alive.
         labels = None if roles.labels is None else frame.iloc[:, roles.labels].to_numpy(copy=True)
-        return Block(_numbers(table, frame, roles.variables), labels, frame.index)
+        return Block(_numbers(table, frame, roles), labels, frame.index)
 
     frames = table.blocks([] if roles.labels is None else [roles.labels])
     if not table.is_sheet:
@@ -84,7 +91,8 @@ def _blocks(
     return without_footer(map(block, without_empty_rows(frames, table, roles.blank, notes)), notes)
 
 
-def _numbers(table: Table, frame: pd.DataFrame, variables: list[int]) -> Any:
+def _numbers(table: Table, frame: pd.DataFrame, roles: Roles) -> Any:
+    variables = roles.variables
     chosen = frame if variables == list(range(frame.shape[1])) else frame.iloc[:, variables]
     dtypes = set(chosen.dtypes)
     if dtypes and all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in dtypes):
@@ -94,31 +102,33 @@ def _numbers(table: Table, frame: pd.DataFrame, variables: list[int]) -> Any:
         return chosen.to_numpy(float if table.is_sheet or not dtypes else np.result_type(*dtypes))
     values = np.empty(chosen.shape, order="F")
     for k, (_, column) in enumerate(chosen.items()):
-        values[:, k], refused = table.style.parse_column(column)
+        levels = None if is_real(column.dtype) else roles.levels.get(variables[k])
+        values[:, k], refused = (
+            encode(column, levels) if levels else table.style.parse_column(column)
+        )
         if len(refused):
-            raise _not_a_number(
-                table, variables[k], column.iloc[refused[0]], column.index[refused[0]]
-            )
+            cell, row = column.iloc[refused[0]], column.index[refused[0]]
+            name = table.column_name(variables[k])
+            place = f"Column {name!r} of {table.name} holds {str(cell)[:60]!r} in row {row}"
+            if levels:
+                raise InputError(f"{place}, which is not one of its levels: {listing(levels)}.")
+            remedy = _remedy(table, variables[k], cell)
+            raise InputError(f"{place}, which cannot be read as a number. {remedy}")
     return values
 
 
-def _not_a_number(table: Table, column: int, cell: Any, row: Any) -> InputError:
-    remedy = "Write plain numbers there, or leave the column out with --drop."
-    if column == 0:
-        remedy += " If it labels the rows, name it with --row-labels."
+def _remedy(table: Table, column: int, cell: Any) -> str:
     if table.is_sheet and is_number(str(cell)):
-        remedy = "Say which mark is the decimal one: --decimal '.' or --decimal ','."
-    return InputError(
-        f"Column {table.column_name(column)!r} of {table.name} holds {str(cell)[:60]!r} in row "
-        f"{row}, which cannot be read as a number. {remedy}"
-    )
+        return "Say which mark is the decimal one: --decimal '.' or --decimal ','."
+    remedy = "Write plain numbers there, or leave the column out with --drop."
+    return remedy if column else f"{remedy} If it labels the rows, name it with --row-labels."
 
 
 def _variables(table: Table, variables: list[int]) -> Axis:
     names = table.head.columns
-    if table.is_sheet and isinstance(names, pd.RangeIndex) and variables == list(names):
+    if not table.has_header and variables == list(names):
         return Axis(len(variables))
-    if table.is_sheet and not isinstance(names, pd.RangeIndex):
+    if table.is_sheet and table.has_header:
         names = pd.Index([table.column_name(k) for k in range(len(names))], dtype=object)
     return Axis(len(variables), _axis_name(names.name), plain_labels(names[variables]))
 

@@ -7,7 +7,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, open_source
-from palm_dist.io.tables import files as table_files
+from palm_dist.io.tables import table
 
 DAYS = pd.date_range("2001-01-01", periods=3)
 NUMBERS = pd.DataFrame({"a": [3, 1, 2], "b": [0.5, 0.0, 1.5]})
@@ -19,7 +19,8 @@ def read(request, tmp_path, monkeypatch):
         frame.to_parquet(tmp_path / "a.parquet")
         return open_source(tmp_path / "a.parquet", **options)
 
-    monkeypatch.setattr(table_files, "_block_rows", lambda width: 2)
+    monkeypatch.setattr(table, "BLOCK_CELLS", 0)
+    monkeypatch.setattr(table, "FEWEST_BLOCK_ROWS", 2)
     return open_source if request.param == "memory" else through_parquet
 
 
@@ -31,7 +32,7 @@ def read(request, tmp_path, monkeypatch):
         (DAYS.date, DAYS),
         (["x", "y", "z"], ["x", "y", "z"]),
         (pd.array(["x", "y", "z"], "string"), ["x", "y", "z"]),
-        (pd.Categorical(["x", "y", "x"]), ["x", "y", "x"]),
+        (pd.Categorical(["x", "y", "z"]), ["x", "y", "z"]),
     ],
 )
 def test_a_date_or_text_first_column_labels_the_rows(read, column, labels):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, datasets, open_source
-from palm_dist.io.tables import files as table_files
+from palm_dist.io.tables import table
 
 CLEAN = "date,Zürich,b,c\n2001-01-01,1.5,3,-1200\n2001-01-02,0.25,4,7\n2001-01-03,2,0,8\n"
 VALUES = [[1.5, 3, -1200], [0.25, 4, 7], [2, 0, 8]]
@@ -58,7 +58,8 @@ def read(tmp_path):
 
 @pytest.fixture(params=[2, 256])
 def any_block_size(request, monkeypatch):
-    monkeypatch.setattr(table_files, "_block_rows", lambda width: request.param)
+    monkeypatch.setattr(table, "BLOCK_CELLS", 0)
+    monkeypatch.setattr(table, "FEWEST_BLOCK_ROWS", request.param)
 
 
 def names(source):
@@ -96,7 +97,6 @@ def test_compressed_and_remote_files(read, tmp_path):
         (CLEAN.replace(",4,", ",4,5,6,7,"), "Row 3", None),
         ("a,b\n1,2\n#DIV/0!,4\n5,6\n", "'a' .* '#DIV/0!' in row 3", None),
         ("a,b\n$1,2\n$3,4\n", r"'a' .* '\$1' in row 2", None),
-        ("a,b\n1,yes\n2,no\n", "'b' .* 'yes' in row 2", None),
         ("a\n1,5\n3,25\n2,5\n", "Row 2", None),
         ("a,b\n12kg,2\n3kg,4\n", "'a' .* '12kg' in row 2", None),
         ("7157,4609\n0.1,0.2\n0.4,0.5\n", "header or data", None),

@@ -1,1 +1,1 @@
-"""Guesses about tables that people typed or saved: the header, the columns' roles, stray rows."""
+"""Guesses about text files and workbooks only: the separator, the header and stray rows."""

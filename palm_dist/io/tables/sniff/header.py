@@ -1,16 +1,14 @@
 """Find the header and the first row of data among the top rows of a sheet or a text file."""
 
 import re
+import statistics
 from collections import Counter
 from typing import NamedTuple
 
 from palm_dist.errors import InputError
-from palm_dist.io.tables.sniff.cells import is_missing, is_number, is_quantity
-from palm_dist.io.tables.sniff.column_roles import is_label_name
+from palm_dist.io.tables.cells import CELLS_LOOKED_AT, CellRows, is_missing, is_number, is_quantity
+from palm_dist.io.tables.column_roles import is_label_name
 
-CellRows = list[list[str]]
-# Enough of each row to tell a header from data, however wide the table is.
-_CELLS_LOOKED_AT = 40
 _ROWS_TO_COMPARE = 5
 
 
@@ -30,13 +28,19 @@ def find_header(rows: CellRows, header_row: int | None, holder: str) -> Header:
         raise InputError(f"{holder} is empty.")
     if header_row is not None and not 0 <= header_row <= len(rows):
         raise InputError(f"{holder} has no header in row {header_row}.")
-    data = _data_rows(rows, header_row or 0)
+    is_text = _is_mostly_text(rows[header_row or 0 :])
+    data = _text_rows(rows, header_row) if is_text else _data_rows(rows, header_row or 0)
     if not data:
         raise InputError(f"{holder} has no row of numbers in its first {len(rows)} row(s).")
     start, width = data[0], Counter(len(rows[i]) for i in data).most_common(1)[0][0]
-    header = _header_position(rows, data, width, holder) if header_row is None else header_row - 1
+    if header_row is not None:
+        header = header_row - 1
+    elif is_text:
+        header = -1 if _recurs(rows[start], [rows[i] for i in data[1:]]) else start
+    else:
+        header = _header_position(rows, data, width, holder)
     if header == start:
-        start += 1
+        start = data[1] if is_text else start + 1
     names = _uncommented(rows[header], width) if header >= 0 else None
     notes = []
     if names is None:
@@ -47,7 +51,8 @@ def find_header(rows: CellRows, header_row: int | None, holder: str) -> Header:
     else:
         width = len(names)
     if skipped := [str(i + 1) for i in range(start) if rows[i] and i != header]:
-        notes.append(f"Skipped row {', '.join(skipped)} of {holder}, above the data.")
+        listed = ", ".join(skipped) if len(skipped) <= 3 else f"{skipped[0]} to {skipped[-1]}"
+        notes.append(f"Skipped row {listed} of {holder}, above the data.")
     return Header(names, start, width, tuple(notes))
 
 
@@ -65,11 +70,44 @@ def _uncommented(names: list[str], width: int) -> list[str]:
     return [name.removeprefix("# ") for name in names[:1]] + names[1:]
 
 
+def _is_mostly_text(rows: CellRows) -> bool:
+    """Whether no column is one of numbers, which few words follow once its numbers have begun."""
+    filled = [row for row in rows if row and not row[0].startswith(("#", "!"))]
+    width = max(map(len, filled), default=0)
+    for k in range(width - 1, -1, -max(1, width // CELLS_LOOKED_AT)):
+        marks = [is_quantity(row[k]) for row in filled if k < len(row) and not is_missing(row[k])]
+        numbers = sum(marks)
+        if (
+            numbers
+            and 3 * numbers >= len(marks)
+            and 2 * marks[marks.index(True) :].count(False) <= numbers
+        ):
+            return False
+    return len(filled) > 1
+
+
+def _text_rows(rows: CellRows, header_row: int | None) -> list[int]:
+    """The rows of a table of text: from its header on or, if `header_row` is given, below it."""
+    # QIIME's sample sheets start with "#SampleID" and "#q2:types".
+    found = [i for i, row in enumerate(rows) if row and not row[0].startswith(("# ", "#q2:"))]
+    if header_row is not None:
+        return [i for i in found if i >= header_row]
+    usual = statistics.median_low(_filled(rows[i]) for i in found)
+    first = next(i for i in found if _filled(rows[i]) >= max(usual - 1, min(usual, 2)))
+    return [i for i in found if i >= first] if first < found[-1] else []
+
+
+def _recurs(top: list[str], below: CellRows) -> bool:
+    """A header's names are not among the answers below them."""
+    repeats = sum(any(row[k : k + 1] == [cell] for row in below) for k, cell in enumerate(top))
+    return 2 * repeats > len(top)
+
+
 def _data_rows(rows: CellRows, first: int) -> list[int]:
     """The rows that have numbers, or the marks of missing ones, where most rows have numbers."""
     width = max(map(len, rows))
     filled = sorted({k for row in rows for k, cell in enumerate(row) if cell}) if width else []
-    looked_at = filled[:: max(1, len(filled) // _CELLS_LOOKED_AT)]
+    looked_at = filled[:: max(1, len(filled) // CELLS_LOOKED_AT)]
     cells = [[row[k] if k < len(row) else "" for k in looked_at] for row in rows]
     marks = [[is_quantity(cell) for cell in row] for row in cells]
     counts = [sum(column) for column in zip(*marks[first:], strict=True)]
@@ -108,6 +146,7 @@ def _header_position(rows: CellRows, data: list[int], width: int, holder: str) -
                 f"{data[0] + 1} if it names the columns, or --header-row 0 if nothing does."
             )
         return data[0] if is_header else -1
+    wide = [i for i in wide if not rows[i][0].startswith("#q2:")] or wide
     wide = [i for i in wide if not rows[i][0].startswith("#")] or wide[-1:]
     if len(wide) > 1 and wide[-2] == wide[-1] - 1:
         raise InputError(
@@ -154,10 +193,11 @@ def _is_numeral(cell: str) -> bool:
 
 def _starts_with_labels(rows: CellRows, data: list[int], first_name: str) -> bool:
     first = [rows[i][0] for i in data]
-    distinct_text = len(set(first)) == len(first) and not any(map(is_number, first))
-    return (
-        bool(first_name) and not is_label_name(first_name) and (distinct_text or _counts_up(first))
-    )
+    if not first_name or is_label_name(first_name) or len(set(first)) < len(first):
+        return False
+    # R keeps the rows' numbers when they are sorted or filtered.
+    are_row_numbers = len(first) >= _ROWS_TO_COMPARE and all(map(str.isdecimal, first))
+    return are_row_numbers or _counts_up(first) or not any(map(is_number, first))
 
 
 def _counts_up(cells: list[str]) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.tables.sniff.cells import is_real, is_summary
+from palm_dist.io.tables.cells import is_real, is_summary
 from palm_dist.io.tables.table import Table
 
 # In a shorter table, the last row can be the sum of the others by chance.

@@ -13,6 +13,10 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 
+CellRows = list[list[str]]
+# Enough of each row to judge it by, however wide the table is.
+CELLS_LOOKED_AT = 40
+
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"})
 _WORDS = dict.fromkeys(_MISSING, math.nan) | {
     "true": 1.0,
@@ -77,8 +81,18 @@ def is_real(dtype: Any) -> bool:
     return dtype.kind in "biuf"
 
 
+def is_text(dtype: Any) -> bool:
+    """Whether a column of this dtype may hold text. Every column of a sheet's head does."""
+    return dtype.kind in "OSUT"
+
+
 def is_missing(cell: str) -> bool:
     return cell.strip().lower() in _MISSING
+
+
+def is_missing_word(cell: str) -> bool:
+    """Among words, "none" is an answer."""
+    return is_missing(cell) and cell.strip().lower() != "none"
 
 
 def is_number(cell: str) -> bool:

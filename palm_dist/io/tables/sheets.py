@@ -1,11 +1,11 @@
-"""Open CSV, Excel and Parquet files as a `Table`: a few top rows, and a stream of blocks."""
+"""Open a text file or a workbook as a `Table`: a few top rows, and a stream of blocks."""
 
+import collections
 import contextlib
-import csv
 import itertools
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,25 +14,22 @@ import pandas as pd
 from palm_dist.errors import InputError
 from palm_dist.io.formats import compression_of, import_extra
 from palm_dist.io.options import ReadOptions, choose_variable, tidy
-from palm_dist.io.paths import filesystem_of, open_file
-from palm_dist.io.tables.sniff.cells import NumberStyle, is_number
-from palm_dist.io.tables.sniff.header import CellRows, Header, find_header
-from palm_dist.io.tables.table import HEAD_ROWS, Table
+from palm_dist.io.paths import open_file
+from palm_dist.io.tables.cells import CELLS_LOOKED_AT, CellRows, NumberStyle, is_number
+from palm_dist.io.tables.known_layouts import recognise, sample_annotations
+from palm_dist.io.tables.sniff.header import Header, find_header
+from palm_dist.io.tables.sniff.separator import find_separator, split
+from palm_dist.io.tables.table import HEAD_ROWS, Table, block_rows
 from palm_dist.io.write.spreadsheets import unescape
 
-BLOCK_CELLS = 2**20
-# A block costs some time per column, which a very wide table must spread over enough rows.
-_FEWEST_BLOCK_ROWS = 256
 # The top of a very wide file is judged by fewer rows.
 _HEAD_CHARACTERS = 2**18
 _FEWEST_HEAD_ROWS = 40
-_SEPARATORS = "\t;,| "
-_CELLS_LOOKED_AT = 40
 
 
 @contextlib.contextmanager
 def text_table(path: str, options: ReadOptions) -> Iterator[Table]:
-    options.allow_only("a text table", "row_labels", "header_row", "decimal", "encoding")
+    options.allow_only("a text table", "row_labels", "header_row", "decimal", "encoding", "pivot")
 
     def opened() -> Any:
         encoding = options.encoding or "utf-8-sig"
@@ -55,21 +52,23 @@ def text_table(path: str, options: ReadOptions) -> Iterator[Table]:
                 na_values=[""],
                 skipinitialspace=True,
                 skip_blank_lines=False,
-                chunksize=_block_rows(header.width),
+                chunksize=block_rows(header.width),
                 low_memory=False,
             ):
                 yield block.set_axis(block.index + header.start + 1)
 
+    def last_line() -> str:
+        with opened() as file:
+            return "".join(collections.deque(filter(str.strip, file), 1))
+
     try:
         with opened() as file:
-            lines = list(itertools.islice(file, _FEWEST_HEAD_ROWS + (options.header_row or 0)))
-            lines += file.readlines(_HEAD_CHARACTERS)[: max(0, HEAD_ROWS - len(lines))]
-        lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-        separator = _separator(lines)
-        rows = _split(lines, separator)
-        header = find_header(rows, options.header_row, path)
+            lines = _top_lines(file, options.header_row or 0)
+        separator = find_separator(lines)
+        rows = split(lines, separator)
+        header, fields = _judge_top(path, rows, options, last_line)
         style = _style(rows[header.start :], options, "," if separator == ";" else ".")
-        yield Table(path, _head(rows, header), blocks, style, header.notes, is_sheet=True)
+        yield Table(path, blocks=blocks, style=style, notes=header.notes, **fields)
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {options.encoding or 'UTF-8'} text. Save it as UTF-8, or name its "
@@ -83,11 +82,11 @@ def text_table(path: str, options: ReadOptions) -> Iterator[Table]:
 
 @contextlib.contextmanager
 def excel_table(path: str, options: ReadOptions) -> Iterator[Table]:
-    options.allow_only("a workbook", "variable", "row_labels", "header_row", "decimal")
+    options.allow_only("a workbook", "variable", "row_labels", "header_row", "decimal", "pivot")
 
     def blocks(text_columns: list[int]) -> Iterator[pd.DataFrame]:
         rows, first = book[name].iter_rows(header.start + 1, values_only=True), header.start + 1
-        while cells := list(itertools.islice(rows, _block_rows(4 * header.width))):
+        while cells := list(itertools.islice(rows, block_rows(4 * header.width))):
             block = pd.DataFrame(cells, range(first, first + len(cells)), dtype=object)
             width = max(header.width, block.shape[1])
             yield block.reindex(columns=range(width)).infer_objects()
@@ -104,75 +103,42 @@ def excel_table(path: str, options: ReadOptions) -> Iterator[Table]:
             tops[sheet.title] = list(itertools.islice(sheet.values, HEAD_ROWS))
         name = _choose_sheet(tops, options.variable, path)
         rows = _as_text(tops[name])
-        header = find_header(rows, options.header_row, path)
+        header, fields = _judge_top(path, rows, options, lambda: "")  # too slow to read twice
         typed = [[c for c in row if isinstance(c, str)] for row in tops[name][header.start :]]
         notes = (f"Read the sheet {name!r} of {path}.",) * (len(tops) > 1) + header.notes
         style = _style(typed, options, ".")
-        yield Table(path, _head(rows, header), blocks, style, notes, is_sheet=True)
+        yield Table(path, blocks=blocks, style=style, notes=notes, **fields)
 
 
-@contextlib.contextmanager
-def parquet_table(path: str, options: ReadOptions) -> Iterator[Table]:
-    """One file, or a folder of parts as dask and Spark write it."""
-    options.allow_only("a Parquet file", "row_labels")
-    parquet = import_extra("pyarrow.parquet")
-    filesystem, root = filesystem_of(path)
-    parts = [root]
-    if filesystem.isdir(root):
-        found = [part for part in filesystem.find(root) if part.rpartition("/")[2][0] not in "._"]
-        parts = sorted(found, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), part))
-
-    def frames(rows: int) -> Iterator[pd.DataFrame]:
-        for part in parts:
-            with filesystem.open(part) as file:
-                for batch in parquet.ParquetFile(file, pre_buffer=False).iter_batches(rows):
-                    yield batch.to_pandas()
-
-    def blocks(text_columns: list[int]) -> Iterator[pd.DataFrame]:
-        first = 0
-        for block in frames(_block_rows(head.shape[1])):
-            if not block.columns.equals(head.columns):
-                raise InputError(f"The parts of {path} do not all have the same columns.")
-            if isinstance(block.index, pd.RangeIndex):
-                block.index = pd.RangeIndex(first, first + len(block))
-            first += len(block)
-            yield block
-
-    head = next(frames(HEAD_ROWS), pd.DataFrame())
-    if head.empty:
-        raise InputError(f"{path} is empty.")
-    yield Table(path, head, blocks)
+def _top_lines(file: Any, header_row: int) -> list[str]:
+    """Lines of remarks at the top, of which GEO writes hundreds, do not count."""
+    lines = [file.readline().removeprefix("\ufeff")]
+    while lines[-1].startswith(("!", "#")) or lines[-1].isspace():
+        lines.append(file.readline())
+    start = max(len(lines) - 1, header_row)
+    lines += itertools.islice(file, start + _FEWEST_HEAD_ROWS - len(lines))
+    return lines + list(file.readlines(_HEAD_CHARACTERS)[: HEAD_ROWS - _FEWEST_HEAD_ROWS])
 
 
-def _block_rows(width: int) -> int:
-    return max(_FEWEST_BLOCK_ROWS, BLOCK_CELLS // max(1, width))
-
-
-def _split(lines: Iterable[str], separator: str) -> CellRows:
-    if separator == " ":
-        lines = (line.replace("\t", " ").lstrip(" ") for line in lines)
-    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-
-
-def _separator(lines: list[str]) -> str:
-    """The one that cuts most rows into several cells, and the largest share of those numbers."""
-    # Cut short, a wide line costs little, and cannot pass the csv module's limit on a cell.
-    starts = [line[:2000].rstrip() for line in lines if line.strip(_SEPARATORS + "\r\n")][-30:]
-
-    def merit(separator: str) -> tuple[bool, float]:
-        rows = [_split([start], separator)[0][:_CELLS_LOOKED_AT] for start in starts if start]
-        cells = [cell for row in rows for cell in row if cell]
-        if 2 * sum(len(row) > 1 for row in rows) <= len(rows):
-            return False, separator == "\t"  # a single column, which nothing may cut
-        share = sum(map(is_number, cells)) / max(1, len(cells))
-        return share > 0, share / 4 if separator == " " else share
-
-    return max(_SEPARATORS, key=merit)
+def _judge_top(
+    path: str, rows: CellRows, options: ReadOptions, last_line: Callable[[], str]
+) -> tuple[Header, dict[str, Any]]:
+    """Where the data start, and the fields of a `Table` that the top `rows` settle."""
+    layout, known_row = recognise(rows, last_line)
+    header_row = known_row if options.header_row is None else options.header_row
+    header = find_header(rows, header_row, path)
+    above = sample_annotations(rows[: header.start])
+    return header, {
+        "head": _head(rows, header),
+        "is_sheet": True,
+        "layout": layout,
+        "column_annotations": above if len(above) else None,
+    }
 
 
 def _style(rows: CellRows, options: ReadOptions, usual: str) -> NumberStyle:
     if options.decimal is None:
-        cells = (cell for row in rows for cell in row[:: max(1, len(row) // _CELLS_LOOKED_AT)])
+        cells = (cell for row in rows for cell in row[:: max(1, len(row) // CELLS_LOOKED_AT)])
         return NumberStyle.of(cells, usual)
     if options.decimal not in (".", ","):
         raise InputError(f"decimal must be '.' or ','; got {options.decimal!r}.")
@@ -197,6 +163,6 @@ def _choose_sheet(tops: dict[str, list[tuple[Any, ...]]], wanted: str | None, pa
     tables = [
         name
         for name, rows in tops.items()
-        if sum(sum(map(is_number, row[:_CELLS_LOOKED_AT])) > 1 for row in _as_text(rows)) > 1
+        if sum(sum(map(is_number, row[:CELLS_LOOKED_AT])) > 1 for row in _as_text(rows)) > 1
     ]
     return choose_variable(tables if tables and wanted is None else list(tops), wanted, path)

@@ -1,0 +1,147 @@
+"""The tables that a field's tools write, each known by its header or by its last row."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from palm_dist.io.tables.cells import CellRows, is_date, is_number
+from palm_dist.io.tables.table import Table
+
+_RANKS = "dkpcofgs"  # MetaPhlAn's, down to the species.
+_HTSEQ_SUMMARIES = "(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+
+
+class RowFilter(NamedTuple):
+    """The rows to keep, by a pattern for their first cell, and what the notes call the others."""
+
+    kept: str
+    others: str
+
+
+def _genes(table: Table) -> RowFilter:
+    return RowFilter(f"(?!{_HTSEQ_SUMMARIES}$).*", "the counts of unassigned reads")
+
+
+def _lowest_rank(table: Table) -> RowFilter | None:
+    clades = pd.concat(block.iloc[:, 0].astype(str) for block in table.blocks([0]))
+    ranks = set(clades.str.extract(r"(?:^|\|)([a-z])__[^|]*$")[0])
+    lowest = next((rank for rank in reversed(_RANKS) if rank in ranks), None)
+    if lowest is None:
+        return None
+    return RowFilter(rf"(.*\|)?{lowest}__[^|]*", f"every rank but {lowest}__, since ranks add up")
+
+
+def _first_cutoff(table: Table) -> RowFilter:
+    first = table.cells(0)[0]
+    return RowFilter(re.escape(first), f"any rows whose label is not {first}")
+
+
+class KnownLayout(NamedTuple):
+    """How one tool lays out its table.
+
+    Attributes
+    ----------
+    variables
+        What its variables are, which names their axis.
+    header, last_row
+        Its signature: a pattern for the start of one of these rows, with tabs between the cells.
+    annotations
+        The columns that say something about a row, and hold no data.
+    """
+
+    name: str
+    variables: str
+    header: str | None = None
+    last_row: str | None = None
+    variables_in_rows: bool = True
+    label_column: int = 0
+    annotations: tuple[str, ...] = ()
+    rows: Callable[[Table], RowFilter | None] | None = None
+    short_label: Callable[[str], str] | None = None
+
+
+KNOWN_LAYOUTS = (
+    KnownLayout(
+        "a QIIME table",
+        "taxon",
+        header=r"(?i)(#?(OTU|ASV)[ _.]?ID|#Feature[ _]?ID)\t",
+        annotations=("taxonomy", "Taxonomy", "Consensus Lineage", "ConsensusLineage"),
+    ),
+    KnownLayout(
+        "a mothur shared file",
+        "taxon",
+        header=r"label\tGroup\tnum(Otu|ASV)s\t",
+        variables_in_rows=False,
+        label_column=1,
+        annotations=("label", "numOtus", "numASVs"),
+        rows=_first_cutoff,
+    ),
+    KnownLayout(
+        "a MetaPhlAn table",
+        "taxon",
+        header=r"#?clade_name\t|ID\t.*\n(#SampleID.*\n)?k__",
+        annotations=("NCBI_tax_id", "clade_taxid"),
+        rows=_lowest_rank,
+        short_label=lambda clade: clade.rpartition("|")[2],
+    ),
+    KnownLayout(
+        "featureCounts output",
+        "gene",
+        header=r"Geneid\tChr\tStart\tEnd\tStrand\tLength\t",
+        annotations=("Chr", "Start", "End", "Strand", "Length"),
+    ),
+    KnownLayout("a GEO series matrix", "probe", header=r"ID_REF\t"),
+    KnownLayout("HTSeq counts", "gene", last_row=rf'"?{_HTSEQ_SUMMARIES}\b', rows=_genes),
+)
+
+
+def recognise(
+    rows: CellRows, last_line: Callable[[], str]
+) -> tuple[KnownLayout | None, int | None]:
+    """The layout of a sheet that starts with `rows`, and its header's row, counted from 1."""
+    lines = ["\t".join(cell.strip() for cell in row[:7]) for row in rows]
+    for number in range(len(lines)):
+        for layout in KNOWN_LAYOUTS:
+            if layout.header and re.match(layout.header, "\n".join(lines[number : number + 3])):
+                return layout, number + 1
+    first_cell = next((row[0] for row in reversed(rows) if row), "")
+    if not first_cell or is_number(first_cell) or is_date(first_cell):
+        return None, None  # which saves reading to the end
+    last = last_line()
+    return next((x for x in KNOWN_LAYOUTS if x.last_row and re.match(x.last_row, last)), None), None
+
+
+def without_other_rows(table: Table, layout: KnownLayout) -> Table:
+    """`table` without the rows that hold no data, and with a note of what was recognised."""
+    found = layout.rows and layout.rows(table)
+    note = f"Recognised {table.name} as {layout.name}"
+    if not found:
+        return replace(table, notes=(f"{note}.", *table.notes))
+
+    def blocks(text_columns: list[int]) -> Iterator[pd.DataFrame]:
+        for block in table.blocks([0, *text_columns]):
+            yield block[block.iloc[:, 0].astype(str).str.strip().str.fullmatch(found.kept)]
+
+    note += f", and left out {found.others}."
+    return replace(table, blocks=blocks, notes=(note, *table.notes))
+
+
+def sample_annotations(rows: CellRows) -> pd.DataFrame:
+    """GEO's `!Sample_` rows, by accession. `tissue: liver` gives a column `tissue`."""
+    fields = [
+        (row[0].removeprefix("!Sample_"), row[1:])
+        for row in rows
+        if row and row[0].startswith("!Sample_")
+    ]
+    accessions = dict(fields).get("geo_accession", [])
+    samples: dict[str, dict[str, str]] = {accession: {} for accession in accessions}
+    for name, cells in fields:
+        for sample, cell in zip(samples.values(), cells, strict=False):
+            key, is_keyed, value = cell.partition(": ")
+            sample |= (
+                {key: value} if is_keyed and name.startswith("characteristics") else {name: cell}
+            )
+    return pd.DataFrame.from_dict(samples, orient="index")

@@ -1,0 +1,110 @@
+"""The tables of microbiology and genomics, long tables, and tables that hold no samples."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from palm_dist import InputError, convert, open_source
+
+INPUTS = Path(__file__).parents[1] / "inputs"
+COUNTS = pd.read_csv(INPUTS / "mothur.shared", sep="\t").iloc[:, 3:].to_numpy()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "tool", "first"),
+    [
+        ("otu_rows.tsv", "QIIME", "OTU_0"),
+        ("otu_numeric_ids.tsv", "QIIME", 481220),
+        ("featurecounts.txt", "featureCounts", "gene0"),
+        ("htseq.tsv", "HTSeq", "gene0"),
+        ("mothur.shared", "mothur", "Otu001"),
+    ],
+)
+def test_each_tool_gives_the_same_counts(tmp_path, name, tool, first):
+    source = open_source(INPUTS / name)
+    assert_array_equal(source, COUNTS)
+    assert tool in source.notes[0]
+    assert (source.axes[0].labels[1][:2], source.axes[1].labels[0]) == ("S1", first)
+    assert_array_equal(open_source(INPUTS / name, columns=[first]), COUNTS[:, :1])
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress((INPUTS / name).read_bytes()))
+    convert(tmp_path / "a.txt.gz", tmp_path / "a.zarr")
+    assert_array_equal(open_source(tmp_path / "a.zarr"), COUNTS)
+
+
+def test_transpose_still_means_that_the_rows_are_variables():
+    assert_array_equal(open_source(INPUTS / "otu_numeric_ids.tsv", transpose=True), COUNTS)
+    assert_array_equal(open_source(INPUTS / "otu_rows.tsv", sample_axis=0), COUNTS.T)
+    assert_array_equal(open_source(INPUTS / "mothur.shared", transpose=True), COUNTS.T)
+
+
+def test_annotation_columns_follow_their_variables():
+    source = open_source(INPUTS / "otu_rows.tsv", columns=["OTU_2"])
+    assert list(source.annotations["taxon"]()["taxonomy"]) == ["k__Bacteria; p__P2"]
+
+
+def test_metaphlan_gives_its_lowest_rank(tmp_path):
+    source = open_source(INPUTS / "metaphlan.txt")
+    assert list(source.axes[1].labels) == ["s__A1", "s__A2", "s__C1", "s__C2"]
+    assert_allclose(source, 100 * COUNTS[:, :4] / COUNTS[:, :4].sum(1, keepdims=True), atol=1e-4)
+    lines = (INPUTS / "metaphlan.txt").read_text().splitlines(True)
+    (tmp_path / "a.txt").write_text("".join(line for line in lines if "s__" not in line))
+    assert list(open_source(tmp_path / "a.txt").axes[1].labels) == ["g__A", "g__C"]
+
+
+def test_mothur_gives_its_first_cutoff(tmp_path):
+    (tmp_path / "a.tsv").write_text((INPUTS / "mothur.shared").read_text() + "0.05\tS0\t2\t5\t9\n")
+    assert_array_equal(open_source(tmp_path / "a.tsv"), COUNTS)
+
+
+def test_a_geo_series_with_a_long_preamble_and_characteristics(tmp_path):
+    batches = "!Sample_characteristics_ch1" + '\t"batch: a"\t"batch: b"' * 15 + "\n"
+    text = '!Series_summary\t"Words, words"\n' * 300 + batches
+    (tmp_path / "a.txt").write_text(text + (INPUTS / "geo_series_matrix.txt").read_text())
+    source = open_source(tmp_path / "a.txt", covariates="batch")
+    assert_allclose(source, np.log2(COUNTS + 1), atol=1e-3)
+    assert list(source.aligned["covariates"]["batch"]) == ["a", "b"] * 15
+
+
+def test_row_numbers_from_r_may_be_in_any_order():
+    source = open_source(INPUTS / "write_table_sorted.txt")
+    assert_array_equal(source, COUNTS)
+    assert list(source.axes[0].labels[:2]) == [29, 2]
+
+
+def test_only_a_table_far_longer_than_wide_says_how_to_turn_it():
+    frame = pd.DataFrame(COUNTS)
+    assert "--transpose" in open_source(frame.iloc[:, :3]).notes[-1]
+    assert "--transpose" not in open_source(frame).notes[-1]
+
+
+def test_matrices_of_pairs_are_not_samples():
+    with pytest.raises(InputError, match="a correlation matrix"):
+        open_source(INPUTS / "correlations.csv")
+    with pytest.raises(InputError, match="covariance"):
+        open_source(pd.DataFrame(COUNTS, columns=list("abcdefgh")).cov())
+    assert open_source(INPUTS / "correlations.csv", sample_axis=0).shape == (12, 12)
+
+
+def test_a_long_table_names_the_option_that_pivots_it():
+    with pytest.raises(InputError, match="--pivot day,hour,site "):
+        open_source(INPUTS / "long.csv")
+    source = open_source(INPUTS / "long.csv", pivot=["day", "hour", "site"])
+    assert_array_equal(source, pd.read_csv(INPUTS / "long.csv").value.to_numpy().reshape(10, 4, 3))
+    assert [str(axis.labels[1])[:10] for axis in source.axes] == ["2020-01-02", "1", "B"]
+
+
+def test_pivoting_shuffled_rows_with_gaps_and_two_values():
+    long = pd.read_csv(INPUTS / "long.csv", parse_dates=["day"]).eval("double = 2 * value")
+    long = long.sample(100, random_state=0).reset_index(drop=True)
+    keys = ["day", "site", "hour"]
+    source = open_source(long, pivot=keys)
+    expected = long.set_index(keys).to_xarray().to_dataarray().sel(site=source.axes[1].labels)
+    assert_array_equal(source, expected.transpose(*keys, ...))
+    assert "20 of the 120" in source.notes[-1]
+    with pytest.raises(InputError, match=r"several rows for day 2020.*, site"):
+        open_source(long, pivot=keys[:2], columns=["value"])
