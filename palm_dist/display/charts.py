@@ -7,8 +7,9 @@ import numpy as np
 
 from palm_dist.arrays import Array
 
-# The plotting area within the picture, in pixels.
-LEFT, RIGHT, TOP, BOTTOM = 60, 206, 8, 84
+# The plotting area, in pixels. The labels of the y axis stand to the left of zero.
+LEFT, RIGHT, TOP, BOTTOM = 0, 150, 8, 84
+DIGIT_WIDTH = 7  # at most, in the charts' font
 MOST_POINTS = 150
 
 
@@ -21,6 +22,10 @@ class Chart(NamedTuple):
     y_ends: list[str]
     lines: list[list[list[float]]]
     marker: float | None
+
+    @property
+    def label_width(self) -> int:
+        return DIGIT_WIDTH * max(map(len, self.y_ends))
 
 
 def line_chart(

@@ -4,14 +4,7 @@ from typing import Any
 
 import jinja2
 
-from palm_dist.display import charts, colours
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
+from palm_dist.display import charts, colours, text
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("palm_dist.display"),
@@ -21,7 +14,8 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.globals.update(colours=colours, frame=charts)
-TEMPLATES.filters.update(grouped="{:,}".format, duration=_duration)
+TEMPLATES.filters.update(counted=text.counted, decimal=text.decimal, duration=text.duration)
+TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def render(template: str, **values: Any) -> str:

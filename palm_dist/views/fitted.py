@@ -1,9 +1,11 @@
 """What the views take from a fitted model or search."""
 
+from typing import Any
+
 from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.errors import InputError
-from palm_dist.graphs.mode_graph import Mode, ModeGraph, of_mode
+from palm_dist.graphs.mode_graph import Mode, ModeGraph
 from palm_dist.model.base import GraphicalModel
 from palm_dist.selection.search import AlphaSearch
 
@@ -18,9 +20,15 @@ def best_model(fitted: Fitted) -> GraphicalModel:
     return fitted.best_estimator_ if isinstance(fitted, AlphaSearch) else fitted
 
 
-def graphs_of(fitted: Fitted, mode: Mode = None) -> list[ModeGraph]:
+def search_of(fitted: Fitted) -> AlphaSearch | None:
+    """The search itself, or the one that was saved with a model."""
+    saved: AlphaSearch | None = best_model(fitted).search_
+    return fitted if isinstance(fitted, AlphaSearch) else saved
+
+
+def graphs_of(fitted: Fitted, mode: Mode = None, node_data: Any = None) -> list[ModeGraph]:
     """The graph of each mode, or of the one `mode`."""
-    return of_mode(best_model(fitted)._graphs(), mode)
+    return best_model(fitted)._chosen_graphs(mode, node_data)
 
 
 def graphs_along(search: AlphaSearch) -> dict[int, list[ModeGraph]]:

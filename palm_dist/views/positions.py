@@ -1,6 +1,8 @@
 """Places that the user gives for nodes, such as their longitude and latitude."""
 
+import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,8 @@ import pandas as pd
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.graphs.mode_graph import ModeGraph
+from palm_dist.graphs.node_data import with_node_data
+from palm_dist.io.paths import PathLike
 
 _GEOGRAPHIC = [("longitude", "latitude"), ("lon", "lat"), ("long", "lat"), ("lng", "lat")]
 
@@ -30,6 +34,8 @@ def given_places(graphs: list[ModeGraph], positions: Any) -> list[Places | None]
     """The places of each graph whose nodes `positions` covers. It must cover at least one."""
     if positions is None:
         return [None] * len(graphs)
+    if isinstance(positions, str | os.PathLike):
+        positions = _from_file(graphs, positions)
     table, is_map = _coordinates(positions)
     if isinstance(positions, pd.DataFrame | Mapping):
         if table.index.has_duplicates:
@@ -51,6 +57,14 @@ def given_places(graphs: list[ModeGraph], positions: Any) -> list[Places | None]
         Places(_finite(table.iloc[found]), is_map) if share == 1 else None
         for found, share in zip(rows, shares, strict=True)
     ]
+
+
+def _from_file(graphs: list[ModeGraph], path: PathLike) -> pd.DataFrame:
+    """The file's columns, indexed by the labels of the graph that it fits."""
+    bare = [replace(graph, node_data=pd.DataFrame()) for graph in graphs]
+    graph = max(with_node_data(bare, path), key=lambda graph: graph.node_data.size)
+    table = graph.node_data.reindex(range(graph.size))
+    return table.set_axis(graph.axis.labels_or_positions()).dropna(how="all")
 
 
 def _coordinates(positions: Any) -> tuple[pd.DataFrame, bool]:

@@ -2,10 +2,8 @@
 
 import html
 from dataclasses import dataclass, field
+from importlib import resources
 from typing import Any
-
-from bokeh.embed import file_html
-from bokeh.resources import Resources
 
 from palm_dist import __version__
 from palm_dist.display.pages import TEMPLATES
@@ -13,8 +11,11 @@ from palm_dist.errors import InputError
 from palm_dist.io.formats import compression_of, suffix_of
 from palm_dist.io.paths import PathLike
 from palm_dist.io.write.atomic import require_writable, staged_file
-from palm_dist.views.explorer import HEIGHT, explorer_document
-from palm_dist.views.fitted import Fitted, best_model
+from palm_dist.views.explorer.content import explorer_content
+from palm_dist.views.fitted import Fitted, best_model, search_of
+
+FRAME_HEIGHT = 790  # pixels: the whole explorer, where its panels stand side by side
+_SCRIPTS = ("state", "viewport", "network", "matrix", "finder", "saving", "controls")
 
 
 @dataclass(frozen=True)
@@ -24,33 +25,42 @@ class Explorer:
     page: str = field(repr=False)
 
     def _repr_html_(self) -> str:
-        # In a frame, its copy of Bokeh cannot clash with another in the notebook.
+        # In a frame, its names and styles cannot clash with the notebook's.
         return (
             f'<iframe title="Graph explorer" sandbox="allow-scripts allow-downloads" '
-            f'style="width: 100%; height: {HEIGHT + 130}px; border: 0" '
+            f'style="width: 100%; height: {FRAME_HEIGHT}px; border: 0" '
             f'srcdoc="{html.escape(self.page)}"></iframe>'
         )
 
 
-def explore(model: Fitted, *, positions: Any = None) -> Explorer:
+def explore(
+    model: Fitted, *, positions: Any = None, node_data: Any = None, color_by: str | None = None
+) -> Explorer:
     """An interactive view of a fitted model or search, for a notebook.
 
     Choose the mode, slide α or the number of edges, hover for labels and weights, and pick a node
-    to see its neighbours. `positions` is as in `plot_network`.
+    to see its neighbours. The options are as in `plot_network`.
     """
-    return Explorer(_page(model, positions, summary=""))
+    return Explorer(_page(explorer_content(model, positions, node_data, color_by)))
 
 
 def write_report(
-    model: Fitted, path: PathLike, *, positions: Any = None, overwrite: bool = False
+    model: Fitted,
+    path: PathLike,
+    *,
+    positions: Any = None,
+    node_data: Any = None,
+    color_by: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write the summary and the explorer of a fitted model or search as one offline HTML file.
 
-    The file appears whole or not at all. `positions` is as in `plot_network`.
+    The file appears whole or not at all. `positions`, `node_data` and `color_by` are as in
+    `plot_network`.
     """
     require_report_target(path, overwrite)
-    best_model(model)
-    page = _page(model, positions, model._summary().html())
+    content = explorer_content(model, positions, node_data, color_by)
+    page = _page(content, (search_of(model) or best_model(model))._summary().html())
     with staged_file(path, overwrite) as draft:
         draft.write_text(page, encoding="utf-8")
 
@@ -62,14 +72,15 @@ def require_report_target(path: PathLike, overwrite: bool) -> None:
     require_writable(path, overwrite)
 
 
-def _page(model: Fitted, positions: Any, summary: str) -> str:
-    return file_html(
-        explorer_document(model, positions),
-        Resources("inline", log_level="warn"),
-        template=TEMPLATES.get_template("page.html"),
-        template_variables={
-            "heading": model._summary().title,
-            "summary": summary,
-            "version": __version__,
-        },
+def _page(content: dict[str, Any], summary: str = "", check: str = "") -> str:
+    def read(name: str) -> str:
+        return (resources.files("palm_dist.views.explorer") / name).read_text(encoding="utf-8")
+
+    return TEMPLATES.from_string(read("page.html")).render(
+        content=content,
+        summary=summary,
+        check=check,
+        style=read("page.css"),
+        script="\n".join(read(f"{name}.js") for name in _SCRIPTS),
+        version=__version__,
     )

@@ -7,7 +7,9 @@ import pytest
 import scipy.sparse as sp
 
 from palm_dist import AlphaSearch, SquareRootGraphicalModel, SylvesterGraphicalModel, datasets
+from palm_dist.io.source import Axis
 
+LOCAL = ("file:", "blob:", "data:", "http://127.0.0.1:")
 # Without these, Chromium calls its maker at every start.
 CHROMIUM_FLAGS = [
     "--disable-background-networking",
@@ -52,32 +54,49 @@ def large():
     return SquareRootGraphicalModel.from_parameters(phi + phi.T, np.zeros(5000), "poisson")
 
 
+@pytest.fixture(scope="session")
+def chain():
+    """Makes a tensor model of one mode, in which each label is linked to the next."""
+
+    def make(labels, weight=-0.3):
+        links = np.eye(len(labels), k=1) * np.linspace(weight, weight / 2, len(labels))[:, None]
+        model = SylvesterGraphicalModel.from_parameters([np.eye(len(labels)) + links + links.T])
+        model.axes_ = (Axis(len(labels), labels=np.array(labels, dtype=object)),)
+        return model
+
+    return make
+
+
 @pytest.fixture(scope="module")
-def browser():
-    """Playwright holds this thread's event loop, so it must not outlast the module."""
-    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
+def tab():
+    """One for a module: Playwright holds this thread's event loop, so it must not outlast that."""
+    name = os.environ.get("PALM_DIST_TEST_BROWSER", "chromium")  # or firefox
+    program = os.environ.get(name.upper()) or shutil.which(name)
     if program is None:
-        pytest.skip("chromium is not on PATH; .ci/browser-tools installs it")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
-        yield chromium
-        chromium.close()
+        pytest.skip(f"{name} is not on PATH; .ci/browser-tools installs chromium")
+    api = pytest.importorskip("playwright.sync_api")
+    options = {"args": CHROMIUM_FLAGS} if name == "chromium" else {"channel": "moz-firefox"}
+    with api.sync_playwright() as playwright:
+        browser = getattr(playwright, name).launch(executable_path=program, **options)
+        opened = browser.new_page()
+        opened.set_default_timeout(120_000)
+        opened.faults = faults = []
+
+        def refuse(route):
+            faults.append(f"asked for {route.request.url}")
+            route.abort()
+
+        opened.route(lambda url: not url.startswith(LOCAL), refuse)
+        opened.on("pageerror", lambda error: faults.append(str(error)))
+        opened.on("console", lambda line: line.type == "error" and faults.append(line.text))
+        yield opened
+        browser.close()
 
 
 @pytest.fixture
-def page(browser):
-    """A tab that fails the test if its console shows an error, or it asks for another address."""
-    faults = []
-
-    def refuse(route):
-        faults.append(f"asked for {route.request.url}")
-        route.abort()
-
-    tab = browser.new_page(viewport={"width": 1200, "height": 1100})
-    tab.set_default_timeout(120_000)
-    tab.route(lambda url: not url.startswith(("file:", "http://127.0.0.1:")), refuse)
-    tab.on("pageerror", lambda error: faults.append(str(error)))
-    tab.on("console", lambda line: line.type == "error" and faults.append(line.text))
+def page(tab):
+    """Fails the test if the console shows an error, or the page asks for another address."""
+    tab.faults.clear()
+    tab.set_viewport_size({"width": 1200, "height": 1100})
     yield tab
-    assert not faults
-    tab.close()
+    assert not tab.faults

@@ -1,21 +1,29 @@
-"""The report, in headless Chromium."""
+"""The report, in a headless browser."""
 
-import contextlib
+import copy
+import itertools
 
+import matplotlib.image
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.colors import to_rgb
 
-from palm_dist import SylvesterGraphicalModel, datasets, write_report
+from palm_dist import SylvesterGraphicalModel, datasets, load, write_report
+from palm_dist.display.colours import GROUPS, NEGATIVE, POSITIVE
 
-MODEL = "Bokeh.documents[0].get_model_by_name"
-PICTURE = f"Bokeh.index.find_one({MODEL}('network')).canvas_view.primary.canvas.toDataURL()"
-NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-# Where a point of the network is on the screen.
-ON_SCREEN = f"""([x, y]) => {{
-    const view = Bokeh.index.find_one({MODEL}("network"))
-    const corner = view.canvas_view.events_el.getBoundingClientRect()
-    return [corner.left + view.frame.x_scale.compute(x), corner.top + view.frame.y_scale.compute(y)]
-}}"""
+PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+PAIRS = "state.shown.map((edge) => endsOf(edge).map((node) => state.mode.labels[node]))"
+ON_SCREEN = """(label) => {
+    const corner = byId("network").getBoundingClientRect()
+    const [x, y] = drawn.points[state.mode.labels.indexOf(label)]
+    return [corner.left + x, corner.top + y]
+}"""
+# Texts in a chart that stick out of it.
+CLIPPED = """[...document.querySelectorAll("svg text")].filter((text) => {
+    const [inner, outer] = [text, text.ownerSVGElement].map((e) => e.getBoundingClientRect())
+    return inner.left < outer.left - 0.5 || inner.right > outer.right + 0.5
+}).map((text) => text.textContent)"""
 
 
 @pytest.fixture
@@ -23,105 +31,207 @@ def show(page, tmp_path):
     def open_report(model, **options):
         write_report(model, tmp_path / "report.html", **options)
         page.goto((tmp_path / "report.html").as_uri())
-        page.get_by_text("Scroll to zoom").wait_for()
-        page.wait_for_function(f"{MODEL}('labels').data_source.get_length() > 0")
-        page.evaluate(NEXT_FRAME)
 
     return open_report
 
 
-def drawn(page, renderer, column):
-    return page.evaluate(f"[...{MODEL}('{renderer}').data_source.data.{column}]")
+def painted(page, expression, argument=None):
+    page.evaluate(PAINTED)
+    return page.evaluate(expression, argument)
 
 
-@contextlib.contextmanager
-def repainting(page):
-    """Wait, after the `with` block, for the network's pixels to differ."""
-    before = page.evaluate(PICTURE)
-    yield
-    page.wait_for_function(f"(before) => {PICTURE} != before", arg=before, polling=100)
+def named(page):
+    return painted(page, "drawn.labels.map((box) => box.text)")
 
 
-def node_on_screen(page, node):
-    return page.evaluate(ON_SCREEN, [drawn(page, "nodes", axis)[node] for axis in "xy"])
+def picture(page):
+    return painted(page, "byId('network').toDataURL()")
 
 
 def pairs(edges):
-    return [f"{edge.source} — {edge.target}" for edge in edges.itertuples()][::-1]
+    return edges[["source", "target"]].astype(str).to_numpy().tolist()
+
+
+def find(page, typed):
+    page.get_by_label("Node", exact=True).fill(typed)
+    page.keyboard.press("Enter")
+    return page.inner_text("#list-title")
+
+
+def saved(page, button, path):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=button).click()
+    download.value.save_as(path)
+    return path
+
+
+def zoom_at(page, label):
+    page.mouse.move(*painted(page, ON_SCREEN, label))
+    before = page.evaluate("network.zoom")
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -400)
+    page.keyboard.up("Control")
+    page.wait_for_function(f"network.zoom > {before}")
 
 
 def test_the_slider_changes_the_picture(page, show, tensor):
     show(tensor, positions=datasets.airports())
-    edges = tensor.edges().query("mode == 'airport'")
-    assert drawn(page, "edges", "pair") == pairs(edges.head(60))
-    with repainting(page):
-        page.get_by_role("slider").last.press("ArrowLeft")
-    page.get_by_text("30 nodes, 59 of").wait_for()
-    assert drawn(page, "edges", "pair") == pairs(edges.head(59))
+    edges, before = tensor.edges().query("mode == 'airport'"), picture(page)
+    assert page.evaluate(PAIRS) == pairs(edges.head(60))
+    page.get_by_role("slider", name="Strongest edges").press("ArrowLeft")
+    assert "30 nodes, 59 of" in page.inner_text("#status")
+    assert page.evaluate(PAIRS) == pairs(edges.head(59))
+    assert picture(page) != before
 
 
-def test_sliding_alpha_shows_each_fit_of_the_path(page, show, search):
-    show(search)
-    page.get_by_text(f"{search.best_alpha_:.3g} (chosen)").wait_for()
-    with repainting(page):
-        for index in range(search.best_index_ - 1, -1, -1):
-            page.get_by_role("slider").first.press("ArrowRight")
-            page.get_by_text(f"{search.results_['alpha'][index]:.3g}, extended BIC").wait_for()
-            edges = search.edges(index).query("mode == 'airport'")
-            page.get_by_text(f"30 nodes, {len(edges)} of {len(edges)} edges").wait_for()
-            assert drawn(page, "edges", "pair") == pairs(edges)
+def test_sliding_alpha_shows_each_fit_of_a_saved_path(page, show, search, tmp_path):
+    search.save(tmp_path / "search.zarr")
+    show(load(tmp_path / "search.zarr"))
+    slider, mark = page.get_by_role("slider", name="α"), page.get_by_label("Go to the chosen α")
+    for mode, alpha in zip(("hour", "airport"), search.best_estimator_.alpha_, strict=True):
+        page.get_by_label("Mode").select_option(mode)
+        assert f"{mode} α = {alpha:.3g}" in page.inner_text(".palm-dist-summary")
+        assert slider.get_attribute("aria-valuetext").startswith(f"{alpha:.3g} (chosen), extended")
+    for index in range(search.best_index_ - 1, -1, -1):
+        slider.press("ArrowRight")
+        at_row = alpha * search.results_["alpha"][index] / search.best_alpha_
+        assert page.inner_text("#fit-caption").startswith(f"{at_row:.3g}, extended BIC")
+        assert page.evaluate(PAIRS) == pairs(search.edges(index).query("mode == 'airport'"))
+    box = mark.bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, slider.bounding_box()["y"] + 14)
+    assert "(chosen)" in page.inner_text("#fit-caption")  # so the mark stands under its place
+    slider.press("End")
+    mark.click()
+    assert "(chosen)" in page.inner_text("#fit-caption")
 
 
 def test_labels_stay_text_when_hovered_picked_and_listed(page, show, awkward, awkward_labels):
-    show(awkward)
-    assert sorted(drawn(page, "labels", "label")) == sorted(awkward_labels)
-    assert awkward_labels[1] in page.locator(".palm-dist-summary").inner_text()
-    tip = page.locator(".bk-tooltip-content")
+    show(awkward, node_data=pd.Series(awkward_labels, awkward_labels, name="<img src=x>"))
+    assert sorted(named(page)) == sorted(awkward_labels)
+    assert awkward_labels[1] in page.inner_text(".palm-dist-summary")
+    assert awkward_labels[1] in page.inner_text("#key")
+    places = [painted(page, ON_SCREEN, label) for label in awkward_labels]
 
-    page.mouse.move(*node_on_screen(page, 1))
-    tip.get_by_text(awkward_labels[1], exact=True).wait_for()
-    page.mouse.move(*np.mean([node_on_screen(page, node) for node in (1, 2)], axis=0))
-    tip.get_by_text(f"{awkward_labels[1]} — {awkward_labels[2]}").wait_for()
-    tip.get_by_text("-0.300", exact=True).first.wait_for()
+    page.mouse.move(*places[1])
+    assert page.inner_text("#tip").endswith(f"<img src=x>: {awkward_labels[1]}")
+    page.mouse.move(*np.mean(places[1:3], axis=0))
+    assert page.inner_text("#tip b") == f"{awkward_labels[1]} — {awkward_labels[2]}"
+    assert "they oppose\nweight -0.3" in page.inner_text("#tip")
 
-    page.mouse.click(*node_on_screen(page, 2))
-    listing = page.get_by_text(f"{awkward_labels[2]}: 3 neighbours").locator("..")
-    listing.wait_for()
-    neighbours = listing.locator("td:first-child").all_inner_texts()
+    page.mouse.click(*places[2])
+    assert page.inner_text("#list-title") == f"{awkward_labels[2]}: 3 neighbours"
+    neighbours = page.locator("#rows td:first-child").all_inner_texts()
     assert neighbours == [awkward_labels[node] for node in (1, 0, 3)]
     assert page.locator("img").count() == 0
 
 
-def test_a_node_among_5000_is_found_by_its_label(page, show, large):
-    show(large)
-    page.get_by_placeholder("type a label").fill("4990")
+def test_exact_labels_come_first_and_then_prefixes(page, show, chain):
+    show(chain(["temperature", "ratio", "Rat", "rat", "FP1", "P10", "P1"]))
+    page.get_by_label("Node", exact=True).fill("rat")
+    assert page.locator("#matches li").all_inner_texts() == ["rat", "Rat", "ratio", "temperature"]
+    page.keyboard.press("ArrowUp")
     page.keyboard.press("Enter")
-    page.get_by_text("4990: 2 neighbours").wait_for()
-    assert "4990" in drawn(page, "labels", "label")
+    assert page.inner_text("#list-title") == "temperature: 1 neighbour"
+    for typed, label in {"rat": "rat", "Rat": "Rat", "p1 ": "P1", "rati": "ratio"}.items():
+        assert find(page, typed).startswith(f"{label}: ")
+    find(page, "mouse")
+    assert page.get_by_role("alert").inner_text() == "No such label"
+    page.get_by_label("Clear the node").click()
+    assert (page.inner_text("#list-title"), page.inner_text("#unknown")) == ("Strongest edges", "")
 
 
-def test_zooming_changes_the_labels_and_a_new_mode_undoes_it(page, show, tensor):
-    show(tensor, positions=datasets.airports())
-    assert "SEA" in drawn(page, "labels", "label")
-    page.mouse.move(*node_on_screen(page, drawn(page, "nodes", "label").index("JFK")))
-    page.keyboard.down("Control")
-    page.mouse.wheel(0, -500)
-    page.keyboard.up("Control")
-    page.wait_for_function(f"!{MODEL}('labels').data_source.data.label.includes('SEA')")
-    assert "PHL" in drawn(page, "labels", "label")
-
-    page.locator("select").select_option(label="hour")
-    page.wait_for_function(f"{MODEL}('labels').data_source.data.label.filter(Number).length == 7")
-    hours = tensor.edges().query("mode == 'hour'")
-    assert drawn(page, "edges", "weight") == list(hours["weight"])[::-1]
+def test_a_large_graph_says_what_it_leaves_out(page, show, chain, monkeypatch):
+    monkeypatch.setattr("palm_dist.views.explorer.content.MOST_EDGES", 302)
+    show(chain([f"node {k}" for k in range(400)]))
+    assert "302 of 399 edges. This page holds the strongest 302" in page.inner_text("#status")
+    assert page.inner_text("#list-note").startswith("The first 200 of 302.")
+    assert find(page, "node 302") == "node 302: 2 neighbours"
+    assert page.inner_text("#list-note") == "This page holds the strongest 1."
+    assert "node 302" in named(page)
 
 
-def test_the_page_says_when_it_holds_only_some_edges(page, show, tensor, monkeypatch):
-    monkeypatch.setattr("palm_dist.views.explorer.MOST_EDGES", 40)
+def test_the_list_returns_to_its_top(page, show, tensor):
     show(tensor)
-    assert "holds the strongest 40" in page.get_by_text("Scroll to zoom").inner_text()
+    page.evaluate("byId('rows').scrollTop = 9999")
+    assert page.evaluate("byId('rows').scrollTop") > 0
+    page.get_by_label("Mode").select_option("hour")
+    assert page.evaluate("byId('rows').scrollTop") == 0
+
+
+def test_a_click_picks_the_nearest_of_overlapping_nodes(page, show, tensor):
+    show(tensor, positions=datasets.airports())
+    for airport in ("LGA", "EWR", "JFK", "SFO", "OAK", "SJC"):
+        page.mouse.click(*painted(page, ON_SCREEN, airport))
+        assert page.inner_text("#list-title").startswith(airport)
+
+
+def test_zooming_outlasts_other_controls_and_follows_the_finder(page, show, tensor):
+    show(tensor, positions=datasets.airports())
+    assert "SEA" in named(page)
+    page.click("#network", position={"x": 5, "y": 5})
+    page.get_by_role("slider", name="Strongest edges").click()
+    zoom_at(page, "JFK")
+    assert "PHL" in named(page)
+    assert "SEA" not in named(page)
+    find(page, "SEA")
+    assert "SEA" in named(page)
+    page.get_by_label("Mode").select_option("hour")
+    assert len(named(page)) == 7
+
+
+def test_a_weight_of_the_opposite_sign_is_explained_and_weak_edges_have_digits(page, show, chain):
+    show(chain(["a", "b"], weight=-4.2e-4))
+    page.hover("#matrix", position={"x": 225, "y": 75})
+    tip = page.inner_text("#tip")
+    assert "strength +0.00042: they move together" in tip
+    assert "weight -0.00042: the entry of Ψ, whose sign is the opposite" in tip
+    assert "+0.00042" in page.inner_text("#rows")
+    assert "+0.00042" in page.inner_text(".palm-dist-summary")
+
+
+def test_the_shown_edges_are_saved_as_text(page, show, chain, tmp_path):
+    show(model := chain(["=1+1", 'a,"b"', *map("node {}".format, range(248))]))
+    table = pd.read_csv(saved(page, "Save edges", tmp_path / "edges.csv"))
+    expected = model.edges().drop(columns="mode").replace("=1+1", "'=1+1")
+    pd.testing.assert_frame_equal(table, expected, rtol=1e-5)
+
+
+def test_a_saved_picture_has_a_title_and_a_key(page, show, tensor, tmp_path):
+    show(tensor, node_data=datasets.airports()["longitude"] < -100)
+    assert page.inner_text("#key").split()[-3:] == ["longitude:", "False", "True"]
+    pixels = matplotlib.image.imread(saved(page, "Save picture", tmp_path / "network.png"))
+    assert (pixels[..., 3] == 1).all()
+    assert (pixels[:100, :, :3].max(axis=2) < 0.3).sum() > 1000
+    for colour in (POSITIVE, NEGATIVE, *GROUPS[:2]):
+        assert (np.abs(pixels[-76:, :, :3] - to_rgb(colour)).max(axis=2) < 0.01).sum() > 50
+
+
+def test_the_layout_holds_from_a_phone_to_a_desk_and_on_paper(page, show, search):
+    search = copy.copy(search)
+    search.results_ = search.results_.assign(score=np.linspace(-2.41e9, 1, len(search.results_)))
+    show(search, color_by="module")
+    parts = "#controls > div, #status, #network, #key, #tools, #matrix, #list, svg, table"
+    is_chromium = page.context.browser.browser_type.name == "chromium"
+    for width in (390, 640, 900, 1400, *["paper"] * is_chromium):
+        if width == "paper":
+            page.emulate_media(media="print")
+        page.set_viewport_size({"width": 718 if width == "paper" else width, "height": 900})
+        boxes = painted(
+            page,
+            """(parts) => [...document.querySelectorAll(parts)].filter((e) => !e.closest("#rows"))
+            .map((e) => e.getBoundingClientRect()).filter((box) => box.width)
+            .map((box) => [box.left, box.top, box.right, box.bottom])""",
+            parts,
+        )
+        for one, other in itertools.combinations(np.array(boxes), 2):
+            assert (np.minimum(one[2:], other[2:]) <= np.maximum(one[:2], other[:2]) + 0.5).any()
+        assert max(box[2] for box in boxes) <= page.viewport_size["width"]
+        assert page.evaluate("network.size[0]") > 0.6 * page.viewport_size["width"]
+        assert page.evaluate(CLIPPED) == []
+    if is_chromium:
+        page.emulate_media(media="screen")
 
 
 def test_a_graph_of_one_node_opens(page, show):
     show(SylvesterGraphicalModel.from_parameters([np.eye(1)]))
-    assert drawn(page, "labels", "label") == ["0"]
+    assert named(page) == ["0"]

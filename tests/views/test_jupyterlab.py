@@ -48,7 +48,7 @@ SETTINGS = {
 
 
 @pytest.fixture
-def lab(browser, tmp_path):
+def lab(tab, tmp_path):
     """The address of a notebook, in a server that shares no setting with the user's."""
     pytest.importorskip("jupyterlab")
     cells = [nbformat.v4.new_code_cell(cell.strip()) for cell in CELLS]
@@ -104,5 +104,8 @@ def test_a_fit_is_watched_and_then_explored(lab, page, tmp_path):
     explorer.get_by_text("30 nodes, 60 of").wait_for()
     explorer.get_by_role("slider").last.press("ArrowRight")
     explorer.get_by_text("30 nodes, 61 of").wait_for()
+    with page.expect_download() as download:
+        explorer.get_by_role("button", name="Save picture").click()
+    assert download.value.suggested_filename == "airport-network.png"
     assert "$LAX$ <i>" in page.locator(".palm-dist-summary").inner_text()
     assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib import pyplot as plt
+from matplotlib.colors import to_hex
 from sklearn.exceptions import NotFittedError
 
 from palm_dist import (
@@ -19,6 +20,8 @@ from palm_dist import (
     plot_network,
     plot_path,
 )
+from palm_dist.display.text import LONGEST_LABEL, shortened
+from palm_dist.views.node_colours import node_colours
 
 
 @pytest.fixture(autouse=True)
@@ -115,6 +118,47 @@ def test_an_empty_graph_is_drawn_on_the_given_axes(plot, size):
     assert len(plt.get_fignums()) == 1
 
 
+def test_nodes_take_the_colours_of_their_data(tensor):
+    airports = datasets.airports()
+    coast = pd.Series(np.where(airports["longitude"] < -100, "$west$", "_east"), airports.index)
+    ax = plot_network(tensor, positions=airports, node_data=coast.drop("SEA"))
+    (key,) = ax.artists[-1:]
+    assert [text.get_text() for text in key.get_texts()] == ["$west$", "_east", "unknown"]
+    colours = [to_hex(handle.get_color()) for handle in key.legend_handles]
+    dots = ax.collections[-1]
+    for (x, y), fill in zip(dots.get_offsets(), dots.get_facecolors(), strict=True):
+        assert to_hex(fill) == colours[2 if y > 47 else int(x > -100)]
+
+    ax = plot_factors(tensor, "airport", cluster=True, node_data=coast)
+    in_order = coast[[text.get_text() for text in ax.get_xticklabels()]]
+    strip = [to_hex(fill) for fill in ax.child_axes[-1].images[0].get_array()[0].data]
+    assert strip == [colours[int(side == "_east")] for side in in_order]
+    ax.figure.canvas.draw()
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([*np.arange(1, 11) / 4, np.nan], ["0.25 to 0.5", "0.75 to 1", "1.25 to 1.5"]),
+        ([0.5] * 9 + [1e6, np.inf], ["0.5", "1000000", "unknown"]),
+        ([10, 2, 2, np.nan], ["2", "10", "unknown"]),
+        ([*"abcdefghij", "j"], ["a", "b", "c", "d", "e", "f", "g", "j", "other"]),
+    ],
+)
+def test_a_key_names_groups_or_ranges(values, labels):
+    codes, key = node_colours(pd.Series(values))
+    assert [label for label, _ in key][: len(labels)] == labels
+    assert sorted(set(codes)) == list(range(len(key)))
+
+
+@pytest.mark.parametrize("number", ["$950", "$950.01", "-12,000", "2001-01-02", "15%"])
+def test_a_shortened_label_keeps_each_number_whole_or_not_at_all(number):
+    for before in range(40):
+        short = shortened(f"{'a' * before} {number} {'z' * (39 - before)}")
+        assert len(short) <= LONGEST_LABEL + len(number)
+        assert short.strip("az …") in ("", number)
+
+
 def test_convergence_shows_the_history(tensor):
     residual, _, tol = plot_convergence(tensor).lines
     np.testing.assert_array_equal(residual.get_xydata(), tensor.history_[["passes", "residual"]])
@@ -158,6 +202,7 @@ def test_a_forecast_along_one_axis_is_a_line():
         (lambda m: plot_network(m, positions=np.zeros((8, 2))), "8 rows, for 7 or 30 nodes"),
         (lambda m: plot_network(m, positions=np.zeros((7, 3))), "two columns"),
         (lambda m: plot_network(m, positions=np.full((7, 2), np.nan)), "not finite"),
+        (lambda m: plot_network(m, color_by="city"), "no column 'city'. They have: 'degree'"),
         (lambda m: plot_path(m), "needs an AlphaSearch"),
         (lambda m: plot_convergence(type(m).from_parameters(m.psi_)), "no history"),
         (lambda m: plot_forecast(np.ones((2, 3)), np.ones((3, 2))), r"\(2, 3\), but truth"),

@@ -1,13 +1,14 @@
 """Summaries, and the writing of reports. `test_explorer.py` opens them."""
 
 import copy
+import html
 from pathlib import Path
 
 import pytest
 import sklearn
 from click.testing import CliRunner
 
-from palm_dist import AlphaSearch, SquareRootGraphicalModel, SylvesterGraphicalModel, datasets
+from palm_dist import AlphaSearch, SquareRootGraphicalModel, SylvesterGraphicalModel, datasets, load
 from palm_dist.cli import main
 
 
@@ -18,7 +19,9 @@ def run(*arguments):
 def test_a_summary_gives_each_graph_and_its_strongest_edges(tensor):
     page = tensor._repr_mimebundle_()["text/html"]
     assert page == tensor._repr_html_()
-    assert f"converged in {tensor.n_passes_} passes" in page
+    steps = len(tensor.history_)
+    outcome = "" if steps == tensor.n_passes_ else f"{steps} steps, "
+    assert f"converged in {outcome}{tensor.n_passes_} passes over the data" in page
     for (_, edges), size in zip(tensor.edges().groupby("mode"), (30, 7), strict=True):
         assert f"{size} nodes, {len(edges)} edges" in page
         assert f"{edges['strength'].iloc[0]:+.3f}" in page
@@ -30,10 +33,17 @@ def test_a_summary_says_when_the_fit_did_not_converge(tensor):
     assert "did not converge" in unfinished._repr_html_()
 
 
+def test_a_summary_and_a_store_describe_the_fit_and_not_later_settings(tensor, tmp_path):
+    changed = copy.copy(tensor).set_params(penalty="mcp")
+    assert changed._repr_html_() == tensor._repr_html_()
+    changed.save(tmp_path / "model.zarr")
+    assert load(tmp_path / "model.zarr").penalty == "l1"
+
+
 def test_the_summary_of_a_search_explains_its_choice():
     search = AlphaSearch(SquareRootGraphicalModel("exponential"), n_edges=20, alphas=4)
     page = search.fit(datasets.airport_delays())._repr_mimebundle_()["text/html"]
-    assert search.explanation_ in page
+    assert search.explanation_ in html.unescape(page)
     assert "distance from 20 edges" in page
 
 

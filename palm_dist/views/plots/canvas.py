@@ -8,6 +8,7 @@ import numpy as np
 from palm_dist.display.colours import FAINT, SIGNED
 from palm_dist.errors import InputError
 from palm_dist.io.formats import import_extra
+from palm_dist.views.node_colours import NodeColours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 # Without these, matplotlib reads what stands between two dollar signs as a formula.
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
-LONGEST_LABEL = 32
 
 
 def panels(ax: Any, count: int, size: tuple[float, float]) -> list["Axes"]:
@@ -49,8 +49,15 @@ def add_colour_bar(ax: "Axes", image: Any, label: str = "") -> None:
     bar.ax.tick_params(labelsize=8)
 
 
-def shortened(label: str) -> str:
-    """Long labels lose their middle, since they often differ only at one end."""
-    if len(label) <= LONGEST_LABEL:
-        return label
-    return f"{label[: LONGEST_LABEL - 12]}…{label[-11:]}"
+def add_node_key(ax: "Axes", title: str, colours: NodeColours, left: float = 1.0) -> None:
+    """A legend of the nodes' colours beside `ax`, from `left` in its own coordinates."""
+    from matplotlib.legend import Legend
+    from matplotlib.lines import Line2D
+
+    labels = [label for label, _ in colours.key]
+    dots = [Line2D([], [], color=colour, marker="o", linestyle="") for _, colour in colours.key]
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (left, 1), "alignment": "left"}
+    key = Legend(ax, dots, labels, title=title, frameon=False, fontsize=8, handlelength=1, **place)
+    for text in (key.get_title(), *key.get_texts()):
+        text.set(**AS_TYPED)
+    ax.add_artist(key).set_clip_on(False)  # a clipped one would get no room in the layout

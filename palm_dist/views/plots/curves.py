@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from palm_dist.display.colours import INK, SERIES
+from palm_dist.display.summary import outcome_of
 from palm_dist.errors import InputError
-from palm_dist.selection.search import AlphaSearch
-from palm_dist.views.fitted import Fitted, best_model
+from palm_dist.views.fitted import Fitted, best_model, search_of
 from palm_dist.views.plots import canvas
 
 if TYPE_CHECKING:
@@ -30,23 +30,22 @@ def plot_convergence(model: Fitted, *, ax: Any = None) -> "Axes":
     for (name, values), colour, line in zip(curves.items(), SERIES, ("o-", "s--"), strict=False):
         size = 4 if len(history) <= 50 else 0
         panel.plot(steps, values.where(values > 0), line, color=colour, markersize=size, label=name)
-    panel.axhline(fitted.tol, color=INK, linewidth=1, linestyle=":", label="tol")
-    verdict = "Converged" if fitted.converged_ else "Did not converge"
-    title = f"{verdict} in {fitted.n_passes_:,} pass{'es' * (fitted.n_passes_ != 1)}"
+    panel.axhline(fitted._fitted_params["tol"], color=INK, linewidth=1, linestyle=":", label="tol")
+    title = outcome_of(fitted).capitalize()
     panel.set(yscale="log", xlabel="pass over the data" if by_pass else "step", title=title)
     panel.locator_params(axis="x", integer=True)
     panel.legend(frameon=False)
     return panel
 
 
-def plot_path(search: AlphaSearch, *, ax: Any = None) -> "Axes":
+def plot_path(search: Fitted, *, ax: Any = None) -> "Axes":
     """The criterion and the number of edges at each α of a search, and the α that it chose.
 
     Returns the criterion's axes. The edges are on their twin.
     """
-    if not isinstance(search, AlphaSearch):
+    if (found := search_of(search)) is None:
         raise InputError(f"plot_path needs an AlphaSearch; got {type(search).__name__}.")
-    best_model(search)
+    search = found
     (panel,) = canvas.panels(ax, 1, (6.5, 4.3))
     results, name, twin = search.results_, search._score_name, panel.twinx()
     fitted = results[(results["edges"] > 0) | (results["error"] == "")]

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.display.text import shortened
 from palm_dist.errors import require_choice
 from palm_dist.graphs.mode_graph import Mode, ModeGraph
 from palm_dist.views.fitted import Fitted, graphs_of
 from palm_dist.views.layout import cluster_order
+from palm_dist.views.node_colours import NodeColours, coloured_columns, node_colours
 from palm_dist.views.plots import canvas
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ def plot_factors(
     *,
     values: str = "strength",
     cluster: bool = False,
+    node_data: Any = None,
+    color_by: str | None = None,
     ax: Any = None,
 ) -> Any:
     """A heat map of each Ψ_k, or of Φ. White is no edge, and the diagonal is left grey.
@@ -41,6 +45,8 @@ def plot_factors(
         The column of `model.edges()` to show.
     cluster
         Reorder the nodes, so that strongly linked ones are adjacent.
+    node_data, color_by
+        As in `plot_network`. The nodes' colours run along the top.
     ax
         matplotlib axes, one per mode shown.
 
@@ -49,12 +55,16 @@ def plot_factors(
     The axes: one, or an array.
     """
     require_choice("values", values, ("strength", "weight"))
-    graphs = graphs_of(model, mode)
-    longest = max(len(canvas.shortened(label)) for graph in graphs for label in graph.labels)
+    graphs = graphs_of(model, mode, node_data)
+    columns = coloured_columns(graphs, color_by, node_data)
+    longest = max(len(shortened(label)) for graph in graphs for label in graph.labels)
     margin = 0.05 * longest
-    axes = canvas.panels(ax, len(graphs), (5.3 + margin, 4.5 + margin))
-    for graph, panel in zip(graphs, axes, strict=True):
-        _draw(panel, graph, values, cluster_order(graph) if cluster else np.arange(graph.size))
+    axes = canvas.panels(ax, len(graphs), (5.3 + margin + 1.5 * any(columns), 4.5 + margin))
+    for graph, column, panel in zip(graphs, columns, axes, strict=True):
+        order = cluster_order(graph) if cluster else np.arange(graph.size)
+        _draw(panel, graph, values, order)
+        if column:
+            _draw_strip(panel, column, node_colours(graph.nodes[column]), order)
     return canvas.one_or_all(axes)
 
 
@@ -76,7 +86,7 @@ def _draw(ax: "Axes", graph: ModeGraph, values: str, order: Array) -> None:
     ax.set(xlim=(-0.5, graph.size - 0.5), ylim=(graph.size - 0.5, -0.5))
     canvas.add_colour_bar(ax, image, values + (f" (largest in {block} × {block})" * (block > 1)))
     ticks, labels = _ticks(graph.size), graph.labels
-    names = [canvas.shortened(labels[node]) for node in order[ticks]]
+    names = [shortened(labels[node]) for node in order[ticks]]
     widest = max(map(len, names))
     style = {"fontsize": 9 if len(ticks) <= 20 and widest <= 16 else 7, **canvas.AS_TYPED}
     ax.set_xticks(ticks, names, rotation=90 * (widest * len(names) > 40), **style)
@@ -84,6 +94,17 @@ def _draw(ax: "Axes", graph: ModeGraph, values: str, order: Array) -> None:
     ax.tick_params(length=2)
     ax.grid(False)
     ax.set_title(graph.name, **canvas.AS_TYPED)
+
+
+def _draw_strip(ax: "Axes", title: str, colours: NodeColours, order: Array) -> None:
+    from matplotlib.colors import to_rgba_array
+
+    strip = ax.inset_axes((0, 1.01, 1, 0.03), sharex=ax)
+    strip.imshow(
+        to_rgba_array(colours.by_node[order])[None], aspect="auto", interpolation="nearest"
+    )
+    strip.set_axis_off()
+    canvas.add_node_key(ax, title, colours, left=1.28)  # past the colour bar
 
 
 def _pooled(ends: Array, graph: ModeGraph, values: str, block: int) -> Array:

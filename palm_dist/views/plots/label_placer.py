@@ -12,7 +12,8 @@ from matplotlib.patheffects import withStroke
 from matplotlib.text import Annotation
 
 from palm_dist.arrays import Array
-from palm_dist.views.plots.canvas import AS_TYPED, shortened
+from palm_dist.display.text import shortened
+from palm_dist.views.plots.canvas import AS_TYPED
 
 _SIDES = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
 _LENGTHS = np.linalg.norm(_SIDES, axis=1, keepdims=True)

@@ -6,10 +6,12 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.display.colours import FAINT, INK, NEGATIVE, POSITIVE
+from palm_dist.display.text import counted
 from palm_dist.errors import require_count
 from palm_dist.graphs.mode_graph import Mode, ModeGraph
 from palm_dist.views.fitted import Fitted, graphs_of
 from palm_dist.views.layout import arrange
+from palm_dist.views.node_colours import NodeColours, coloured_columns, node_colours
 from palm_dist.views.plots import canvas
 from palm_dist.views.positions import Places, given_places
 
@@ -22,7 +24,14 @@ _SIGNS = [(1, "positive", POSITIVE, "solid"), (-1, "negative", NEGATIVE, (0, (3,
 
 
 def plot_network(
-    model: Fitted, mode: Mode = None, *, n_edges: int = 50, positions: Any = None, ax: Any = None
+    model: Fitted,
+    mode: Mode = None,
+    *,
+    n_edges: int = 50,
+    positions: Any = None,
+    node_data: Any = None,
+    color_by: str | None = None,
+    ax: Any = None,
 ) -> Any:
     """The strongest edges: solid red where nodes move together, dashed blue where they oppose.
 
@@ -38,7 +47,13 @@ def plot_network(
         The most edges to draw in each mode.
     positions
         A DataFrame indexed by label, with `longitude` and `latitude` or with two columns; a dict
-        from label to (x, y); or an array (n_nodes, 2). By default, linked nodes are put close.
+        from label to (x, y); an array (n_nodes, 2); or the path of a table. By default, linked
+        nodes are put close.
+    node_data
+        Your own columns about the nodes, as in `model.nodes`.
+    color_by
+        The column of `model.nodes()` that colours the nodes, such as "module". By default, the
+        first one of `node_data` that sets them apart.
     ax
         matplotlib axes, one per mode shown.
 
@@ -47,26 +62,30 @@ def plot_network(
     The axes: one, or an array.
     """
     require_count("n_edges", n_edges, least=0)
-    graphs = graphs_of(model, mode)
-    shown = list(zip(graphs, given_places(graphs, positions), strict=True))
-    shown = [(graph, places) for graph, places in shown if places or positions is None]
+    graphs = graphs_of(model, mode, node_data)
+    columns = coloured_columns(graphs, color_by, node_data)
+    every = zip(graphs, given_places(graphs, positions), columns, strict=True)
+    shown = [(g, places, column) for g, places, column in every if places or positions is None]
     is_large = len(shown) == 1 and shown[0][0].size > 12
     axes = canvas.panels(ax, len(shown), (9, 6) if is_large else (5, 4.2))
-    for (graph, places), panel in zip(shown, axes, strict=True):
-        _draw(panel, graph.strongest(n_edges), places)
+    for (graph, places, column), panel in zip(shown, axes, strict=True):
+        colours = node_colours(graph.nodes[column]) if column else None
+        _draw(panel, graph.strongest(n_edges), places, colours)
+        if column and colours:
+            canvas.add_node_key(panel, column, colours)
         count = len(graph.edges)
-        caption = f"{count:,} edge{'s' * (count != 1)}"
+        caption = counted(count, "edge")
         caption = f"the strongest {n_edges:,} of {caption}" if n_edges < count else caption
         panel.set_title(f"{graph.name}: {caption}" if graph.name else caption, **canvas.AS_TYPED)
     return canvas.one_or_all(axes)
 
 
-def _draw(ax: "Axes", graph: ModeGraph, places: Places | None) -> None:
+def _draw(ax: "Axes", graph: ModeGraph, places: Places | None, colours: NodeColours | None) -> None:
     from palm_dist.views.plots.label_placer import LabelPlacer
 
-    pull = np.bincount(graph.ends.ravel(), np.abs(graph.strengths).repeat(2), graph.size)
-    nodes = np.argsort(-pull, kind="stable")
-    named = nodes if graph.size <= FEW_NODES else nodes[pull[nodes] > 0]
+    totals = graph.total_strengths
+    nodes = np.argsort(-totals, kind="stable")
+    named = nodes if graph.size <= FEW_NODES else nodes[totals[nodes] > 0]
     if places is None:
         nodes, places = named, Places(np.zeros((graph.size, 2)))
         if len(nodes):
@@ -78,9 +97,9 @@ def _draw(ax: "Axes", graph: ModeGraph, places: Places | None) -> None:
         _draw_graticule(ax)
     _draw_edges(ax, graph, places.points)
     area = float(np.clip(1500 / max(len(nodes), 1), 1.5, 26))
-    for chosen, colour in ((pull[nodes] == 0, FAINT), (pull[nodes] > 0, INK)):
-        x, y = places.points[nodes[chosen]].T
-        ax.scatter(x, y, s=area, c=colour, linewidths=0, zorder=3)
+    fills = colours.by_node if colours else np.where(totals > 0, INK, FAINT)
+    x, y = places.points[nodes[::-1]].T  # the best-linked on top
+    ax.scatter(x, y, s=area * (2 if colours else 1), c=fills[nodes[::-1]].tolist(), lw=0, zorder=3)
     ax.margins(0.09)
     labels, count = graph.labels, MOST_LABELS if len(named) <= MOST_LABELS else LABELS_IN_A_CROWD
     texts, away = [labels[node] for node in named[:count]], _away_from_edges(graph, places.points)

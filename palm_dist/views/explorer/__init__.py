@@ -1,0 +1,1 @@
+"""The explorer: one page that needs no network. Python gives the content, scripts the rest."""
