@@ -4,10 +4,12 @@ import copy
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import dask.array as da
+import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.engine.digest import MODULUS, slab_digest
@@ -22,7 +24,7 @@ from palm_dist.engine.slabs import (
 )
 from palm_dist.engine.sums import Combine, add, pairwise_sum
 from palm_dist.io.private_api import unpinned_task
-from palm_dist.io.source import Source
+from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 
 FAN_IN = 4  # a power of two, as `pairwise_sum` needs
@@ -60,6 +62,7 @@ class Passes:
         bounds: list[tuple[int, int]] | None = None,
     ) -> None:
         self.source, self.runner, self.nbytes = source, runner, source.nbytes
+        self._stored = source
         self._reads = [0]  # in a list, so that derived tables share it
         self._derivations: tuple[Shared, ...] = ()
         self._unverified = checkpoint if checkpoint and checkpoint.path is not None else None
@@ -91,15 +94,22 @@ class Passes:
     def count(self, count: int) -> None:
         self._reads[0] = count
 
-    def derived(self, function: Callable[[Slab], Slab], nbytes: int | None = None) -> "Passes":
+    def derived(
+        self,
+        function: Callable[[Slab], Slab],
+        nbytes: int | None = None,
+        axes: tuple[Axis, ...] | None = None,
+    ) -> "Passes":
         """Passes over `function(slab)`, which keeps the samples and takes `nbytes` in all.
 
         They share this `count`. The workers keep the result if it is small, and otherwise each
-        pass computes it again.
+        pass computes it again. With the `axes` of one new sample, their `source` has that shape,
+        and no values.
         """
         self.verify()
         other, shared = copy.copy(self), self.runner.share(function)
         other.nbytes = self.nbytes if nbytes is None else nbytes
+        other.source = self.source if axes is None else _with_axes(self.source, axes)
         other._derivations = (*self._derivations, shared)
         other._keep = self._keep and can_keep(other.nbytes, self.runner)
         name = self.runner.name("derive")
@@ -188,7 +198,7 @@ class Passes:
             arguments = (*self._derivations, *arguments)
         references = self.runner.references(graph, arguments, math.ceil(len(self.bounds) / step))
         if self._reads_in_task:
-            source = self.source.unlabelled()
+            source = self._stored.unlabelled()
             runs = []
             for first in range(0, len(self.bounds), step):
                 bounds = self.bounds[first : first + step]
@@ -241,6 +251,16 @@ def run_length(slabs: int, threads: int) -> int:
     """How many slabs each task of a pass on a cluster adds up: a power of two."""
     most = max(1, slabs // (TASKS_PER_THREAD * threads))
     return min(LONGEST_RUN, 1 << (most.bit_length() - 1))
+
+
+def _with_axes(source: Source, axes: tuple[Axis, ...]) -> Source:
+    window = source.window
+    if window is not None and window.length != axes[0].size:  # there are as many as before
+        starts = window.first_steps(source.array_axes[0].size)
+        window = window._replace(length=axes[0].size, starts=starts)
+    array_axes = (source.array_axes[0], *axes[window is not None :])
+    blank = np.broadcast_to(np.nan, [axis.size for axis in array_axes])
+    return replace(source, array=blank, array_axes=array_axes, sample_axis=0, window=window)
 
 
 def _chunk_bytes(source: Source) -> int:

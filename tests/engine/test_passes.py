@@ -15,6 +15,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import SlabRun
 from palm_dist.engine.sums import add
+from palm_dist.io.source import Axis
 from palm_dist.io.store.checkpoint import Checkpoint
 from tests.engine import rigs
 
@@ -59,6 +60,7 @@ def test_a_derived_table_is_the_same_whether_or_not_it_is_kept(
         with runner.scope():
             fourth = passes.derived(squared).derived(squared)
             np.testing.assert_allclose(fourth.reduce("sum", total, 2), 2 * (VALUES**4).sum(axis=0))
+            assert fourth.derived(squared, axes=(Axis(2),)).source.shape == (len(VALUES), 2)
             assert runner.call("count", len, fourth.gather("all", list)) == 8
         np.testing.assert_allclose(passes.reduce("sum", total), VALUES.sum(axis=0))
         assert passes.count == fourth.count == 3
