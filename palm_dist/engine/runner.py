@@ -82,6 +82,7 @@ class Runner:
             self._measure_cluster(self.client)
 
     def __enter__(self) -> "Runner":
+        self._cleanup.enter_context(blas_threads(CPU_COUNT))  # for what runs between the graphs
         if self.uses_process_pool:
             self._options = {"optimize_graph": False, "chunksize": 1}
             if dask.config.get("pool", None) is None:
@@ -220,7 +221,7 @@ class Runner:
         places = self._requirements.side_by_side(self.threads, self.worker_memory)
         if places < self.threads:
             options["num_workers"], width = places, min(width, places)
-        with blas_threads(max(1, CPU_COUNT // width)):
+        with blas_threads(CPU_COUNT, width):
             return list(self._get(graph, keys, callbacks=callbacks, **options))
 
     def _submit(

@@ -68,7 +68,7 @@ def run_checked(
     _require_able_worker(worker, requirements)
     threads = worker.state.nthreads
     places = requirements.side_by_side(threads, worker.memory_manager.memory_limit)
-    blas = blas_threads(threads // min(width, places), may_raise=True)
+    blas = blas_threads(threads, min(width, places), may_raise=True)
     with _places(worker.address, places), blas:
         return function(*arguments)
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import urllib.request
 
 import numpy as np
@@ -32,6 +33,7 @@ def test_a_local_cluster_from_start_to_end():
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert direct.open(client.dashboard_link).status == 200
 
+        client.run(lambda: setattr(sys.modules["palm_dist.engine.blas"], "free_cores", lambda: 64))
         with Runner() as runner:
             assert runner.call("blas", blas, wide=True) == 3
             assert runner.map("blas", blas, range(6)) == [runner.call("blas", blas)] * 6 == [1] * 6

@@ -7,10 +7,17 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from palm_dist import ResourceError
+from palm_dist.engine import blas as blas_module
+from palm_dist.engine import free_cores
 from palm_dist.engine import runner as runner_module
 from palm_dist.engine.blas import blas_threads
 from palm_dist.engine.runner import Runner
 from tests.engine.rigs import blas
+
+
+@pytest.fixture(autouse=True)
+def quiet_machine(monkeypatch):
+    monkeypatch.setattr(blas_module, "free_cores", lambda: 64)
 
 
 def test_map_keeps_the_order_and_reports_each_result_once():
@@ -80,3 +87,23 @@ def test_jobs_that_end_out_of_order_leave_blas_as_it_was():
         assert blas() == 2
         second.__exit__(None, None, None)
         assert blas() == 3
+
+
+def test_blas_keeps_to_the_free_cores_as_the_load_changes(monkeypatch):
+    monkeypatch.setattr(runner_module, "CPU_COUNT", 8)
+    with blas_threads(1):  # finds the libraries
+        pass
+    with threadpool_limits(8), Runner() as runner:
+        for free, each_of_two in [(1, 1), (5, 2), (8, 4)]:
+            monkeypatch.setattr(blas_module, "free_cores", lambda free=free: free)
+            assert runner.call("blas", blas, wide=True) == blas() == free
+            assert runner.map("blas", blas, range(2)) == [each_of_two] * 2
+
+
+@pytest.mark.parametrize(("seconds", "cores"), [(0.2, 1), (3.0, 1), (3.8, 2), (16.0, 8)])
+def test_free_cores_are_idle_or_own_time_over_the_time_passed(monkeypatch, seconds, cores):
+    now = free_cores._read()
+    monkeypatch.setattr(free_cores, "_read", lambda: now)
+    monkeypatch.setattr(free_cores, "_free", 0)
+    monkeypatch.setattr(free_cores, "_last", type(now)(now.clock - 2, now.free_seconds - seconds))
+    assert free_cores.free_cores() == cores
