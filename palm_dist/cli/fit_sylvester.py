@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from palm_dist.model.base import GraphicalModel
 
 
+def _cycles(text: str) -> str | bool | list[str]:
+    return {"auto": "auto", "none": False}.get(text.lower(), text.replace(" ", "").split(","))  # type: ignore[return-value]
+
+
 @click.command("sylvester")
 @fits_model
 @click.option(
@@ -17,6 +21,12 @@ if TYPE_CHECKING:
 )
 @click.option("--solver", type=click.Choice(["surrogate", "palm"]), help="[default: surrogate]")
 @click.option("--center/--no-center", default=True, help="Remove the mean.  [default: center]")
+@click.option(
+    "--cycles",
+    type=_cycles,
+    metavar="PERIODS",
+    help="What to remove in time: none, or a list such as trend,daily,12h,30.  [default: auto]",
+)
 def fit_sylvester(**settings: Any) -> "GraphicalModel":
     """Fit one graph per mode to tensors.
 

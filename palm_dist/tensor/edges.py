@@ -8,17 +8,17 @@ import pandas as pd
 from palm_dist.arrays import Array
 
 
-def edge_table(factors: Sequence[Array]) -> pd.DataFrame:
-    """Each edge by position, with its weight Ψ_k[i,j] and its strength −Ψ_k[i,j] / √(D_i D_j).
-
-    D_i is the mean diagonal of ⊕Ψ over slice i of the mode, so the strength depends on neither the
-    data's unit nor the gauge.
-    """
+def mean_diagonals(factors: Sequence[Array]) -> list[Array]:
+    """For each mode, D_i: the mean diagonal of ⊕Ψ over slice i. It does not depend on the gauge."""
     level = sum(factor.diagonal().mean() for factor in factors)
+    return [factor.diagonal() - factor.diagonal().mean() + level for factor in factors]
+
+
+def edge_table(factors: Sequence[Array]) -> pd.DataFrame:
+    """Each edge by position, with its weight Ψ_k[i,j] and its strength −Ψ_k[i,j] / √(D_i D_j)."""
     modes = []
-    for k, factor in enumerate(factors):
-        rows, columns = np.nonzero(np.triu(factor, 1))
-        roots = np.sqrt(factor.diagonal() - factor.diagonal().mean() + level)
+    for k, (factor, diagonal) in enumerate(zip(factors, mean_diagonals(factors), strict=True)):
+        (rows, columns), roots = np.nonzero(np.triu(factor, 1)), np.sqrt(diagonal)
         weights = factor[rows, columns]
         strengths = -weights / roots[rows] / roots[columns]
         modes.append((np.full(len(rows), k), rows, columns, weights, strengths))

@@ -1,7 +1,9 @@
 """What the tensor models have in common as estimators."""
 
+import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,20 +19,25 @@ from palm_dist.engine.subsets import Split, Subset
 from palm_dist.errors import InputError, require_count
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.open import open_source
+from palm_dist.io.options import listing
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.model.base import GraphicalModel, root_seed
 from palm_dist.model.path import Path
 from palm_dist.penalties import PENALTIES, penalty_named
 from palm_dist.tensor import queries
+from palm_dist.tensor.algebra.packing import Packing
+from palm_dist.tensor.data.cycles import Candidates, candidates
+from palm_dist.tensor.data.mean import Mean, regress
 from palm_dist.tensor.data.passes import TensorData, require_memory
 from palm_dist.tensor.distribution import TensorNormal, checked_factors, equal_smallest_eigenvalues
 from palm_dist.tensor.edges import edge_table
-from palm_dist.tensor.fit.default_alpha import given_alphas
-from palm_dist.tensor.fit.fitter import Fitter
+from palm_dist.tensor.fit.calibration import effective_samples, given_alphas, why_empty
+from palm_dist.tensor.fit.fitter import Fit, Fitter
+from palm_dist.tensor.fit.inference import COLUMNS, refit_statistics
 from palm_dist.tensor.fit.path import TensorPath, WarmStart
 from palm_dist.tensor.solvers.barriers import Barrier
-from palm_dist.tensor.solvers.driver import Run, Solver
+from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
 
@@ -48,8 +55,13 @@ class TensorGraphicalModel(GraphicalModel):
     psi_ : list of ndarray, shapes (d_k, d_k)
         The factors, in the data's unit, with equal smallest eigenvalues.
     alpha_ : ndarray, shape (K,)
+        With `alpha="auto"`, the root mean square of each mode's `pair_alphas_`.
+    pair_alphas_ : list of ndarray, shapes (d_k, d_k)
     mean_ : ndarray, shape (d_1, …, d_K)
+        At the average of the covariates and of the cycles.
     scale_ : float
+    effective_samples_ : float
+        How many independent samples would give the measured noise.
     converged_, n_passes_, history_, axes_
         See `GraphicalModel`.
     """
@@ -61,19 +73,28 @@ class TensorGraphicalModel(GraphicalModel):
     alpha: str | float | Sequence[float]
     penalty: str
     center: bool
+    cycles: Any
+    effective_samples_: float
+    _regression = Mean(np.zeros(()))
+    _times: Array | None = None  # of each training sample's steps, if there are cycles
+    _pair_scales: Array | None = None
+    _statistics: pd.DataFrame | None = None
     _has_modes = True
     _job: ClassVar[str]
     _power: ClassVar[int]
     _data_class: ClassVar[type[TensorData]]
 
-    def fit(self, X: Any, y: None = None) -> Self:
-        """Fit to `X` of shape (N, d_1, …, d_K): anything that `open_source` takes."""
-        source = self._open_source(X)
+    def fit(self, X: Any, y: None = None, *, covariates: Any = None) -> Self:
+        """Fit to `X` of shape (N, d_1, …, d_K): anything that `open_source` takes.
+
+        `covariates` have a row for each sample, or for each step of the series under `windows`;
+        or they are names of coordinates. Each entry's mean is a regression on them.
+        """
+        source = self._open_source(open_source(X, covariates=covariates))
         checkpoint = self._open_checkpoint(source)
         with Runner() as runner:
-            data = self._open_data(self._open_passes(source, runner, checkpoint), checkpoint)
-            fitter = self._fitter(data, self.tol, checkpoint)
-            self._keep(data, *fitter.minimise(self._objective(data)))
+            data = self._open_data(source, runner, checkpoint)
+            self._keep(self._fitter(data, self.tol, checkpoint).fit(*self._objective(data)))
         return self
 
     @classmethod
@@ -94,6 +115,12 @@ class TensorGraphicalModel(GraphicalModel):
         model._set_axes(tuple(Axis(size) for size in sizes))
         return model
 
+    @property
+    def pair_alphas_(self) -> list[Array]:
+        packing = Packing(self.mean_.shape)
+        scales = 1.0 if self._pair_scales is None else self._pair_scales
+        return packing.split(packing.broadcast(self.alpha_) * scales)
+
     def factors(self) -> dict[str | int, pd.DataFrame]:
         """`psi_` as labelled tables, by mode."""
         check_is_fitted(self)
@@ -102,20 +129,48 @@ class TensorGraphicalModel(GraphicalModel):
             for k, (axis, factor) in enumerate(zip(self.axes_, self.psi_, strict=True))
         }
 
-    def sample(self, n_samples: int = 1, random_state: Any = None, *, lazy: bool = False) -> Any:
+    def sample(
+        self,
+        n_samples: int = 1,
+        random_state: Any = None,
+        *,
+        covariates: Any = None,
+        times: Any = None,
+        lazy: bool = False,
+    ) -> Any:
         """Exact draws, of shape (n_samples, d_1, …, d_K).
 
-        `lazy` gives the same draws as a dask array, which may be larger than memory.
+        Parameters
+        ----------
+        covariates
+            A row for each sample, or one for all. By default, the training data's average.
+        times
+            If cycles were removed: when each sample is, or starts. By default, the training
+            samples' times in turn.
+        lazy
+            Give the same draws as a dask array, which may be larger than memory.
         """
         require_count("n_samples", n_samples)
-        samples = queries.lazy_samples(self._normal(), n_samples, root_seed(random_state))
+        normal, design = self._normal(), self._design_for(covariates, n_samples)
+        clock = self._times if times is None else self._given_times(times, n_samples)
+
+        def aligned(rows: Array) -> dict[str, Array]:
+            found = {} if clock is None else {"time": clock[rows % len(clock)]}
+            return found if design is None else found | {"design": design[rows, np.newaxis]}
+
+        seed = root_seed(random_state)
+        samples = queries.lazy_samples(normal, self._mean, aligned, n_samples, seed)
         return samples if lazy else queries.computed(samples)
 
-    def score_samples(self, X: Any) -> Array:
-        """The exact log-density of each sample."""
-        source = dense_source(X)
+    def score_samples(self, X: Any, *, covariates: Any = None) -> Array:
+        """The exact log-density of each sample, given its covariates and its time."""
+        source = dense_source(self._open_new(X, covariates))
         self._require_same_axes(source)
-        return queries.log_densities(self._normal(), source)
+        return queries.log_densities(self._normal(), self._mean, self._with_times(source))
+
+    def score(self, X: Any, y: None = None, *, covariates: Any = None) -> float:
+        """The mean log-likelihood of the samples in `X`."""
+        return float(np.mean(self.score_samples(X, covariates=covariates)))
 
     def precision_operator(self) -> LinearOperator:
         """Ω, acting on samples flattened in C order."""
@@ -136,7 +191,10 @@ class TensorGraphicalModel(GraphicalModel):
         penalty_named(self.penalty)
         if self.center not in (True, False):
             raise InputError(f"center must be True or False; got {self.center!r}.")
-        return source
+        if "exposure" in source.aligned:
+            raise InputError("An exposure is for counts. For tensors, give it as a covariate.")
+        found = self._candidates(source)
+        return self._learn_covariates(source.aligning(time=found and found[1]))
 
     @abstractmethod
     def _barrier(self) -> Callable[[list[Array]], Barrier]: ...
@@ -144,53 +202,139 @@ class TensorGraphicalModel(GraphicalModel):
     def _solver(self) -> Solver:
         return SurrogateSolver()
 
-    def _open_passes(
-        self, source: Source, runner: Runner, checkpoint: Checkpoint, n_subsets: int = 0
-    ) -> Passes:
-        require_memory(source, runner, n_subsets)
-        return Passes(source, runner, checkpoint=checkpoint)
+    def _candidates(self, source: Source) -> tuple[Candidates, Array] | None:
+        if not self.center and isinstance(self.cycles, str) and self.cycles == "auto":
+            return None
+        steps = source.array_axes[0]
+        return candidates(self.cycles, steps.labels, steps.size)
+
+    def _drift(self, passes: Passes, checkpoint: Checkpoint) -> Mean:
+        """The effects of the covariates and cycles. It takes a pass, if there may be any."""
+        if saved := checkpoint.load("drift"):
+            return Mean.from_snapshot(saved)
+        found = self._candidates(passes.source)
+        drift = regress(passes, found[0] if found else None)
+        if passes.source.aligned:
+            checkpoint.save("drift", drift.snapshot())
+        return drift
 
     def _open_data(
-        self, passes: Passes, checkpoint: Checkpoint, subsets: list[Subset | None] | None = None
+        self,
+        source: Source,
+        runner: Runner,
+        checkpoint: Checkpoint,
+        subsets: list[Subset | None] | None = None,
     ) -> TensorData:
-        return self._data_class(passes, self.center, checkpoint, subsets)
+        require_memory(source, runner, len(subsets or ()))
+        passes = Passes(source, runner, checkpoint=checkpoint)
+        drift = self._drift(passes, checkpoint)
+        return self._data_class(passes, drift, self.center, checkpoint, subsets)
 
-    def _objective(self, data: TensorData) -> Objective:
+    def _objective(self, data: TensorData) -> tuple[Objective, bool]:
+        """The objective, and whether its α are still to be set from the noise."""
         alphas = given_alphas(self.alpha, len(data.grams))
-        alphas = data.noise_alphas if alphas is None else alphas
+        values = [] if alphas is None else alphas.tolist()
         terms = self._barrier(), data.data_term(0)
-        return Objective(data.packing, *terms, alphas.tolist(), PENALTIES[self.penalty])
+        return Objective(data.packing, *terms, values, PENALTIES[self.penalty]), alphas is None
 
     def _fitter(self, data: TensorData, tol: float, checkpoint: Checkpoint) -> Fitter:
         return Fitter(self._job, self._solver(), data, tol, self.max_passes, checkpoint)
 
-    def _keep(self, data: TensorData, run: Run, history: dict[str, list[float]]) -> None:
+    def _keep(self, fit: Fit) -> None:
         """Set the fitted attributes."""
+        data, noise, run, history = fit
+        source, objective = data.passes.source, run.goal.objective
+        self._set_axes(source.axes[1:])
         self.psi_ = data.run("gauge", equal_smallest_eigenvalues, data.factors(run.point))
-        self.alpha_ = np.array(run.goal.objective.alphas)
-        self.mean_, self.scale_ = data.mean, data.scale
+        self.alpha_, self._pair_scales = np.array(objective.alphas), objective.pair_scales
+        self.mean_, self.scale_, self._regression = data.mean.average, data.scale, data.mean
+        self._times = None
+        if data.mean.cycles:
+            times = source.aligning(design=None).read_aligned()["time"]
+            self._times = times.reshape(len(times), -1).copy()
+        (self._statistics,) = data.each(refit_statistics, [(0, objective, run.state, noise)])
+        self.effective_samples_ = effective_samples(data, noise)
         self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(history)
-        self._set_axes(data.passes.source.axes[1:])
         self.converged_ = run.has_converged
+        self.notes_ += self._notes(fit)
         if not self.converged_:
             other = "" if self._solver() == SurrogateSolver() else ", or use solver='surrogate'"
             remedy = STALLED if run.is_finished else f"Raise max_passes{other}."
             self._warn_unconverged(run.state.progress.residual, remedy)
 
+    def _notes(self, fit: Fit) -> Iterator[str]:
+        if self._covariates is not None:
+            yield f"Each entry's mean follows the covariates {listing(self._covariates.names)}."
+        if cycles := fit.data.mean.cycles:
+            yield (
+                f"Removed {cycles.describe()} from each entry. Forecasts and samples have them "
+                "back; cycles=False (--cycles none) leaves them in."
+            )
+        if self._pair_scales is not None:
+            count, worth = len(fit.data.passes.source), self.effective_samples_
+            yield (
+                f"The penalty follows each pair's measured noise. By it, {count} sample(s) count "
+                f"as {worth:.{0 if worth > 10 else 1}f} independent ones."
+            )
+        if self.converged_ and not any(fit.data.packing.edge_counts(fit.run.point)):
+            yield why_empty(fit.data, fit.noise, self.alpha_)
+
     def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> Path:
         checkpoint, subsets = self._open_checkpoint(source), [split.train for split in splits[1:]]
-        passes = self._open_passes(source, runner, checkpoint, len(subsets))
-        data = self._open_data(passes, checkpoint, subsets)
-        return TensorPath(data, self._objective(data), self.tol, splits)
+        data = self._open_data(source, runner, checkpoint, subsets)
+        return TensorPath(data, *self._objective(data), self.tol, splits)
 
     def _finish_search(self, start: WarmStart) -> None:
-        data, objective, point, pilot = start
-        self.alpha = list(objective.alphas)
-        fitter = self._fitter(data, self.tol, Checkpoint(None, {}))
-        self._keep(data, *fitter.minimise(objective, point, pilot))
+        data, calibration, point = start
+        self.alpha = list(calibration.objective.alphas)
+        self._keep(self._fitter(data, self.tol, Checkpoint(None, {})).minimise(calibration, point))
 
     def _edge_table(self) -> pd.DataFrame:
-        return edge_table(self.psi_)
+        table = edge_table(self.psi_)
+        return table if self._statistics is None else table.assign(**self._statistics)
+
+    @property
+    def _mean(self) -> Mean:
+        return replace(self._regression, average=self.mean_)
+
+    def _with_times(self, source: Source) -> Source:
+        """New data, with `aligned["time"]` if the model has cycles."""
+        cycles = self._regression.cycles
+        if cycles is None or self._times is None:
+            return source
+        times = cycles.clock(source.array_axes[0].labels)
+        if source.window is None and self._times.shape[1] > 1:  # windows that were cut by hand
+            lags = self._times[0, : source.shape[1]] - self._times[0, 0]
+            own = cycles.clock(source.axes[1].labels) if len(source) == 1 else None
+            times = (
+                own[np.newaxis]
+                if own is not None
+                else None
+                if times is None
+                else np.add.outer(times, lags)
+            )
+        if times is None:
+            warnings.warn(
+                f"The model has {cycles.describe()}, but the samples of {source.name} carry no "
+                "times, so the average stands in. Give them a coordinate like the training data's.",
+                stacklevel=3,
+            )
+        return source.aligning(time=times)
+
+    def _given_times(self, times: Any, count: int) -> Array | None:
+        """Shape (count or 1, steps or 1)."""
+        cycles = self._regression.cycles
+        if cycles is None or self._times is None:
+            return None
+        labels = np.atleast_1d(times)
+        starts = cycles.clock(
+            pd.to_datetime(labels).to_numpy() if labels.dtype.kind == "U" else labels
+        )
+        if starts is None or len(starts) not in (1, count):
+            raise InputError(
+                f"times must be 1 or {count} {'dates' if cycles.is_dated else 'numbers'}."
+            )
+        return np.add.outer(starts, self._times[0] - self._times[0, 0])
 
     def _operator(self, product: Callable[[Array], Array]) -> LinearOperator:
         shape, size = self.mean_.shape, self.mean_.size
@@ -211,6 +355,20 @@ class TensorGraphicalModel(GraphicalModel):
         for k, (mode, axis) in enumerate(zip(modes, self.axes_, strict=True)):
             content[f"psi_{k}"] = ((mode, f"{mode}_other"), self.psi_[k])
             content = content.assign_coords(axis_variables(axis, mode))
+        drift = self._regression.snapshot()
+        if (effects := drift["effects"]) is not None:
+            first = modes[0] if effects.shape[1] == len(self.mean_) else "every_step"
+            content["effects"] = (("effect", first, *modes[1:]), effects)
+        if self._times is not None:
+            content["times"] = (("sample", "sample_step"), self._times)
+            content.attrs["cycles"] = drift["cycles"]
+        if self._pair_scales is not None:
+            content["pair_scales"] = ("pair", self._pair_scales)
+        if self._statistics is not None:
+            content = content.assign(
+                {f"edge_{c}": ("edge", self._statistics[c].values) for c in COLUMNS}
+            )
+            content.attrs["effective_samples"] = self.effective_samples_
         return content.assign_attrs(scale=self.scale_, mode_names=[a.name for a in self.axes_])
 
     def _read_dataset(self, content: xr.Dataset) -> None:
@@ -218,6 +376,15 @@ class TensorGraphicalModel(GraphicalModel):
         self.psi_ = [content[f"psi_{k}"].to_numpy() for k in range(len(names))]
         self.mean_, self.alpha_ = content["mean"].to_numpy(), content["alpha"].to_numpy()
         self.scale_ = content.attrs["scale"]
+        effects, self._times, self._pair_scales = (
+            content[name].to_numpy() if name in content else None
+            for name in ("effects", "times", "pair_scales")
+        )
+        drift = {"mean": self.mean_, "effects": effects, "cycles": content.attrs.get("cycles")}
+        self._regression = Mean.from_snapshot(drift | {"used share": 0.0})
+        if "effective_samples" in content.attrs:
+            self.effective_samples_ = content.attrs["effective_samples"]
+            self._statistics = pd.DataFrame({c: content[f"edge_{c}"].values for c in COLUMNS})
         self._set_axes(tuple(stored_axis(content, f"mode_{k}", n) for k, n in enumerate(names)))
 
 

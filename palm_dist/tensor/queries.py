@@ -1,6 +1,7 @@
 """Sampling, scoring and forecasting as task graphs."""
 
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
@@ -14,23 +15,32 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab, slab_bounds, slab_graph
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
+from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.sylvester.forecast import Forecaster
 
 # Chunks of samples have a fixed size, so that one seed gives one result on every scheduler.
 CHUNK_BYTES = 16 * 2**20
 
+Aligned = dict[str, Array]
 
-def lazy_samples(normal: TensorNormal, count: int, seed: int) -> da.Array:
+
+def lazy_samples(
+    normal: TensorNormal, mean: Mean, aligned: Callable[[Array], Aligned], count: int, seed: int
+) -> da.Array:
+    """`aligned(positions)` gives the design and the times of those samples."""
     rows = max(1, CHUNK_BYTES // normal.mean.nbytes)
     sizes = [min(rows, count - start) for start in range(0, count, rows)]
-    inputs = [(size, np.random.SeedSequence([seed, i])) for i, size in enumerate(sizes)]
-    return _blocks("sample", _draw, normal, inputs, sizes, normal.mean.shape, {})
+    inputs = [
+        (size, np.random.SeedSequence([seed, i]), aligned(i * rows + np.arange(size)))
+        for i, size in enumerate(sizes)
+    ]
+    return _blocks("sample", _draw, (normal, mean), inputs, sizes, normal.mean.shape, {})
 
 
-def log_densities(normal: TensorNormal, source: Source) -> Array:
+def log_densities(normal: TensorNormal, mean: Mean, source: Source) -> Array:
     with Runner() as runner:
-        densities = np.concatenate(Passes(source, runner).map("score", _log_density, normal))
+        densities = np.concatenate(Passes(source, runner).map("score", _log_density, normal, mean))
         if not np.isfinite(densities).all():
             require_finite(source, runner)
     return densities
@@ -75,12 +85,18 @@ def _blocks(
     return array
 
 
-def _draw(normal: TensorNormal, count: int, seed: np.random.SeedSequence) -> Array:
-    return normal.draw(count, np.random.default_rng(seed))
+def _draw(
+    model: tuple[TensorNormal, Mean], count: int, seed: np.random.SeedSequence, aligned: Aligned
+) -> Array:
+    normal, mean = model
+    samples = normal.draw(count, np.random.default_rng(seed))
+    if aligned:
+        samples += mean.drift(aligned)
+    return samples
 
 
-def _log_density(slab: Slab, normal: TensorNormal) -> Array:
-    return normal.log_density(slab.values)
+def _log_density(slab: Slab, normal: TensorNormal, mean: Mean) -> Array:
+    return normal.log_density(mean.without_drift(slab))
 
 
 def _forecast(forecaster: Forecaster, slab: Slab, steps: int, name: str) -> Array:

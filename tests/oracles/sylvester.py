@@ -59,7 +59,7 @@ def smooth_gradient(factors, covariance, loss):
 def penalty_slope(size, alpha, penalty):
     if penalty == "scad":
         return np.where(size <= alpha, alpha, np.maximum(3.7 * alpha - size, 0) / 2.7)
-    return np.maximum(alpha - size / 3, 0) if penalty == "mcp" else np.full_like(size, alpha)
+    return np.maximum(alpha - size / 3, 0) if penalty == "mcp" else alpha * np.ones_like(size)
 
 
 def residual(model, X, slope=None):
@@ -68,7 +68,7 @@ def residual(model, X, slope=None):
     factors = [scale * factor for factor in model.psi_]
     gradients = smooth_gradient(factors, covariance, model.loss)
     worst = 0.0
-    for factor, gradient, alpha in zip(factors, gradients, model.alpha_, strict=True):
+    for factor, gradient, alpha in zip(factors, gradients, model.pair_alphas_, strict=True):
         gradient = gradient * len(factor) / len(covariance)
         size = np.abs(factor)
         weights = slope(size, alpha) if slope else penalty_slope(size, alpha, model.penalty)
@@ -131,3 +131,16 @@ def relative_error(fitted, true):
 def matthews(fitted, true):
     found, present = off_diagonals(fitted) != 0, off_diagonals(true) != 0
     return np.corrcoef(found, present)[0, 1] if found.std() else 0.0
+
+
+def coverage(model, true):
+    """The share of the true edges that were found whose strength is within 1.645 `stderr`."""
+    names, inside = [axis.name or k for k, axis in enumerate(model.axes_)], []
+    diagonal = sum(np.ix_(*[factor.diagonal() for factor in true]))
+    for edge in model.edges().itertuples():
+        k = names.index(edge.mode)
+        first, second = (diagonal.take(end, axis=k).mean() for end in (edge.source, edge.target))
+        if weight := true[k][edge.source, edge.target]:
+            error = edge.strength + weight / math.sqrt(first * second)
+            inside.append(abs(error) <= 1.645 * edge.stderr)
+    return np.mean(inside)

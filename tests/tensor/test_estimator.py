@@ -124,7 +124,7 @@ def test_dates_label_edges(X):
 def test_edges_carry_labels_and_a_signed_strength():
     model = SylvesterGraphicalModel().fit(datasets.airport_hours())
     edges = model.edges()
-    assert list(edges) == ["mode", "source", "target", "weight", "strength"]
+    assert list(edges) == ["mode", "source", "target", "weight", "strength", "stderr", "q_value"]
     assert edges["strength"].abs().is_monotonic_decreasing
     assert (np.sign(edges["strength"]) == -np.sign(edges["weight"])).all()
     top = edges[edges["mode"] == "airport"].iloc[0]

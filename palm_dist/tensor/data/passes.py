@@ -4,6 +4,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -20,9 +21,9 @@ from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.algebra.packing import Packing
-from palm_dist.tensor.data import statistics
+from palm_dist.tensor.data import noise, statistics
+from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.statistics import Moments
-from palm_dist.tensor.fit.default_alpha import noise_alphas
 from palm_dist.tensor.solvers.driver import Result, Step
 from palm_dist.tensor.solvers.objective import DataTerm
 from palm_dist.tensor.solvers.quadratic import Surrogate
@@ -34,9 +35,9 @@ WIDEST_RANGE = 1e4
 
 
 class Standardisation(NamedTuple):
-    """Y = (X − mean) / scale, its degrees of freedom n, and its Gram matrices S_k."""
+    """Y = (X − drift − average) / scale, its degrees of freedom n, and its Gram matrices S_k."""
 
-    mean: Array
+    average: Array
     scale: float
     degrees: float
     grams: list[Array]
@@ -57,7 +58,8 @@ class TensorData(ABC):
     """Implements `driver.Data`. Making one costs a pass, unless the checkpoint holds its result.
 
     Set 0 is all the samples. A search adds `subsets`, if only an empty list of them. All the sets
-    share the same passes. Each model adds its data term, and Ω = (⊕Ψ_k)^`power`.
+    share the same passes, and the effects in `drift`; each has its own average. Each model adds
+    its data term, and has Ω = (⊕Ψ_k)^`power`.
     """
 
     power: ClassVar[int]
@@ -65,6 +67,7 @@ class TensorData(ABC):
     def __init__(
         self,
         passes: Passes,
+        drift: Mean,
         center: bool,
         checkpoint: Checkpoint,
         subsets: Sequence[Subset | None] | None = None,
@@ -75,13 +78,14 @@ class TensorData(ABC):
         if saved := checkpoint.load("standardisation"):
             self.sets = [Standardisation(saved["mean"], saved["scale"], saved["n"], saved["grams"])]
         else:
-            self.sets = self._standardise(center)
+            self.sets = self._standardise(drift, center)
             mean, scale, n, grams = self.sets[0]
             checkpoint.save(
                 "standardisation", {"mean": mean, "scale": scale, "n": n, "grams": grams}
             )
-        self.mean, self.scale, self.degrees, self.grams = self.sets[0]
-        self._means = self._runner.share([known.mean for known in self.sets])
+        _, self.scale, self.degrees, self.grams = self.sets[0]
+        means = [replace(drift, average=known.average) for known in self.sets]
+        self.mean, self._means = means[0], self._runner.share(means)
 
     @abstractmethod
     def data_term(self, number: int) -> DataTerm: ...
@@ -98,11 +102,33 @@ class TensorData(ABC):
     def surrogates(self) -> list[Shared]:
         """Q̃ of each set."""
 
-    @functools.cached_property
-    def noise_alphas(self) -> Array:
+    @property
+    def distinct_degrees(self) -> float:
+        """n, with each window counted for its new part only."""
         source = self.passes.source
-        degrees = self.degrees * source.distinct_samples / len(source)
-        return noise_alphas(self.variances(0), degrees)
+        return self.degrees * source.distinct_samples / len(source)
+
+    def assumed_noise(self) -> noise.Noise:
+        """A first guess, which takes no pass."""
+        modes = zip(self.variances(0), self.packing.fibres, strict=True)
+        variances = [self._assumed_variances(s, self.distinct_degrees * m) for s, m in modes]
+        return noise.Noise.assumed(self.packing, variances)
+
+    @abstractmethod
+    def measure(self, point: Array) -> tuple[noise.Noise, Array]:
+        """The noise in the gradient at `point`, and Q(`point`), in one pass at most."""
+
+    @abstractmethod
+    def _assumed_variances(self, variances: Array, observations: float) -> Array:
+        """Of the gradient's entries in a mode whose slices have these `variances`."""
+
+    def _measure(self, factors: list[Array] | None) -> tuple[noise.Noise, Array]:
+        """The noise in sym(R_(k) Y_(k)ᵀ) / n, and its value: see `noise.batch_sums`."""
+        cuts = noise.cuts(self.passes.source.shape, self.passes.source.distinct_samples)
+        sums = self.passes.reduce("noise", noise.batch_sums, self._means, self.scale, factors, cuts)
+        counts = self.degrees, self.distinct_degrees
+        measured = noise.measured(self.packing, sums, cuts, self.variances(0), *counts)
+        return measured, self.packing.join(sums.products) / self.degrees
 
     def factors(self, point: Array, number: int = 0) -> list[Array]:
         """The Ψ_k of a point, in the data's unit."""
@@ -142,18 +168,22 @@ class TensorData(ABC):
         finish = {"finish": then[0], "finish_arguments": then[1:]} if then else {}
         return self.passes.reduce(label, _answers, self._means, questions, **finish)
 
-    def _standardise(self, center: bool) -> list[Standardisation]:
+    def _standardise(self, drift: Mean, center: bool) -> list[Standardisation]:
         source = self.passes.source
         centring = "none" if not center else "entries" if len(source) > 1 else "grand"
         merge = functools.partial(combine_present, statistics.merge_moments)
-        found = self.passes.reduce("moments", _moments, centring, self._rows, combine=merge)
+        found = self.passes.reduce("moments", _moments, drift, centring, self._rows, combine=merge)
         if not math.isfinite(np.trace(found[0].grams[0])):
             require_finite(source, self._runner)
             raise InputError(f"The squares of the values of {source.name} overflow. Rescale them.")
         sets = []
         for moments, rows in zip(found, self._rows, strict=True):
             _require_variance(moments.grams, source, rows)
-            degrees = moments.samples - (centring == "entries")
+            degrees = moments.samples * (1 - drift.used_share) - (centring == "entries")
+            if degrees < 0.5:
+                raise InputError(
+                    f"There are too many covariates and cycles for {moments.samples} samples."
+                )
             variance = np.trace(moments.grams[0]) / (degrees * self.packing.entries)
             grams = [symmetric(gram) / (variance * degrees) for gram in moments.grams]
             sets.append(Standardisation(moments.mean, math.sqrt(variance), degrees, grams))
@@ -197,21 +227,24 @@ def require_memory(source: Source, runner: Runner, subsets: int) -> None:
     )
 
 
-def _moments(slab: Slab, centring: str, subsets: list[Subset | None]) -> list[Moments | None]:
+def _moments(
+    slab: Slab, drift: Mean, centring: str, subsets: list[Subset | None]
+) -> list[Moments | None]:
     about = None
     if centring != "entries":
         with np.errstate(invalid="ignore"):
             first = np.float64(slab.values.flat[0])  # so that a constant deviates by exactly 0
             level = first + (slab.values - first).mean() if centring == "grand" else 0.0
         about = np.full(slab.values.shape[1:], level)
-    parts = (slab.take(rows).values for rows in subsets)
+    parts = (drift.without_drift(slab.take(rows)) for rows in subsets)
     return [statistics.moments(part, about) if len(part) else None for part in parts]
 
 
-def _answers(slab: Slab, means: list[Array], questions: list[Question]) -> list[list[Array]]:
+def _answers(slab: Slab, means: list[Mean], questions: list[Question]) -> list[list[Array]]:
     answers = []
     for number, rows, statistic, scale, degrees, inputs in questions:
-        totals = statistic(slab.take(rows).values, means[number], scale, *inputs)
+        mean = means[number]
+        totals = statistic(mean.without_drift(slab.take(rows)), mean.average, scale, *inputs)
         answers.append([np.divide(total, degrees, out=total) for total in totals])
     return answers
 

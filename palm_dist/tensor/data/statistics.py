@@ -36,10 +36,10 @@ class Blocks:
     """
 
     def __init__(self, samples: Array, mean: Array, dtype: Any = np.float64) -> None:
-        self._samples, self._dtype = samples, np.dtype(dtype)
+        self._samples, self.dtype = samples, np.dtype(dtype)
         sizes = samples.shape[1:]
         # A long mode's matrix is costly to read and to add up, so it must serve many fibres.
-        entries = max(BLOCK_BYTES // self._dtype.itemsize, max(sizes) * min(2 * max(sizes), 1024))
+        entries = max(BLOCK_BYTES // self.dtype.itemsize, max(sizes) * min(2 * max(sizes), 1024))
         self._rows = max(1, min(len(samples), entries // math.prod(sizes)))
         shape = (self._rows, *sizes)
         order = list(range(len(shape)))
@@ -51,7 +51,7 @@ class Blocks:
 
     def __iter__(self) -> Iterator[tuple[Array, Array, Array]]:
         """Each block, with two spare arrays of its shape. All three are reused."""
-        buffers = [_aligned(self._rows * self._mean.size, self._dtype) for _ in range(3)]
+        buffers = [_aligned(self._rows * self._mean.size, self.dtype) for _ in range(3)]
         mean = np.ascontiguousarray(self._mean)
         for start in range(0, len(self._samples), self._rows):
             raw = self._samples[start : start + self._rows].transpose(self._order)
@@ -72,7 +72,7 @@ class Blocks:
 def moments(samples: Array, about: Array | None = None) -> Moments:
     """The moments in one read: about the samples' mean, or about a given tensor."""
     # Deviations from the first sample are small even where the data have a large offset.
-    shift = samples[0].astype(np.float64) if about is None else about
+    shift = samples[:1][0].astype(np.float64) if about is None else about
     blocks = Blocks(samples, shift)
     total = np.zeros(blocks.sample_shape)
     grams = [np.zeros((size, size)) for size in samples.shape[1:]]
@@ -103,7 +103,7 @@ def power_spectrum(
     samples: Array, mean: Array, scale: float, bases: Sequence[Array]
 ) -> list[Array]:
     """The pair marginals of the summed power spectrum of (samples − mean) / scale."""
-    blocks = Blocks(samples, mean, dtype := _cheapest_dtype(scale))
+    blocks = Blocks(samples, mean, dtype := cheapest_dtype(scale))
     rotations = [
         (basis.T / (scale if k == 0 else 1)).astype(dtype) for k, basis in enumerate(bases)
     ]
@@ -127,22 +127,32 @@ def product(
 
     `allows_float32` allows single precision within a block; blocks are always added in double.
     """
-    blocks = Blocks(
-        samples, mean, dtype := _cheapest_dtype(scale) if allows_float32 else np.float64
-    )
-    terms = [
-        ((factor / scale).astype(dtype), axis)
-        for factor, axis in zip(factors, blocks.axes[1:], strict=True)
-        if factor is not None
-    ]
+    blocks = Blocks(samples, mean, cheapest_dtype(scale) if allows_float32 else np.float64)
     sums = [np.zeros((mean.shape[k],) * 2) for k in modes]
-    for block, residual, spare in blocks if terms else ():
-        mode_product(block, *terms[0], out=residual)
-        for term in terms[1:]:
-            residual += mode_product(block, *term, out=spare)
+    is_zero = all(factor is None for factor in factors)
+    for block, residual in () if is_zero else residuals(blocks, factors, scale):
         for total, k in zip(sums, modes, strict=True):
             total += mode_gram(residual, block, blocks.axes[k + 1])
     return [symmetric(total) / scale for total in sums]
+
+
+def residuals(
+    blocks: Blocks, factors: Sequence[Array | None] | None, scale: float
+) -> Iterator[tuple[Array, Array]]:
+    """Each block, and Σ block ×_k factors[k] / scale; with no factors, block / scale."""
+    terms = [
+        ((factor / scale).astype(blocks.dtype), axis)
+        for factor, axis in zip(factors or (), blocks.axes[1:], strict=False)
+        if factor is not None
+    ]
+    for block, residual, spare in blocks:
+        if terms:
+            mode_product(block, *terms[0], out=residual)
+        else:
+            np.multiply(block, 1 / scale, out=residual)
+        for term in terms[1:]:
+            residual += mode_product(block, *term, out=spare)
+        yield block, residual
 
 
 def cross_moments(samples: Array, mean: Array, scale: float) -> list[Array]:
@@ -173,7 +183,7 @@ def _aligned(size: int, dtype: np.dtype[Any]) -> Array:
     return memory[-memory.ctypes.data % CACHE_LINE :][: size * dtype.itemsize].view(dtype)
 
 
-def _cheapest_dtype(scale: float) -> Any:
+def cheapest_dtype(scale: float) -> Any:
     return np.float32 if 1e-20 < scale < 1e20 else np.float64
 
 

@@ -1,6 +1,7 @@
 """One fit to all the samples, with progress events and checkpoints."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,14 +9,23 @@ from palm_dist.arrays import Array
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import is_l1
 from palm_dist.progress.events import Event, emit
+from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
+from palm_dist.tensor.fit.calibration import Calibration, calibrate
 from palm_dist.tensor.solvers.driver import Goal, Run, Solver, Step, drive
 from palm_dist.tensor.solvers.objective import Objective
-from palm_dist.tensor.solvers.surrogate import Round, SurrogateSolver, anchored
+from palm_dist.tensor.solvers.surrogate import SurrogateSolver, anchored
 
 # Other penalties start from the ℓ1 solution, which need not be found more closely than this.
 START_TOL = 1e-4
+
+
+class Fit(NamedTuple):
+    data: TensorData
+    noise: Noise
+    run: Run
+    history: dict[str, list[float]]
 
 
 @dataclass(frozen=True)
@@ -29,27 +39,34 @@ class Fitter:
     max_passes: int
     checkpoint: Checkpoint
 
-    def minimise(
-        self, objective: Objective, start: Array | None = None, pilot: Round | None = None
-    ) -> tuple[Run, dict[str, list[float]]]:
-        """The run and its history, once the solver is done or `max_passes` are made.
+    def fit(self, objective: Objective, is_auto: bool, start: Array | None = None) -> Fit:
+        """Measure the noise, and `minimise`. See `calibrate` for `is_auto`."""
+        if "run" not in self.checkpoint.names():
+            emit(Event(self.job, "pass", self.data.passes.count))
+        tol = self._goals(objective, start)[0].tol
+        found = calibrate(self.data, objective, is_auto, tol, self.max_passes, self.checkpoint)
+        return self.minimise(found, start)
 
-        It starts from the checkpoint, else from the point `start`, else from the `pilot`.
+    def minimise(self, calibration: Calibration, start: Array | None = None) -> Fit:
+        """Run until the solver is done or `max_passes` are made.
+
+        It starts from the checkpoint, else from the point `start`. Else the surrogate solver goes
+        on from its pilot, and any other starts at the identity.
         """
-        passes, goals = self.data.passes, [Goal(objective, self.tol)]
-        if not is_l1(objective.penalty) and start is None:
-            goals.insert(0, Goal(objective.with_l1(), max(self.tol, START_TOL)))
+        objective, noise, pilot = calibration
+        passes, goals = self.data.passes, self._goals(objective, start)
+        run, history = Run(0, goals), dict[str, list[float]]()
         if saved := self.checkpoint.load("run"):
             run, history = snapshots.read_run(saved, goals)
             passes.count = int(history["passes"][-1])
         else:
-            emit(Event(self.job, "pass", passes.count))
-            run, history = Run(0, goals, pilot), {}
             if released := self.checkpoint.load_format_1("run"):
                 start, run.stage = snapshots.read_format_1_run(released)
             if start is not None:
                 step = Step(0, start, SurrogateSolver.accuracy * self.tol)
                 run.state = anchored(start, self.data.products([step])[0], pilot)
+            elif isinstance(self.solver, SurrogateSolver):
+                run.state, run.has_begun = pilot, True
 
         def report() -> None:
             if run.error:
@@ -62,6 +79,13 @@ class Fitter:
             self.checkpoint.save("run", snapshots.of_run(run, history))
             emit(Event(self.job, "pass", count, None, residual, self.tol, value, edges))
 
+        if run.has_begun and not history:
+            report()
         drive(self.solver, self.data, [run], lambda _: passes.count < self.max_passes, report)
         passes.verify()
-        return run, history
+        return Fit(self.data, noise, run, history)
+
+    def _goals(self, objective: Objective, start: Array | None) -> list[Goal]:
+        if is_l1(objective.penalty) or start is not None:
+            return [Goal(objective, self.tol)]
+        return [Goal(objective.with_l1(), max(self.tol, START_TOL)), Goal(objective, self.tol)]

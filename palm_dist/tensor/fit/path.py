@@ -11,15 +11,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError
+from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.penalties import is_l1
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.edges import edge_table
+from palm_dist.tensor.fit.calibration import Calibration, calibrate
+from palm_dist.tensor.fit.inference import refit_statistics
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.quadratic import Surrogate
@@ -37,31 +41,37 @@ class WarmStart(NamedTuple):
     """What the last fit of a search takes from its path."""
 
     data: TensorData
-    objective: Objective
+    calibration: Calibration
     point: Array
-    pilot: Round
 
 
 class TensorPath:
     """Implements `model.path.Path`. α stands for α · ratios, the largest ratio being 1.
 
-    The α of `objective` give the ratios.
+    The α of `objective` give the ratios. With `is_auto` the noise does, for each pair.
     """
 
     def __init__(
-        self, data: TensorData, objective: Objective, tol: float, splits: list[Split]
+        self, data: TensorData, objective: Objective, is_auto: bool, tol: float, splits: list[Split]
     ) -> None:
+        if not all(objective.alphas):
+            raise InputError("In a search, alpha gives the modes' ratios, so none may be 0.")
+        rough = max(tol, PATH_TOL * data.assumed_noise().alphas.min())
+        chance, self._noise, pilot = calibrate(
+            data, objective, True, rough, np.inf, Checkpoint(None, {})
+        )
+        objective = chance if is_auto else objective
         self._data, self._objective, self._tol, self._splits = data, objective, tol, splits
+        self.inflation = self._noise.inflation
         has_pairs = np.array(data.packing.sizes) > 1
         ratios = np.array(objective.alphas)
-        if not ratios.all():
-            raise InputError("In a search, alpha gives the modes' ratios, so none may be 0.")
         self._ratios = ratios / ratios[has_pairs if has_pairs.any() else ...].max()
-        self.noise_alpha = float(np.min(data.noise_alphas / self._ratios))
+        self.noise_alpha = float(np.min(self._noise.alphas / self._ratios))
         self._points: dict[float, tuple[Array, Array]] = {}
-        self._refits: dict[bytes, float] = {}
+        self._refits: dict[bytes, tuple[float, pd.DataFrame]] = {}
 
         pilots = [self._run(number, self.noise_alpha) for number in range(len(splits))]
+        pilots[0].state = pilot
         empty = self._refit_run(data.packing.identity(), pilots[0].goal.tol)
         self._converge([empty, *pilots])
         if error := next((run.error for run in (empty, *pilots) if run.error), ""):
@@ -88,7 +98,7 @@ class TensorPath:
         point = np.zeros(self._data.packing.slices[-1].stop)
         point.put(*self._points[alpha])
         objective = replace(self._objective, alphas=(alpha * self._ratios).tolist())
-        return WarmStart(self._data, objective, point, self._pilots[0])
+        return WarmStart(self._data, Calibration(objective, self._noise, self._pilots[0]), point)
 
     def _trace_cells(self, cells: list[tuple[int, float]], refit: bool) -> list[PathFit]:
         runs = [self._run(number, alpha) for number, alpha in cells]
@@ -116,12 +126,15 @@ class TensorPath:
                 run.state, run.has_begun = state, True
 
     def _refit(self, fits: list[Run]) -> None:
-        """Find the unpenalised loss on each support that is new."""
+        """Find the unpenalised loss, and the edges' statistics, on each support that is new."""
         new = {key: fit for fit in fits if (key := _support_key(fit)) not in self._refits}
         runs = [self._refit_run(fit.point, fit.goal.tol, fit.state) for fit in new.values()]
         self._converge(runs)
-        for key, run in zip(new, runs, strict=True):
-            self._refits[key] = run.state.progress.value if run.has_converged else np.nan
+        done = {key: run for key, run in zip(new, runs, strict=True) if not run.error}
+        jobs = [(0, run.goal.objective, run.state, self._noise) for run in done.values()]
+        tables = self._data.each(refit_statistics, jobs)
+        for (key, run), table in zip(done.items(), tables, strict=True):
+            self._refits[key] = run.state.progress.value if run.has_converged else np.nan, table
 
     def _test_losses(self, runs: list[Run]) -> list[float]:
         data, losses = self._data, [np.nan] * len(runs)
@@ -142,7 +155,10 @@ class TensorPath:
         if run.error:
             return PathFit(None, error=run.error)
         edges = edge_table(self._data.factors(run.point, run.number))
-        refit_loss = self._refits.get(_support_key(run), np.nan)
+        refit_loss = np.nan
+        if run.number == 0 and _support_key(run) in self._refits:
+            refit_loss, statistics = self._refits[_support_key(run)]
+            edges = edges.assign(**statistics)
         return PathFit(edges, run.has_converged, run.state.progress.residual, test_loss, refit_loss)
 
     def _run(self, number: int, alpha: float) -> Run:
@@ -151,7 +167,7 @@ class TensorPath:
         return Run(number, [Goal(objective, max(self._tol, PATH_TOL * min(alphas)))])
 
     def _refit_run(self, point: Array, tol: float, state: Round | None = None) -> Run:
-        tol = max(self._tol, min(tol, REFIT_TOL * self._data.noise_alphas.min()))
+        tol = max(self._tol, min(tol, REFIT_TOL * self._noise.alphas.min()))
         return Run(0, [Goal(self._objective.unpenalised(point), tol)], state)
 
     def _converge(self, runs: list[Run]) -> None:

@@ -3,6 +3,8 @@
 from typing import Any
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.packing import Packing
+from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.solvers.driver import Goal, Progress, Run
 from palm_dist.tensor.solvers.palm import Sweep
 from palm_dist.tensor.solvers.quadratic import Secant
@@ -12,24 +14,24 @@ Snapshot = dict[str, Any]
 
 
 def of_run(run: Run, history: dict[str, list[float]]) -> Snapshot:
-    return {
-        "state": of_state(run.state),
-        "stage": run.stage,
-        "has begun": run.has_begun,
-        "is finished": run.is_finished,
-        "history": history,
-    }
+    return of_state(run.state) | {"stage": run.stage, "history": history}
 
 
 def read_run(saved: Snapshot, goals: list[Goal]) -> tuple[Run, dict[str, list[float]]]:
-    state = read_state(saved["state"])
-    run = Run(0, goals, state, saved["stage"], saved["has begun"], saved["is finished"])
-    return run, saved["history"]
+    return Run(0, goals, read_state(saved), saved["stage"], has_begun=True), saved["history"]
 
 
 def read_format_1_run(saved: Snapshot) -> tuple[Array, int]:
     """The point and the stage. The rest may belong to an objective whose defaults have changed."""
     return saved["state"]["standing"]["point"], saved["stage"]
+
+
+def of_noise(noise: Noise) -> Snapshot:
+    return {"std": noise.std, "inflation": noise.inflation, "degrees": noise.degrees}
+
+
+def read_noise(saved: Snapshot, packing: Packing) -> Noise:
+    return Noise(packing, saved["std"], saved["inflation"], saved["degrees"])
 
 
 def of_state(state: Round | Sweep) -> Snapshot:

@@ -97,18 +97,20 @@ def drive(
 ) -> None:
     """Advance `runs` together until they end, or `may_step(steps so far)` forbids another step."""
     steps = 0
-    while live := [run for run in runs if not (run.is_finished or run.error)]:
+    while True:
+        for run in runs:
+            if run.has_begun and not run.error and solver.is_done(run):
+                run.is_finished = run.stage == len(run.goals) - 1
+                if not run.is_finished:
+                    run.stage, run.has_begun = run.stage + 1, False
+        live = [run for run in runs if not (run.is_finished or run.error)]
         if starting := [run for run in live if not run.has_begun]:
             solver.begin(data, starting)
-        elif may_step(steps):
+            for run in starting:
+                run.has_begun = True
+        elif live and may_step(steps):
             solver.step(data, live)
             steps += 1
         else:
             return
-        for run in live:
-            run.has_begun = True
-            if not run.error and solver.is_done(run):
-                run.is_finished = run.stage == len(run.goals) - 1
-                if not run.is_finished:
-                    run.stage, run.has_begun = run.stage + 1, False
         report()

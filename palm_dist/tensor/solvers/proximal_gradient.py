@@ -40,6 +40,7 @@ def descend(
     quadratic: Callable[[Array], Array],
     tol: float,
     ill_conditioned: bool,
+    most_steps: int = MOST_STEPS,
 ) -> tuple[Iterate, bool]:
     """Proximal steps of Barzilai–Borwein length from `start`, until the residual is within `tol`.
 
@@ -58,7 +59,7 @@ def descend(
     levels, residuals = [0.0], [start.residual]
     identity_product = surrogate.packing.join(surrogate.grams)
     preconditioner: Preconditioner | None = None
-    while residuals[-1] > tol and len(residuals) <= MOST_STEPS:
+    while residuals[-1] > tol and len(residuals) <= most_steps:
         if surrogate.has_run_away(current.point):
             break
         is_slow = min(residuals) * REDUCTION > min(residuals[:-PATIENCE], default=np.inf)

@@ -149,8 +149,14 @@ def _carried_on(
 
 
 def next_round(
-    objective: Objective, surrogate: Surrogate, tol: float, state: Round, step_product: Array
+    objective: Objective,
+    surrogate: Surrogate,
+    tol: float,
+    state: Round,
+    step_product: Array,
+    then: Objective | None = None,
 ) -> Round:
+    """Judge the proposal, and make the next one: for the objective `then`, if it changes here."""
     assert state.proposal is not None
     previous = state.progress
     anchor = objective.at(state.proposal, state.product + step_product)
@@ -163,6 +169,9 @@ def next_round(
     # There is no use in solving the surrogate much more closely than it matches F.
     reduction = anchor.residual / previous.residual if previous.residual < np.inf else 1.0
     closeness = min(AHEAD * reduction, LOOSEST)
+    if then is not None:
+        anchor = then.at(anchor.point, anchor.product)
+        return _propose(anchor, surrogate, secants, state.ill_conditioned, tol, closeness)
     following = _propose(anchor, surrogate, secants, state.ill_conditioned, tol, closeness)
     has_fallen = anchor.value < previous.value - VALUE_FALL * objective.packing.entries
     is_idle = anchor.residual > RESIDUAL_FALL * state.lowest_residual and not has_fallen

@@ -38,7 +38,7 @@ class SylvesterGraphicalModel(TensorGraphicalModel):
     Parameters
     ----------
     alpha : "auto", float, or one float per mode
-        The penalty's strength, which has no unit. "auto" is a little above the noise.
+        The penalty's strength, which has no unit. "auto" puts each pair's above its noise.
     penalty : "l1", "scad" or "mcp"
         P. The last two start from the ℓ1 solution, and do not shrink strong edges.
     loss : "likelihood" or "pseudolikelihood"
@@ -47,6 +47,9 @@ class SylvesterGraphicalModel(TensorGraphicalModel):
         The first needs about ten passes over the data. The second is the paper's algorithm.
     center : bool
         Remove each entry's mean over the samples; with one sample, the grand mean.
+    cycles : "auto", False, or periods
+        "auto" removes a trend and daily, weekly and yearly cycles, where dated samples show them.
+        Periods are "trend", "daily", "weekly", "yearly", spans such as "12h", or numbers of steps.
     tol : float
         Stop when every entry of the smallest subgradient in B_k, over m_k, is within this.
     max_passes : int
@@ -67,6 +70,7 @@ class SylvesterGraphicalModel(TensorGraphicalModel):
         loss: str = "likelihood",
         solver: str = "surrogate",
         center: bool = True,
+        cycles: Any = "auto",
         tol: float = 1e-6,
         max_passes: int = 5000,
         checkpoint: PathLike | None = None,
@@ -76,6 +80,7 @@ class SylvesterGraphicalModel(TensorGraphicalModel):
         self.loss = loss
         self.solver = solver
         self.center = center
+        self.cycles = cycles
         self.tol = tol
         self.max_passes = max_passes
         self.checkpoint = checkpoint

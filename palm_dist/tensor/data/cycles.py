@@ -1,0 +1,232 @@
+"""A trend and cycles in time, as columns of a regression; and which of them are real."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.special
+import xarray as xr
+
+from palm_dist.arrays import Array
+from palm_dist.errors import InputError
+
+# Periods in days. Three harmonics span the days of the week, and follow a skewed day or year.
+PERIODS, HARMONICS = {"daily": 1.0, "weekly": 7.0, "yearly": 365.2425}, 3
+YEARS = {"360_day": 360.0, "noleap": 365.0, "all_leap": 366.0}
+# "auto" tries a cycle once the data span this share of it, and anything only on this many times.
+LEAST_SPAN, FEWEST_TIMES = 0.9, 24
+# The noise at a candidate's frequency is read off this many frequencies around it.
+NEIGHBOURS = 8
+# A candidate stays if noise reaches its power this seldom, and it has this many times the noise's:
+# with many entries, a slight bend in the spectrum would be significant.
+SIGNIFICANCE, LEAST_RATIO = 1e-3, 1.5
+# Spectra fall no faster than an integrated random walk's, with this power of the frequency.
+STEEPEST = -4.0
+# A column with less than this mean square, once the others are taken out, cannot be estimated.
+LEAST_VARIANCE = 1e-3
+ROUNDING = 1e-10
+
+
+class Wave(NamedTuple):
+    """One harmonic of the cycle `name`: a cosine and a sine. At frequency 0, a straight line."""
+
+    name: str
+    frequency: float
+
+
+@dataclass(frozen=True)
+class Cycles:
+    """Two columns for each wave, in times whose middle is `origin` and whose range is `span`.
+
+    Attributes
+    ----------
+    is_dated
+        Whether times are days. Otherwise they are the samples' numeric labels, or positions.
+    centre
+        The columns' means in the training data, which are taken off.
+    """
+
+    waves: tuple[Wave, ...]
+    origin: float
+    span: float
+    is_dated: bool
+    centre: Array | float = 0.0
+
+    @property
+    def width(self) -> int:
+        return 2 * len(self.waves)
+
+    def clock(self, labels: Array | None) -> Array | None:
+        """The times of `labels`, if they are of the kind that these cycles were found in."""
+        return days(labels) if self.is_dated else _numbers(labels)
+
+    def columns(self, times: Array) -> Array:
+        """Shape (*times.shape, width)."""
+        frequencies = np.array([wave.frequency for wave in self.waves])
+        elapsed = (times - self.origin)[..., np.newaxis]
+        angles, is_trend = 2 * np.pi * frequencies * elapsed, frequencies == 0
+        pairs = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+        pairs[..., is_trend, 0] = elapsed / self.span
+        return np.asarray(pairs.reshape(*times.shape, self.width) - self.centre)
+
+    def describe(self) -> str:
+        names = dict.fromkeys(wave.name for wave in self.waves)
+        *others, last = (f"a {name}" for name in names)
+        return f"{', '.join(others)} and {last}" if others else last
+
+
+class Candidates(NamedTuple):
+    """The waves that may be removed, and for each, the frequencies around it to compare it with.
+
+    `neighbours` is empty if the user chose the waves.
+    """
+
+    cycles: Cycles
+    neighbours: list[Array]
+
+    def columns(self, times: Array) -> Array:
+        """Those of the waves, then those of all the neighbours."""
+        around = (Wave("", f) for frequencies in self.neighbours for f in frequencies)
+        return replace(self.cycles, waves=(*self.cycles.waves, *around)).columns(times)
+
+    def real(self, gram: Array, products: Array, known: int) -> list[int]:
+        """The positions of the waves to remove.
+
+        `gram` and `products` are those of `known` other columns, followed by `columns`, with
+        themselves and with some entries of the samples.
+        """
+        pairs = np.arange(known, len(gram)).reshape(-1, 2).tolist()
+        taken, distinct = list(range(known)), []
+        for k in range(len(self.cycles.waves)):
+            if len(_scores(gram, products, pairs[k], taken)):
+                taken, distinct = taken + pairs[k], [*distinct, k]
+        if not self.neighbours:
+            return distinct
+        starts = np.cumsum([len(self.cycles.waves), *map(len, self.neighbours)])
+
+        def stands_out(k: int, products: Array) -> bool:
+            own = _scores(gram, products, pairs[k], [c for c in taken if c not in pairs[k]])
+            around = [_scores(gram, products, p, taken) for p in pairs[starts[k] : starts[k + 1]]]
+            # A straight line has the noise of half a cycle over the span.
+            frequency = self.cycles.waves[k].frequency or 0.5 / self.cycles.span
+            return _exceeds_noise(own, around, np.log(self.neighbours[k] / frequency))
+
+        # Each entry counts in units of its own noise, or of its rounding if it has none.
+        noise = _scores(gram, products, list(range(known + self.cycles.width, len(gram))), taken)
+        units = np.linalg.norm(noise, axis=0) + ROUNDING * np.abs(products[0])
+        products = products / np.where(units > 0, units, 1.0)
+        # A faint wave that all the entries share shows only in their mean.
+        views = (products, products.mean(axis=1, keepdims=True))
+        return [k for k in distinct if any(stands_out(k, view) for view in views)]
+
+
+def days(labels: Array | None) -> Array | None:
+    """Dates of any calendar, as days since 1970. None for other labels."""
+    if labels is None or not len(labels):
+        return None
+    if hasattr(labels[0], "calendar"):
+        return np.asarray(xr.CFTimeIndex(labels).asi8 / 86_400e6)
+    index = pd.Index(labels, tupleize_cols=False)
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    if not isinstance(index, pd.DatetimeIndex) or index.hasnans:
+        return None
+    return np.asarray((index.tz_localize(None) - pd.Timestamp(0)) / pd.Timedelta(days=1))
+
+
+def candidates(setting: Any, labels: Array | None, count: int) -> tuple[Candidates, Array] | None:
+    """What the setting `cycles` asks of `count` samples with these labels, and their times."""
+    is_auto = isinstance(setting, str) and setting == "auto"
+    times = days(labels)
+    if setting is False or (is_auto and times is None):
+        return None
+    is_dated = times is not None
+    times = next(t for t in (times, _numbers(labels), np.arange(float(count))) if t is not None)
+    distinct = np.unique(times)
+    if len(distinct) < (FEWEST_TIMES if is_auto else 3):
+        if is_auto:
+            return None
+        raise InputError(f"cycles need samples at three times or more; there are {len(distinct)}.")
+    gaps = np.diff(distinct)
+    step = float(gaps[gaps < 1.5 * np.median(gaps)].mean())  # months differ in length
+    span, highest = float(distinct[-1] - distinct[0] + step), 0.5 / step * (1 + 1e-2)
+    calendar = getattr(labels[0], "calendar", "") if labels is not None else ""
+    named = PERIODS | {"yearly": YEARS.get(calendar, PERIODS["yearly"])}
+    waves = []
+    for entry in ["trend", *named] if is_auto else np.atleast_1d(np.asarray(setting, object)):
+        if entry == "trend":
+            waves.append(Wave("trend", 0.0))
+            continue
+        name, period = _period(entry, named, step, is_dated)
+        harmonics = [Wave(name, k / period) for k in range(1, HARMONICS + 1)]
+        if not is_auto and 1 / period > highest:
+            raise InputError(f"cycles holds {entry!r}, which is shorter than two steps of time.")
+        if not is_auto or span >= LEAST_SPAN * period:
+            waves += [wave for wave in harmonics if wave.frequency <= highest]
+    cycles = Cycles(tuple(waves), float(distinct[[0, -1]].mean()), span, is_dated)
+    around = [_neighbours(wave.frequency, cycles, highest) for wave in waves] if is_auto else []
+    return Candidates(cycles, around), times
+
+
+def _numbers(labels: Array | None) -> Array | None:
+    return labels.astype(float) if labels is not None and labels.dtype.kind in "iuf" else None
+
+
+def _period(entry: Any, named: dict[str, float], step: float, is_dated: bool) -> tuple[str, float]:
+    """The name and the length of one of the user's cycles."""
+    steps = pd.to_numeric(str(entry), errors="coerce")
+    if 0 < steps < np.inf:
+        return f"cycle of {steps:g} steps", steps * step
+    period = named.get(entry) or pd.to_timedelta(str(entry), errors="coerce") / pd.Timedelta(days=1)
+    if not period > 0:
+        raise InputError(
+            "cycles must be 'auto', False, or periods: 'trend', 'daily', 'weekly', 'yearly', a "
+            f"number of steps, or a span such as '12h'; got {entry!r}."
+        )
+    if not is_dated:
+        raise InputError(
+            f"cycles holds {entry!r}, but the samples have no dates. Give a number of steps."
+        )
+    return f"{entry} cycle" if entry in named else f"cycle of {entry}", period
+
+
+def _neighbours(frequency: float, cycles: Cycles, highest: float) -> Array:
+    """The nearest frequencies whose waves are orthogonal to it, and are no candidate."""
+    offsets = np.arange(1, 4 * NEIGHBOURS).repeat(2) * np.tile([1, -1], 4 * NEIGHBOURS - 1)
+    near = frequency + offsets / cycles.span
+    taken = np.array([wave.frequency for wave in cycles.waves])
+    is_free = np.abs(near[:, np.newaxis] - taken).min(axis=1) * cycles.span > 0.5
+    return np.asarray(near[is_free & (near > 0) & (near < highest)][:NEIGHBOURS])
+
+
+def _scores(gram: Array, products: Array, columns: list[int], others: list[int]) -> Array:
+    """The entries' coordinates along what `columns` add to `others`, a row for each direction."""
+    slopes = np.linalg.lstsq(gram[np.ix_(others, others)], gram[np.ix_(others, columns)], 1e-10)[0]
+    rest = gram[np.ix_(columns, columns)] - gram[np.ix_(columns, others)] @ slopes
+    squares, directions = np.linalg.eigh(rest)
+    kept = squares > LEAST_VARIANCE * gram[0, 0]
+    whitening = directions[:, kept] / np.sqrt(squares[kept])
+    return np.asarray(whitening.T @ (products[columns] - slopes.T @ products[others]))
+
+
+def _exceeds_noise(own: Array, around: list[Array], log_distances: Array) -> bool:
+    """An F test of a wave's power against a power law through the frequencies around it."""
+    usable = [k for k, scores in enumerate(around) if np.square(scores).sum() > 0]
+    if not len(own) or len(usable) < 3:
+        return False
+    powers = np.array([np.square(around[k]).sum() / len(around[k]) for k in usable])
+    # Entries that move together count as fewer: the mean squared cosine is one over their number.
+    rows = np.vstack(around)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) + np.finfo(float).tiny
+    squared_cosines = np.square(rows @ rows.T)[np.triu_indices(len(rows), 1)]
+    entries = 1 / max(squared_cosines.mean(), 1 / rows.shape[1])
+    # In doubt, the noise is taken to be redder, by two standard errors of the slope.
+    distances = log_distances[usable]
+    centred = distances - distances.mean()
+    doubt = 2 * np.sqrt(scipy.special.polygamma(1, entries) / (centred @ centred))
+    slope = centred @ np.log(powers) / (centred @ centred)
+    slope = np.clip(slope - doubt * (distances.min() > 0), STEEPEST, 0.0)
+    ratio = np.square(own).sum() / len(own) / np.mean(powers * np.exp(-slope * distances))
+    chance = scipy.special.fdtrc(len(own) * entries, len(rows) * entries, ratio)
+    return bool(ratio > LEAST_RATIO and chance < SIGNIFICANCE)

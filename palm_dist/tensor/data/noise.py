@@ -1,0 +1,212 @@
+"""The noise in the gradient, measured by the method of batch means.
+
+With s, q and c the slice means of Y², R² and R·Y, entry (a, b) of sym(R_(k) Y_(k)ᵀ) / (n m_k) has
+the variance (s_a q_b + s_b q_a + 2 c_a c_b) / (4 n m_k) if the samples are independent and alike.
+How far the batches of real samples differ says by what factor, τ, that falls short.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+import scipy.special
+
+from palm_dist.arrays import Array
+from palm_dist.engine.slabs import Slab
+from palm_dist.tensor.algebra.modes import marginal, mode_gram, symmetric
+from palm_dist.tensor.algebra.packing import Packing
+from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.data.statistics import Blocks, cheapest_dtype, residuals
+
+# Few enough that each batch outlasts the samples' memory; the many pairs make up for their number.
+BATCHES = 10
+# A batch reports each slice's pairs with at most this many others, so its answer stays small.
+PARTNERS = 32
+# The slowest changes from batch to batch tell most about a long memory. So many degrees of freedom
+# of them know τ to 13%.
+SLOW_DEGREES = 120
+# How many pairs of one mode, on average, noise alone may carry past `alpha="auto"`.
+# It is small because the shrinkage of true edges lets some false ones in as well.
+CHANCE_EDGES = 0.01
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Of the gradient, over m_k.
+
+    Attributes
+    ----------
+    std
+        The standard deviation of each entry, packed.
+    inflation, degrees
+        For each mode: τ, and the degrees of freedom with which it is known.
+    """
+
+    packing: Packing
+    std: Array
+    inflation: Array
+    degrees: Array
+
+    @classmethod
+    def assumed(cls, packing: Packing, variances: Sequence[Array]) -> "Noise":
+        """Before anything is measured: the `variances` of each mode's pairs, as they are."""
+        ones = np.ones(len(variances))
+        return cls(packing, np.sqrt(packing.join(variances)), ones, np.inf * ones)
+
+    @property
+    def typical(self) -> Array:
+        """For each mode, the root mean square of `std`."""
+        return np.sqrt([np.mean(np.square(std)) for std in self.packing.split(self.std)])
+
+    @property
+    def quantiles(self) -> Array:
+        """For each mode, the multiple of `std` that `CHANCE_EDGES` of its pairs pass."""
+        pairs = np.array([max(1, math.comb(size, 2)) for size in self.packing.sizes])
+        return np.asarray(-scipy.special.stdtrit(self.degrees, CHANCE_EDGES / (2 * pairs)))
+
+    @property
+    def alphas(self) -> Array:
+        """The typical level of each mode's pairs."""
+        return np.asarray(self.quantiles * self.typical)
+
+    @property
+    def pair_scales(self) -> Array:
+        """Each entry's level over its mode's typical one."""
+        return np.asarray(self.std / self.packing.broadcast(self.typical))
+
+
+class Cut(NamedTuple):
+    """Batches as the ranges between `bounds`, along an `axis` of the data: 0 for the samples."""
+
+    axis: int
+    bounds: Array
+
+
+class BatchSums(NamedTuple):
+    """By mode: sym(R_(k) Y_(k)ᵀ); its partners' entries in each batch; the slice sums of R²."""
+
+    products: list[Array]
+    batches: list[Array]
+    squares: list[Array]
+
+
+def independent_variances(s: Array, q: Array, c: Array, observations: float) -> Array:
+    """The formula above, for `observations` = n m_k."""
+    half = np.outer(s, q) + np.outer(c, c)
+    return np.asarray((half + half.T) / (4 * observations))
+
+
+def cuts(shape: tuple[int, ...], distinct_samples: float) -> list[Cut]:
+    """For each mode, runs of samples; or, if these are few, stretches of the longest other mode."""
+    found = []
+    for k in range(1, len(shape)):
+        # Centred samples add up to zero, so a batch of one says too little.
+        counts = [int(distinct_samples // 2), *shape[1:k], 0, *shape[k + 1 :]]
+        axis = 0 if counts[0] >= BATCHES else int(np.argmax(counts))
+        count = max(1, min(BATCHES, counts[axis]))
+        found.append(Cut(axis, np.linspace(0, shape[axis], count + 1).round().astype(int)))
+    return found
+
+
+def batch_sums(
+    slab: Slab,
+    means: list[Mean],
+    scale: float,
+    factors: Sequence[Array] | None,
+    cuts: list[Cut],
+) -> BatchSums:
+    """For Y = (X − mean) / scale and R = Σ Y ×_k factors[k]; with no factors, R = Y."""
+    sizes, count = slab.values.shape[1:], len(slab.values)
+    products, squares = [np.zeros((size, size)) for size in sizes], [*map(np.zeros, sizes)]
+    partners = [_partners(size) for size in sizes]
+    batches = [
+        np.zeros((len(c.bounds) - 1, *p[1].shape)) for c, p in zip(cuts, partners, strict=True)
+    ]
+    runs = next((cut.bounds for cut in cuts if cut.axis == 0), np.array([0, slab.start + count]))
+    dtype = np.float64 if factors else cheapest_dtype(scale)
+    for run, (start, stop) in enumerate(itertools.pairwise(np.clip(runs - slab.start, 0, count))):
+        if start == stop:
+            continue
+        aligned = {name: values[start:stop] for name, values in slab.aligned.items()}
+        part = slab._replace(values=slab.values[start:stop], aligned=aligned)
+        blocks = Blocks(means[0].without_drift(part), means[0].average, dtype)
+        for block, residual in residuals(blocks, factors, scale):
+            for k, (cut, axis) in enumerate(zip(cuts, blocks.axes[1:], strict=True)):
+                for batch, where in _stretches(cut, blocks.axes[cut.axis], run):
+                    gram = mode_gram(residual[where], block[where], axis)
+                    products[k] += gram
+                    batches[k][batch] += gram[partners[k]] + gram.T[partners[k]]
+            if factors:
+                power = blocks.as_sample(blocks.add_samples(np.square(residual, out=residual)))
+                squares = [total + marginal(power, k) for k, total in enumerate(squares)]
+    products = [symmetric(product) / scale for product in products]
+    squares = squares if factors else [product.diagonal() for product in products]
+    return BatchSums(products, [batch / (2 * scale) for batch in batches], squares)
+
+
+def measured(
+    packing: Packing,
+    sums: BatchSums,
+    cuts: list[Cut],
+    variances: list[Array],
+    degrees: float,
+    distinct_degrees: float,
+) -> Noise:
+    """From the sums over all the samples, and the `variances` of the slices of Y."""
+    stds, inflations, freedoms = [], [], []
+    for m, product, batches, squares, cut, s in zip(
+        packing.fibres, *sums, cuts, variances, strict=True
+    ):
+        q, c = squares / (degrees * m), product.diagonal() / (degrees * m)
+        formula = independent_variances(s, q, c, distinct_degrees * m)
+        scores = batches / (degrees * m * np.sqrt(formula[_partners(len(s))]))
+        inflation, by_slice, freedom = _inflation(scores, np.diff(cut.bounds) / cut.bounds[-1])
+        # A pair's τ is above its mode's where both slices have more than their share.
+        formula *= np.maximum(1.0, inflation * np.maximum(1.0, np.outer(by_slice, by_slice)))
+        stds.append(np.sqrt(formula))
+        inflations.append(max(1.0, inflation))
+        freedoms.append(freedom)
+    return Noise(packing, packing.join(stds), np.array(inflations), np.array(freedoms))
+
+
+def _inflation(scores: Array, shares: Array) -> tuple[float, Array, float]:
+    """τ, each slice's multiple of it, and its degrees of freedom.
+
+    `scores` (batches, slices, partners) add up to gradients that would have variance 1.
+    """
+    count, size, partners = scores.shape
+    if count < 2 or size < 2:
+        return 1.0, np.ones(size), np.inf
+    shares = shares[:, np.newaxis, np.newaxis]
+    deviations = (scores - shares * scores.sum(axis=0)) / np.sqrt(shares)
+    # The cosine transform sorts the deviations from slow to fast (Müller 2007).
+    powers = np.square(scipy.fft.dct(deviations, axis=0, norm="ortho")[1:]).mean(axis=2)
+    pairs = min(size * partners, math.comb(size, 2))
+    slow = min(count - 1, max(2, math.ceil(SLOW_DEGREES / pairs)))
+    inflation = float(max(powers.mean(), powers[:slow].mean()))
+    by_slice = np.ones(size)
+    if count > 2 and powers.any():
+        # Slices differ only as far as two halves of the evidence agree that they do.
+        even, odd = (powers[start::2].mean(axis=0) / powers.mean() for start in (0, 1))
+        excess = powers.mean(axis=0) / powers.mean() - 1
+        by_slice += excess * np.clip(np.cov(even, odd)[0, 1] / (excess.var() + 1e-12), 0, 1)
+    return inflation, by_slice, slow * pairs
+
+
+def _partners(size: int) -> tuple[Array, Array]:
+    """An index of shape (size, partners) into a mode's matrix: pairs at evenly spread distances."""
+    distances = np.linspace(1, size - 1, min(size - 1, PARTNERS)).astype(int)
+    slices = np.arange(size)[:, np.newaxis]
+    return slices, (slices + distances) % size
+
+
+def _stretches(cut: Cut, axis: int, run: int) -> list[tuple[int, tuple[slice, ...]]]:
+    """The batches within a block of the samples of `run`, in which the cut runs along `axis`."""
+    if cut.axis == 0:
+        return [(run, (slice(None),))]
+    ranges = itertools.starmap(slice, itertools.pairwise(cut.bounds))
+    return [(batch, (slice(None),) * axis + (part,)) for batch, part in enumerate(ranges)]

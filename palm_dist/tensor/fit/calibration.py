@@ -1,0 +1,128 @@
+"""A pilot fit at which the noise is measured, and the penalty that follows from it.
+
+The passes that measure are also the surrogate solver's first ones, so they cost little.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.errors import InputError
+from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.tensor.data.noise import Noise
+from palm_dist.tensor.data.passes import TensorData
+from palm_dist.tensor.fit import snapshots
+from palm_dist.tensor.solvers.objective import Objective
+from palm_dist.tensor.solvers.quadratic import Surrogate
+from palm_dist.tensor.solvers.surrogate import Round, first_round, next_round
+
+# If the levels move by more than this factor, the pilot was too far off, and is measured again.
+SETTLED, MOST_MEASUREMENTS = 1.25, 2
+# Where chance alone gives correlations this strong, the samples are too few to show an edge.
+STRONG_CORRELATION = 0.5
+
+
+class Calibration(NamedTuple):
+    """The objective to minimise, the noise, and the solver's state on that objective with ℓ1."""
+
+    objective: Objective
+    noise: Noise
+    pilot: Round
+
+
+def calibrate(
+    data: TensorData,
+    objective: Objective,
+    is_auto: bool,
+    tol: float,
+    max_passes: float,
+    checkpoint: Checkpoint,
+) -> Calibration:
+    """With `is_auto`, the α of `objective` give way to each pair's chance level."""
+
+    def at(noise: Noise) -> Objective:
+        if not is_auto:
+            return objective
+        return replace(objective, alphas=noise.alphas.tolist(), pair_scales=noise.pair_scales)
+
+    if saved := checkpoint.load("noise"):
+        noise, pilot = snapshots.read_noise(saved, data.packing), snapshots.read_state(saved)
+        remaining, data.passes.count = saved["measurements left"], saved["passes"]
+    else:
+        noise, remaining = data.assumed_noise(), MOST_MEASUREMENTS
+        (pilot,) = data.each(_begin, [(0, at(noise).with_l1(), tol)])
+    while remaining and data.passes.count < max_passes:
+        before = noise
+        noise, product = data.measure(
+            pilot.progress.point if pilot.proposal is None else pilot.proposal
+        )
+        job = (0, at(before).with_l1(), at(noise).with_l1(), tol, pilot, product)
+        (pilot,) = data.each(_carry_on, [job])
+        has_moved = np.abs(np.log(noise.alphas / before.alphas)).max() > np.log(SETTLED)
+        remaining = remaining - 1 if is_auto and has_moved else 0
+        if checkpoint.path is not None:
+            counts = {"measurements left": remaining, "passes": data.passes.count}
+            checkpoint.save("noise", snapshots.of_noise(noise) | snapshots.of_state(pilot) | counts)
+    return Calibration(at(noise), noise, pilot)
+
+
+def given_alphas(alpha: Any, modes: int) -> Array | None:
+    """`alpha` as one value per mode; None for "auto"."""
+    if isinstance(alpha, str) and alpha == "auto":
+        return None
+    values = np.asarray(alpha)
+    is_valid = values.dtype.kind in "iuf" and values.shape in [(), (modes,)]
+    if not (is_valid and np.all((values >= 0) & (values < np.inf))):
+        raise InputError(
+            f"alpha must be 'auto', a number from 0, or one for each of the {modes} modes; "
+            f"got {alpha!r}."
+        )
+    return np.full(modes, values, dtype=np.float64)
+
+
+def effective_samples(data: TensorData, noise: Noise) -> float:
+    """How many independent samples would give as much noise, in the mean of the modes' logs."""
+    inflation = noise.inflation[np.array(data.packing.sizes) > 1]
+    typical = np.exp(np.log(inflation).mean()) if inflation.size else 1.0
+    return float(data.passes.source.distinct_samples / typical)
+
+
+def why_empty(data: TensorData, noise: Noise, alphas: Array) -> str:
+    """The reason for a graph with no edge."""
+    has_pairs = np.array(data.packing.sizes) > 1
+    if not has_pairs.any():
+        return "The graph is empty: no mode has two slices."
+    if (alphas > SETTLED * noise.alphas)[has_pairs].all():
+        levels = ", ".join(f"{level:.2g}" for level in noise.alphas)
+        return f"The graph is empty at this alpha, which is above the noise ({levels})."
+    observations = data.distinct_degrees * np.array(data.packing.fibres) / noise.inflation
+    chance = (noise.quantiles / np.sqrt(observations))[has_pairs].min()
+    if chance > STRONG_CORRELATION:
+        return (
+            "The graph is empty: there are too few independent samples. Chance alone gives "
+            f"correlations of {min(chance, 1.0):.2g}."
+        )
+    return (
+        "The graph is empty: nothing stands above the noise. Correlations of about "
+        f"{chance:.2g} would have shown."
+    )
+
+
+def _begin(objective: Objective, tol: float, surrogate: Surrogate) -> Round:
+    return first_round(objective, surrogate, tol, None)
+
+
+def _carry_on(
+    before: Objective,
+    objective: Objective,
+    tol: float,
+    state: Round,
+    product: Array,
+    surrogate: Surrogate,
+) -> Round:
+    """Take the step that was proposed for `before`, and propose the next for `objective`."""
+    if state.proposal is None:
+        return first_round(objective, surrogate, tol, state)
+    return next_round(before, surrogate, tol, state, product - state.product, then=objective)
