@@ -15,7 +15,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.io.open import open_source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
-from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.data.mean import NO_DRIFT
 from palm_dist.tensor.solvers.driver import Step
 from palm_dist.tensor.sylvester.data import SylvesterData
 from tests.oracles.sylvester import matthews, off_diagonals, relative_error
@@ -91,7 +91,7 @@ def one_pass(scratch):
         factors = random_factors(shape)
         with Runner() as runner:
             passes = Passes(open_source(draw(factors, n)), runner)
-            data = SylvesterData(passes, Mean(np.zeros(())), True, Checkpoint(None, {}))
+            data = SylvesterData(passes, NO_DRIFT, True, Checkpoint(None, {}))
             shares = {}
             for name, error in (("float64", 0.0), ("float32", np.inf)):
                 steps = [Step(0, data.packing.join(factors), error)]

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from palm_dist.arrays import Array
+
 # Fits on the path stop at a residual of this share of their α, or at the estimator's `tol` if that
 # is larger. Only the chosen fit is taken all the way.
 PATH_TOL = 0.01
@@ -51,6 +53,10 @@ class Path(Protocol):
     @property
     def noise_alpha(self) -> float:
         """What `alpha="auto"` would be."""
+
+    @property
+    def inflation(self) -> Array:
+        """For each mode, τ ≥ 1: the noise's measured variance over that of independent samples."""
 
     @property
     def n_passes(self) -> int:

@@ -27,8 +27,8 @@ from palm_dist.model.path import Path
 from palm_dist.penalties import PENALTIES, penalty_named
 from palm_dist.tensor import queries
 from palm_dist.tensor.algebra.packing import Packing
-from palm_dist.tensor.data.cycles import Candidates, candidates
-from palm_dist.tensor.data.mean import Mean, regress
+from palm_dist.tensor.data.cycles import candidates
+from palm_dist.tensor.data.mean import NO_DRIFT, Mean, regress
 from palm_dist.tensor.data.passes import TensorData, require_memory
 from palm_dist.tensor.distribution import TensorNormal, checked_factors, equal_smallest_eigenvalues
 from palm_dist.tensor.edges import edge_table
@@ -75,7 +75,7 @@ class TensorGraphicalModel(GraphicalModel):
     center: bool
     cycles: Any
     effective_samples_: float
-    _regression = Mean(np.zeros(()))
+    _regression = NO_DRIFT
     _times: Array | None = None  # of each training sample's steps, if there are cycles
     _pair_scales: Array | None = None
     _statistics: pd.DataFrame | None = None
@@ -193,8 +193,7 @@ class TensorGraphicalModel(GraphicalModel):
             raise InputError(f"center must be True or False; got {self.center!r}.")
         if "exposure" in source.aligned:
             raise InputError("An exposure is for counts. For tensors, give it as a covariate.")
-        found = self._candidates(source)
-        return self._learn_covariates(source.aligning(time=found and found[1]))
+        return self._learn_covariates(source)
 
     @abstractmethod
     def _barrier(self) -> Callable[[list[Array]], Barrier]: ...
@@ -202,21 +201,18 @@ class TensorGraphicalModel(GraphicalModel):
     def _solver(self) -> Solver:
         return SurrogateSolver()
 
-    def _candidates(self, source: Source) -> tuple[Candidates, Array] | None:
-        if not self.center and isinstance(self.cycles, str) and self.cycles == "auto":
-            return None
-        steps = source.array_axes[0]
-        return candidates(self.cycles, steps.labels, steps.size)
-
-    def _drift(self, passes: Passes, checkpoint: Checkpoint) -> Mean:
-        """The effects of the covariates and cycles. It takes a pass, if there may be any."""
-        if saved := checkpoint.load("drift"):
-            return Mean.from_snapshot(saved)
-        found = self._candidates(passes.source)
-        drift = regress(passes, found[0] if found else None)
-        if passes.source.aligned:
-            checkpoint.save("drift", drift.snapshot())
-        return drift
+    def _open_passes(
+        self, source: Source, runner: Runner, checkpoint: Checkpoint
+    ) -> tuple[Passes, Mean]:
+        """Passes over the samples as they are, and the effects of the covariates and cycles."""
+        steps, is_auto = (
+            source.array_axes[0],
+            isinstance(self.cycles, str) and self.cycles == "auto",
+        )
+        setting = False if is_auto and not self.center else self.cycles
+        waves, times = candidates(setting, steps.labels, steps.size) or (None, None)
+        passes = Passes(source.aligning(time=times), runner, checkpoint=checkpoint)
+        return passes, regress(passes, waves, checkpoint)
 
     def _open_data(
         self,
@@ -226,8 +222,7 @@ class TensorGraphicalModel(GraphicalModel):
         subsets: list[Subset | None] | None = None,
     ) -> TensorData:
         require_memory(source, runner, len(subsets or ()))
-        passes = Passes(source, runner, checkpoint=checkpoint)
-        drift = self._drift(passes, checkpoint)
+        passes, drift = self._open_passes(source, runner, checkpoint)
         return self._data_class(passes, drift, self.center, checkpoint, subsets)
 
     def _objective(self, data: TensorData) -> tuple[Objective, bool]:

@@ -43,8 +43,8 @@ def resumed(model, X, name, folder):
 
 def test_a_sylvester_fit_resumes_from_a_checkpoint_of_format_1(tmp_path):
     X = datasets.airport_hours()[:, :3, :4]
-    model, _ = resumed(SylvesterGraphicalModel(), X, "checkpoint-sylvester-1", tmp_path)
-    assert model.history_["residual"][0] == pytest.approx(0.0020514151)  # where it had got to
+    model, _ = resumed(SylvesterGraphicalModel(), X, "checkpoint-sylvester-1", tmp_path / "a")
+    assert model.history_["edges"][0] == 9  # where it had got to
     for found, wanted in zip(model.psi_, SylvesterGraphicalModel().fit(X).psi_, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
 

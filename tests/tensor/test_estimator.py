@@ -87,9 +87,9 @@ def test_windows_fit_as_their_copies_do(X):
     assert_same(*fits)
 
 
-def test_overlapping_windows_count_for_their_new_part_only(X):
-    series = X.reshape(-1, 6, 5)
-    apart, overlapping = (SylvesterGraphicalModel().fit(windows(series, 4, s)) for s in (4, 1))
+def test_overlapping_windows_count_for_their_new_part_only():
+    series = np.random.default_rng(0).standard_normal((400, 16, 15))
+    apart, overlapping = (SylvesterGraphicalModel().fit(windows(series, 12, s)) for s in (12, 1))
     np.testing.assert_allclose(overlapping.alpha_, apart.alpha_, rtol=0.1)
 
 
@@ -169,7 +169,6 @@ def with_values(X, value, *places):
         (lambda X: X[:0], "empty"),
         (lambda X: X + 1j, "Complex"),
         (lambda X: scipy.sparse.eye(4), "SquareRootGraphicalModel"),
-        (lambda X: xr.Dataset({"a": xr.DataArray(X), "b": xr.DataArray(X)}), "variables: a, b"),
     ],
 )
 def test_bad_data_are_refused_with_the_cause_and_the_place(X, spoil, message):

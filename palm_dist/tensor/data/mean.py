@@ -10,6 +10,8 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
+from palm_dist.errors import InputError
+from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.data.cycles import Candidates, Cycles, Wave
 
 # Cycles are tested on this many entries at most, evenly spread.
@@ -93,6 +95,9 @@ class Mean:
         return design
 
 
+NO_DRIFT = Mean(np.zeros(()))
+
+
 @dataclass(frozen=True)
 class _WithoutDrift:
     values: Array
@@ -110,27 +115,42 @@ class _WithoutDrift:
         return np.asarray(self.values[rows] - _drift(self.design[rows], self.effects))
 
 
-def regress(passes: Passes, candidates: Candidates | None) -> Mean:
+def regress(passes: Passes, candidates: Candidates | None, checkpoint: Checkpoint) -> Mean:
     """The effects, by least squares in one pass. The average is left at zero.
 
     With no covariate and no candidate, it takes no pass.
     """
-    source, nothing = passes.source, Mean(np.zeros(()))
-    design = source.aligned.get("design")
+    design, times = map(passes.source.aligned.get, ("design", "time"))
     known = 1 + (0 if design is None else design.covariates.width)
+    if saved := checkpoint.load("drift"):
+        if not np.array_equal(saved["times"], times):
+            raise InputError(
+                f"The checkpoint {checkpoint.path} comes from data at other times. Delete it, or "
+                "choose another path."
+            )
+        return Mean.from_snapshot(saved)
     if known == 1 and candidates is None:
-        return nothing
+        return NO_DRIFT
+    drift = _least_squares(passes, candidates, known)
+    if drift.effects is not None:
+        checkpoint.save("drift", drift.snapshot() | {"times": times})
+    return drift
+
+
+def _least_squares(passes: Passes, candidates: Candidates | None, known: int) -> Mean:
+    """`known` counts the constant and the design's columns."""
+    source = passes.source
     width = known + (candidates.cycles.width if candidates else 0)
     stride = source.window.stride if source.window else None
     gram, products, tested = passes.reduce(
         "regression", _products, candidates, width, stride, len(source)
     )
     if not np.isfinite(products).all():  # the next pass names the value
-        return nothing
+        return NO_DRIFT
     real = candidates.real(gram, tested, known) if candidates else []
     kept = [*range(1, known), *(known + 2 * k + part for k in real for part in (0, 1))]
     if not kept:
-        return nothing
+        return NO_DRIFT
     means = gram[0, kept] / gram[0, 0]
     centred = gram[np.ix_(kept, kept)] - np.outer(means, gram[0, kept])
     inverse = np.linalg.pinv(centred, rtol=1e-9, hermitian=True)
@@ -141,7 +161,7 @@ def regress(passes: Passes, candidates: Candidates | None) -> Mean:
         cycles = replace(candidates.cycles, waves=waves, centre=means[known - 1 :])
     shape = (1, *source.shape[2:]) if source.window else source.shape[1:]
     rank = round(float(np.vdot(inverse, centred)))
-    return Mean(nothing.average, effects.reshape(-1, *shape), cycles, rank / gram[0, 0])
+    return Mean(NO_DRIFT.average, effects.reshape(-1, *shape), cycles, rank / gram[0, 0])
 
 
 def _drift(design: Array, effects: Array) -> Array:

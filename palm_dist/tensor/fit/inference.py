@@ -15,7 +15,7 @@ from palm_dist.tensor.solvers.surrogate import Round, anchored
 
 COLUMNS = ["strength", "stderr", "p_value"]
 # The refit stops within this share of the noise. One that needs more steps has next to no optimum.
-REFIT_TOL, MOST_STEPS = 0.1, 30
+REFIT_TOL, MOST_STEPS = 0.25, 30
 # Relative to its diagonal, what keeps a singular Hessian invertible: such errors come out huge.
 RIDGE = 1e-10
 
