@@ -23,24 +23,45 @@ FORMATS = {
     ".npz": "npz",
     ".npy": "npy",
     ".h5ad": "AnnData",
+    ".h5": "HDF5",
+    ".hdf5": "HDF5",
+    ".loom": "loom",
+    ".biom": "BIOM",
+    ".mat": "MATLAB",
+    ".nii": "NIfTI",
     ".nc": "NetCDF",
     ".nc4": "NetCDF",
     ".cdf": "NetCDF",
     ".zarr": "zarr",
     ".graphml": "GraphML",
 }
+_GRIB = ("cfgrib", 'import xarray\nxarray.open_dataset({!r}, engine="cfgrib").to_netcdf("data.nc")')
+_EDF = ("mne", 'import mne\nmne.io.read_raw({!r}).to_data_frame().to_csv("data.csv", index=False)')
+_FITS = (
+    "astropy",
+    'import astropy.io.fits, numpy\nnumpy.save("data.npy", astropy.io.fits.getdata({!r}))',
+)
+# Formats that are not read: the package that converts each, and how.
+_CONVERSIONS = {
+    **dict.fromkeys((".grib", ".grib1", ".grib2", ".grb", ".grb2"), _GRIB),
+    **dict.fromkeys((".edf", ".bdf"), _EDF),
+    **dict.fromkeys((".fits", ".fit", ".fts"), _FITS),
+}
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
-_COMPRESSIBLE = {"text", "Matrix Market", "GraphML"}
+_COMPRESSIBLE = {"text", "Matrix Market", "NIfTI", "GraphML"}
 _EXTRAS = {
     "anndata": "anndata",
+    "biom": "biom",
     "cryptography": "slurm",
     "h5netcdf": "netcdf",
-    "h5py": "anndata",
+    "h5py": "hdf5",
     "matplotlib": "plot",
     "netCDF4": "netcdf",
     "networkx": "networkx",
+    "nibabel": "nifti",
     "openpyxl": "excel",
     "pyarrow": "parquet",
+    "pymatreader": "matlab",
 }
 
 
@@ -48,6 +69,17 @@ def format_of(path: PathLike) -> str | None:
     """The format that the name says, in any case and behind a `.gz`."""
     found = FORMATS.get(suffix_of(path))
     return found if found in _COMPRESSIBLE or not compression_of(path) else None
+
+
+def unknown_format(path: str) -> InputError:
+    if suffix_of(path) in _CONVERSIONS:
+        package, lines = _CONVERSIONS[suffix_of(path)]
+        return InputError(
+            f"{path} is not read directly. Install {package}, and convert it in Python:\n"
+            + lines.format(path)
+        )
+    known = " ".join(suffix for suffix, name in FORMATS.items() if name != "GraphML")
+    return InputError(f"Cannot tell the format of {path}. Its name must end in one of: {known}.")
 
 
 def suffix_of(path: PathLike) -> str:

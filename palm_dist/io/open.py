@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from palm_dist.errors import InputError, require_count
-from palm_dist.io.arrays.sparse_pieces import in_bands
 from palm_dist.io.axes.sample_axis import SampleAxis, with_sample_axis, with_usual_sample_axis
 from palm_dist.io.axes.time_order import require_forward
 from palm_dist.io.axes.time_steps import cut_windows
@@ -16,7 +15,9 @@ from palm_dist.io.axes.variables import with_columns, with_distinct_labels, with
 from palm_dist.io.options import ReadOptions
 from palm_dist.io.readers import opened
 from palm_dist.io.row_data import names_in, with_row_data
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Schema, Source
+from palm_dist.io.sparse.pieces import in_bands
 from palm_dist.io.tables.orientation import oriented_source
 from palm_dist.io.tables.table import Table
 
@@ -172,6 +173,7 @@ def _require_real_samples(source: Source, fewest_axes: int) -> None:
             f"{name} has shape {shape}, but needs an axis of samples and at least one more. "
             "Reshape your data, or cut a series into samples with windows()."
         )
+    require_room(8 * max(shape, default=0), f"{name} declares the shape {shape}")  # for its labels
     if 0 in shape:
         missing = "sample" if shape[0] == 0 else "feature"
         raise InputError(

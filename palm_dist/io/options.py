@@ -75,6 +75,17 @@ def choose_variable(names: list[str], variable: str | None, holder: str) -> str:
     return variable or names[0]
 
 
+def choose_layer(
+    names: list[str], usual: str, variable: str | None, holder: str
+) -> tuple[str, tuple[str, ...]]:
+    """Like `choose_variable`, where one is `usual`. Also returns a note of the others."""
+    if variable is not None or usual not in names or len(names) == 1:
+        return choose_variable(names, variable, holder), ()
+    others = listing([name for name in names if name != usual])
+    note = f"Using {usual} of {holder}. It also holds {others}: choose one with --variable."
+    return usual, (note,)
+
+
 def tidy(label: Any) -> str:
     """A label without the differences that nobody can see."""
     return unicodedata.normalize("NFC", str(label)).strip()

@@ -12,17 +12,22 @@ import xarray as xr
 import zarr
 
 from palm_dist.errors import InputError, ResourceError
-from palm_dist.io.arrays import anndata
-from palm_dist.io.arrays.matrix_market import matrix_market_source
+from palm_dist.io.arrays.hdf5 import hdf5_file, hdf5_source
+from palm_dist.io.arrays.matlab import matlab_source
 from palm_dist.io.arrays.memory import array_source
 from palm_dist.io.arrays.netcdf import netcdf_source
+from palm_dist.io.arrays.nifti import nifti_source
 from palm_dist.io.arrays.npy import npy_source
 from palm_dist.io.arrays.npz import npz_source
 from palm_dist.io.arrays.xarray_source import dataset_source, xarray_source
 from palm_dist.io.arrays.zarr_source import open_store, zarr_source
-from palm_dist.io.formats import FORMATS, format_of
+from palm_dist.io.folders import files_of, on_disk
+from palm_dist.io.formats import format_of, unknown_format
+from palm_dist.io.omics import anndata, cell_ranger
+from palm_dist.io.omics.biom import biom_source
+from palm_dist.io.omics.loom import loom_source
 from palm_dist.io.options import ReadOptions
-from palm_dist.io.paths import absolute, exists, explained_access, is_url
+from palm_dist.io.paths import exists, explained_access
 from palm_dist.io.source import Source
 from palm_dist.io.tables.parquet import parquet_table
 from palm_dist.io.tables.sheets import excel_table, text_table
@@ -45,15 +50,17 @@ def opened(data: Any, options: ReadOptions, scratch: Path | None) -> Iterator[Ta
         yield _from_object(data, options, in_pieces=scratch is not None)
         return
     path = os.fspath(data)
-    kind = format_of(path) or "zarr"
-    with _naming_the_file(path, kind), explained_access(path):
-        if kind != "zarr" and not exists(path):
+    with _naming_the_file(path, format_of(path) or "a folder"), explained_access(path):
+        kind, files = files_of(path)
+        if kind is None or kind == "GraphML":
+            raise unknown_format(path)
+        if kind != "zarr" and not exists(files[0]):
             raise InputError(f"There is no file {path}.")
         if kind in _TABLE_READERS:
             with _TABLE_READERS[kind](path, options) as table:
                 yield table
         else:
-            yield replace(_from_path(path, kind, options, scratch), name=path)
+            yield replace(_from_files(files, kind, options, scratch, path), name=path)
 
 
 def _from_object(data: Any, options: ReadOptions, in_pieces: bool) -> Table | Source:
@@ -73,24 +80,47 @@ def _from_object(data: Any, options: ReadOptions, in_pieces: bool) -> Table | So
     return data if isinstance(data, Source) else array_source(data)
 
 
-def _from_path(path: str, kind: str, options: ReadOptions, scratch: Path | None) -> Source:
-    in_pieces = scratch is not None
-    options.allow_only(path, *["variable"] * (kind not in ("npy", "Matrix Market")))
-    match kind:
+def _from_files(
+    files: list[str], kind: str, options: ReadOptions, scratch: Path | None, name: str
+) -> Source:
+    path, variable, in_pieces = files[0], options.variable, scratch is not None
+    options.allow_only(name, *["variable"] * (kind not in ("npy", "BIOM", "NIfTI")))
+    match _hdf5_format(path) if kind == "HDF5" else kind:
         case "npy":
             return npy_source(path)
         case "npz":
-            return npz_source(path, options.variable, scratch)
-        case "Matrix Market":
-            return matrix_market_source(path, in_pieces)
+            return npz_source(path, variable, scratch)
         case "NetCDF":
-            return netcdf_source([path], options.variable, path)
+            return netcdf_source(files, variable, name)
+        case "HDF5":
+            return hdf5_source(path, variable)
+        case "MATLAB":
+            with on_disk(path) as file:
+                return matlab_source(file, variable, name)
+        case "NIfTI":
+            with on_disk(path) as file:
+                return nifti_source(file, name)
+        case "Matrix Market":
+            return cell_ranger.matrix_market_source(path, variable, in_pieces)
+        case "Cell Ranger":
+            return cell_ranger.cell_ranger_hdf5_source(path, variable, in_pieces)
         case "AnnData":
-            return anndata.stored_source(path, options.variable, path, in_pieces)
-    if kind != "zarr" or (not is_url(path) and Path(absolute(path)).is_file()):
-        known = " ".join(suffix for suffix, name in FORMATS.items() if name != "GraphML")
-        raise InputError(f"Cannot tell the format of {path}. Its name must end in one of: {known}.")
-    return _from_store(open_store(path), options.variable, path, in_pieces, path)
+            return anndata.stored_source(path, variable, name, in_pieces)
+        case "loom":
+            return loom_source(path, variable)
+        case "BIOM":
+            return biom_source(path)
+    return _from_store(open_store(path), variable, name, in_pieces, path)
+
+
+def _hdf5_format(path: str) -> str:
+    """Many formats are HDF5 inside, and their files are often named so."""
+    with hdf5_file(path) as root:
+        if cell_ranger.matrix_groups(root):
+            return "Cell Ranger"
+        if "_NCProperties" in root.attrs:
+            return "NetCDF"
+        return "AnnData" if "obs" in root and "var" in root else "HDF5"
 
 
 def _from_store(

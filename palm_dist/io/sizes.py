@@ -4,6 +4,7 @@ from palm_dist.errors import InputError
 
 # What every machine that can import this package has to spare.
 _ALWAYS_FITS = 2**27
+CONVERT = "To fit data larger than memory, copy them with palm-dist convert."
 
 
 def require_room(nbytes: float, what: str, remedy: str = "") -> None:

@@ -12,8 +12,8 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, convert, datasets, open_source
-from palm_dist.io.arrays import matrix_market, sparse_pieces
 from palm_dist.io.region import Region
+from palm_dist.io.sparse import matrix_market, pieces
 from palm_dist.io.tables import table
 from palm_dist.io.write import arrays as writing
 
@@ -152,7 +152,7 @@ WRITERS = {
 
 @pytest.fixture
 def small_pieces(monkeypatch, small_chunks):
-    monkeypatch.setattr(sparse_pieces, "PIECE_ENTRIES", 100)
+    monkeypatch.setattr(pieces, "PIECE_ENTRIES", 100)
     monkeypatch.setattr(matrix_market, "PIECE_BYTES", 300)
 
 
@@ -263,7 +263,7 @@ def test_a_matrix_market_file_needs_no_last_line_end(tmp_path, ending):
 
 @pytest.mark.parametrize("name", ["csc.npz", "dense.npz", "coordinate.mtx", "csc.h5ad"])
 def test_a_matrix_is_never_held_whole(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(sparse_pieces, "PIECE_ENTRIES", 2**13)
+    monkeypatch.setattr(pieces, "PIECE_ENTRIES", 2**13)
     monkeypatch.setattr(matrix_market, "PIECE_BYTES", 2**15)
     monkeypatch.setattr(writing, "CHUNK_BYTES", 2**17)
     values = draw_counts(1500, 600, 3.0)

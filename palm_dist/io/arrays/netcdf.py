@@ -8,6 +8,7 @@ import xarray as xr
 
 from palm_dist.errors import InputError
 from palm_dist.io.arrays import cf
+from palm_dist.io.arrays.hdf5 import datasets, hdf5_file
 from palm_dist.io.arrays.memory import read_if_small
 from palm_dist.io.arrays.xarray_source import data_variables, dataset_source, valid_values
 from palm_dist.io.formats import import_extra
@@ -35,7 +36,8 @@ def _dataset(path: str, group: str | None) -> Iterator[xr.Dataset]:
         filesystem, location = filesystem_of(path)
         target = filesystem.open(location)
     else:
-        engine, target = import_extra("netCDF4").__name__.lower(), absolute(path)
+        library = "h5netcdf" if not is_classic and _has_strings(path) else "netCDF4"
+        engine, target = import_extra(library).__name__.lower(), absolute(path)
     dataset = xr.open_dataset(
         target,
         engine=engine,
@@ -57,6 +59,12 @@ def _dataset(path: str, group: str | None) -> Iterator[xr.Dataset]:
         coordinates = {n: cf.decode_time(v) for n, v in dataset.coords.variables.items()}
         dataset = dataset.assign_coords(coordinates)
         yield dataset.load() if is_url(path) and is_classic else dataset  # scipy read it whole
+
+
+def _has_strings(path: str) -> bool:
+    """The netCDF library crashes the process if such a file is opened again while it is in use."""
+    with hdf5_file(path) as root:
+        return any(dataset.dtype.kind == "O" for dataset in datasets(root).values())
 
 
 def _combined(parts: dict[str, xr.Dataset], holder: str) -> xr.Dataset:

@@ -23,6 +23,13 @@ def npy_source(path: str) -> Source:
     return read_if_small(stored_array_source(NpyFile.open(path, holder=path), path))
 
 
+def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the dtype."""
+    formats = np.lib.format
+    is_first = formats.read_magic(file) == (1, 0)
+    return (formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0)(file)
+
+
 @dataclass(frozen=True)
 class NpyFile:
     """Where the values lie in a file. Indexing it with a tuple of slices reads them."""
@@ -36,11 +43,8 @@ class NpyFile:
     @classmethod
     def open(cls, path: str, holder: str) -> "NpyFile":
         """`holder` is the file as the user knows it."""
-        formats = np.lib.format
         with open_file(path) as file:
-            first = formats.read_magic(file) == (1, 0)
-            read = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
-            shape, is_fortran, dtype = read(file)
+            shape, is_fortran, dtype = read_header(file)
             offset = file.tell()
         if dtype.hasobject:
             raise InputError(f"{holder} is stored with pickle, which could run code.")

@@ -1,7 +1,9 @@
 """Open a .npz archive: a sparse matrix as SciPy saves it, or one of NumPy's arrays."""
 
+import math
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,20 @@ import numpy as np
 import scipy.sparse
 
 from palm_dist.errors import InputError
-from palm_dist.io.arrays.memory import array_source, stored_array_source
-from palm_dist.io.arrays.npy import NpyFile
-from palm_dist.io.arrays.sparse_pieces import (
+from palm_dist.io.arrays.memory import array_source, require_sparse_shape, stored_array_source
+from palm_dist.io.arrays.npy import NpyFile, read_header
+from palm_dist.io.options import choose_variable
+from palm_dist.io.paths import open_file
+from palm_dist.io.region import Region
+from palm_dist.io.sizes import CONVERT, require_room
+from palm_dist.io.source import Source
+from palm_dist.io.sparse.pieces import (
     CompressedArrays,
     Pieces,
     entry_dtype,
     require_pointers,
     runs,
 )
-from palm_dist.io.options import choose_variable
-from palm_dist.io.paths import open_file
-from palm_dist.io.region import Region
-from palm_dist.io.source import Source
 
 
 def npz_source(path: str, variable: str | None, scratch: Path | None) -> Source:
@@ -31,13 +34,19 @@ def npz_source(path: str, variable: str | None, scratch: Path | None) -> Source:
             raise ValueError("it is not a zip archive")
         file.seek(0)
         with np.load(file, allow_pickle=False) as archive:
+            for member in archive.zip.infolist():
+                if member.filename.endswith(".npy"):
+                    _require_whole(archive, member, path)
             if not {"format", "shape", "data"} <= set(archive.files):
                 name = choose_variable(archive.files, variable, path)
                 if scratch is None:
+                    size = archive.zip.getinfo(f"{name}.npy").file_size
+                    require_room(size, f"{path} holds {size:,} bytes in {name}", CONVERT)
                     return array_source(archive[name])
                 return stored_array_source(_unpacked(archive, name, scratch, path), path)
             if variable is not None:
                 raise InputError(f"variable={variable!r} was given, but {path} is a single matrix.")
+            require_sparse_shape(tuple(archive["shape"].tolist()), path)
             if scratch is not None and len(archive["shape"]) == 2:
                 return stored_array_source(_pieces(archive, scratch, path), path)
         file.seek(0)
@@ -46,6 +55,14 @@ def npz_source(path: str, variable: str | None, scratch: Path | None) -> Source:
         require_pointers(matrix.indptr, len(matrix.data))
         matrix.check_format(full_check=True)  # an index out of range would crash the process
     return array_source(matrix)
+
+
+def _require_whole(archive: Any, member: zipfile.ZipInfo, path: str) -> None:
+    """NumPy allocates what an array's header declares before it reads."""
+    with archive.zip.open(member) as file:
+        shape, _, dtype = read_header(file)
+    if not dtype.hasobject and member.file_size < math.prod(shape) * dtype.itemsize:
+        raise InputError(f"{path} is truncated: {member.filename} is too short for {shape}.")
 
 
 def _unpacked(archive: Any, name: str, scratch: Path, path: str) -> NpyFile:

@@ -14,7 +14,9 @@ import numpy as np
 import scipy.sparse
 
 from palm_dist.arrays import Array
+from palm_dist.io.arrays.memory import array_source, require_sparse_shape, stored_array_source
 from palm_dist.io.region import Region
+from palm_dist.io.sizes import CONVERT, require_room
 from palm_dist.io.source import Source
 from palm_dist.io.write.arrays import chunk_shape
 
@@ -28,6 +30,28 @@ class Pieces:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[], Iterator[Any]]
+    is_dense: bool = False
+
+    def whole(self) -> Any:
+        parts = [piece.tocoo() for piece in self.read()]
+        parts.append(scipy.sparse.coo_array(self.shape, dtype=self.dtype))
+        rows, columns, values = map(
+            np.concatenate, zip(*((*p.coords, p.data) for p in parts), strict=True)
+        )
+        parts.clear()
+        matrix = scipy.sparse.coo_array((values, (rows, columns)), shape=self.shape)
+        return matrix.toarray() if self.is_dense else matrix
+
+    def take(self, positions: Array, axis: int) -> "Pieces":
+        shape = (self.shape[0], len(positions)) if axis else (len(positions), self.shape[1])
+        key = (slice(None), positions) if axis else positions
+        return replace(self, shape=shape, read=lambda: (p.tocsr()[key] for p in self.read()))
+
+
+def sparse_source(pieces: Pieces, name: str, in_pieces: bool) -> Source:
+    """Read into memory, unless it is wanted `in_pieces`."""
+    require_sparse_shape(pieces.shape, name)
+    return stored_array_source(pieces, name) if in_pieces else array_source(pieces.whole(), name)
 
 
 def runs(shape: tuple[int, ...]) -> list[slice]:
@@ -60,6 +84,9 @@ class CompressedArrays:
         require_pointers(self.pointers, self.data.shape[0])
 
     def whole(self) -> Any:
+        count = int(self.pointers[-1])
+        size = count * (self.data.dtype.itemsize + self.indices.dtype.itemsize)
+        require_room(size, f"{self.data.name} declares {count:,} entries", CONVERT)
         return self._part(slice(0, self.pointers[-1]))
 
     def pieces(self) -> Pieces:

@@ -3,21 +3,23 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import zarr
 
+from palm_dist.io.arrays.hdf5 import datasets, hdf5_file, hdf5_region
 from palm_dist.io.arrays.memory import array_source, canonical_csr, read_if_small
-from palm_dist.io.arrays.sparse_pieces import CompressedArrays
 from palm_dist.io.arrays.zarr_region import ZarrRegion, refuse_pickle
+from palm_dist.io.folders import on_disk
 from palm_dist.io.formats import import_extra
-from palm_dist.io.options import choose_variable, listing
-from palm_dist.io.paths import absolute, is_url, open_file
+from palm_dist.io.options import choose_layer
 from palm_dist.io.region import Region
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
+from palm_dist.io.sparse.pieces import CompressedArrays
 
 
 def is_anndata(data: Any) -> bool:
@@ -26,10 +28,10 @@ def is_anndata(data: Any) -> bool:
     return "anndata" in sys.modules and isinstance(data, sys.modules["anndata"].AnnData)
 
 
-def memory_source(data: Any, variable: str | None) -> Source:
+def memory_source(data: Any, variable: str | None, name: str = "the AnnData object") -> Source:
     matrices = {"X": data.X, **data.layers, "raw": None if data.raw is None else data.raw.X}
-    present = [name for name, matrix in matrices.items() if name and matrix is not None]
-    chosen, notes = _choose(present, variable, "the AnnData object")
+    present = [key for key, matrix in matrices.items() if key and matrix is not None]
+    chosen, notes = choose_layer(present, "X", variable, name)
     matrix = matrices[chosen]
     source = array_source(matrix.to_memory() if hasattr(matrix, "to_memory") else matrix)
     cells, genes = data.obs, (data.raw if chosen == "raw" else data).var
@@ -44,12 +46,14 @@ def stored_source(
     """A sparse matrix is read into memory, unless it is wanted `in_pieces`."""
     read = import_extra("anndata.io").read_elem
     with _root(store) as root:
+        if isinstance(store, str) and "_index" not in root["obs"].attrs:
+            return _old_source(store, variable, root)
         keys = {
             "X": "X",
             **{key: f"layers/{key}" for key in root.get("layers", ())},
             "raw": "raw/X",
         }
-        chosen, notes = _choose([k for k in keys if keys[k] in root], variable, name)
+        chosen, notes = choose_layer([k for k in keys if keys[k] in root], "X", variable, name)
         places = {"cell": "obs", "gene": "raw/var" if chosen == "raw" else "var"}
         annotations: dict[str | None, Any] = {
             axis: functools.partial(_read_table, store, place) for axis, place in places.items()
@@ -59,15 +63,18 @@ def stored_source(
         for index in indexes if isinstance(store, zarr.Group) else ():
             for array in index.array_values() if isinstance(index, zarr.Group) else [index]:
                 refuse_pickle(array)
+        for index in indexes:
+            size = getattr(index, "size", 0)
+            require_room(8 * size, f"{name} declares {size:,} labels")
         axes = _axes(*map(read, indexes))
-        key, element = keys[chosen], root[keys[chosen]]
+        element = root[keys[chosen]]
         if hasattr(element, "dtype"):
             source = Source(
-                _region(store, root, key, name), axes, notes=notes, annotations=annotations
+                _region(store, element, name), axes, notes=notes, annotations=annotations
             )
             return read_if_small(source) if isinstance(store, str) else source
         data, indices, pointers = (
-            _region(store, root, f"{key}/{part}", name) for part in ("data", "indices", "indptr")
+            _region(store, element[part], name) for part in ("data", "indices", "indptr")
         )
         form = element.attrs["encoding-type"].removesuffix("_matrix")
     matrix = CompressedArrays(
@@ -86,43 +93,20 @@ def _read_table(store: str | zarr.Group, place: str) -> Any:
         return import_extra("anndata.io").read_elem(table)
 
 
-@dataclass(frozen=True)
-class _Hdf5Array:
-    path: str
-    key: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    chunks: tuple[int, ...] | None
-
-    def __getitem__(self, box: tuple[slice, ...]) -> Any:
-        with _root(self.path) as root:
-            return root[self.key][box]
+def _root(store: str | zarr.Group) -> Any:
+    return contextlib.nullcontext(store) if isinstance(store, zarr.Group) else hdf5_file(store)
 
 
-@contextlib.contextmanager
-def _root(store: str | zarr.Group) -> Iterator[Any]:
-    if isinstance(store, zarr.Group):
-        yield store
-        return
-    file = open_file(store) if is_url(store) else contextlib.nullcontext(absolute(store))
-    with file as target, import_extra("h5py").File(target, "r") as root:
-        yield root
+def _region(store: str | zarr.Group, array: Any, name: str) -> Region:
+    return hdf5_region(store, array) if isinstance(store, str) else ZarrRegion.whole(array, name)
 
 
-def _region(store: str | zarr.Group, root: Any, key: str, name: str) -> Region:
-    array = root[key]
-    if isinstance(store, zarr.Group):
-        return ZarrRegion.whole(array, name)
-    return Region.whole(
-        _Hdf5Array(absolute(store), key, array.shape, array.dtype, array.chunks), name
-    )
-
-
-def _choose(names: list[str], variable: str | None, holder: str) -> tuple[str, tuple[str, ...]]:
-    if variable is not None or "X" not in names or len(names) == 1:
-        return choose_variable(names, variable, holder), ()
-    others = listing([name for name in names if name != "X"])
-    return "X", (f"Using X of {holder}. It also holds {others}: choose one with --variable.",)
+def _old_source(path: str, variable: str | None, root: Any) -> Source:
+    """Before version 0.7, the layout was another, which only the library's own reader knows."""
+    size = sum(dataset.nbytes for dataset in datasets(root).values())
+    require_room(size, f"{path} is of an old kind that must be read whole")
+    with on_disk(path) as file, warnings.catch_warnings(action="ignore"):  # of its age
+        return memory_source(import_extra("anndata").read_h5ad(file), variable, path)
 
 
 def _axes(cells: Any, genes: Any) -> tuple[Axis, Axis]:

@@ -1,0 +1,1 @@
+"""The files of single-cell and microbiome studies: AnnData, Cell Ranger, loom and BIOM."""
