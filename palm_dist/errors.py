@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
+_ALWAYS_FITS = 2**27  # bytes that any machine which can import this package has to spare
+
 
 class InputError(ValueError):
     """The data, a file or a setting cannot be used. The message names the cause and the place."""
@@ -36,9 +38,10 @@ def require_positive(name: str, value: object) -> None:
 
 def require_room(needed: float, purpose: str, remedy: str) -> None:
     """Refuse a result of `needed` bytes that this process could not hold."""
-    from distributed.system import MEMORY_LIMIT  # slow to load, and heeds a job's cgroup
+    if needed > _ALWAYS_FITS:
+        from distributed.system import memory_limit  # slow to load, and heeds a job's cgroup
 
-    require_within(needed, int(MEMORY_LIMIT), "this machine", purpose, remedy)
+        require_within(needed, memory_limit(), "this machine", purpose, remedy)
 
 
 def require_within(needed: float, memory: int, holder: str, purpose: str, remedy: str) -> None:

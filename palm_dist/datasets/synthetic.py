@@ -10,11 +10,12 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from palm_dist.arrays import Array
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, require_count, require_room
 
 
 def ar1_factor(size: int, rho: float = 0.6) -> Array:
     """A chain: the inverse of the matrix with entries rho^|i − j|."""
+    _require_size(size)
     _require_correlation(rho)
     neighbours = np.eye(size, k=1) + np.eye(size, k=-1)
     diagonal = 1 + rho**2 * (neighbours.sum(axis=1) - 1)
@@ -23,6 +24,7 @@ def ar1_factor(size: int, rho: float = 0.6) -> Array:
 
 def star_block_factor(size: int, rho: float = 0.6, block: int = 4) -> Array:
     """Stars of `block` nodes: the inverse of a matrix with rho to the hub, rho² between leaves."""
+    _require_size(size)
     _require_correlation(rho)
     if block < 1:
         raise InputError(f"block must be at least 1; got {block!r}.")
@@ -38,6 +40,7 @@ def random_sparse_factor(size: int, n_edges: int | None = None, random_state: An
 
     It has `n_edges` edges; by default as many as nodes, where there is room.
     """
+    _require_size(size)
     generator = np.random.default_rng(random_state)
     rows, columns = np.triu_indices(size, 1)
     n_edges = min(size, len(rows)) if n_edges is None else n_edges
@@ -52,6 +55,7 @@ def random_sparse_factor(size: int, n_edges: int | None = None, random_state: An
 
 def diffusion_factor(size: int) -> Array:
     """The stencil [−1, 2, −1]. With it in each mode, samples solve Poisson's equation for noise."""
+    _require_size(size)
     return 2 * np.eye(size) - np.eye(size, k=1) - np.eye(size, k=-1)
 
 
@@ -73,6 +77,7 @@ def simulate_convection_diffusion(
         raise InputError("frames and shape must be positive, and theta and noise not negative.")
     if initial is not None and np.shape(initial) != tuple(shape):
         raise InputError(f"initial has shape {np.shape(initial)}, not {tuple(shape)}.")
+    _require_movie(frames, shape)
     bands = stencil_bands(theta * dt / spacing**2, epsilon * dt / (2 * spacing), len(shape))
     factors = [scipy.sparse.diags_array(bands, offsets=[-1, 0, 1], shape=(n, n)) for n in shape]
     # kronsum puts its second argument on the slower axis.
@@ -94,6 +99,7 @@ def simulate_solar_movies(
     movies are consecutive stretches of one run, after the run has settled.
     """
     generator, settling = np.random.default_rng(random_state), 100
+    _require_movie(n_movies * frames, (size, size, channels))
     movies = np.empty((n_movies * frames, size, size, channels), np.float32)
     field: Any = 0.0
     for channel in range(channels):
@@ -112,6 +118,16 @@ def stencil_bands(diffusion: float, convection: float, dimensions: int) -> list[
 def require_grid(dt: float, spacing: float) -> None:
     if not (dt > 0 and spacing > 0):
         raise InputError(f"dt and spacing must be positive; got {dt!r} and {spacing!r}.")
+
+
+def _require_size(size: int) -> None:
+    require_count("size", size)
+    require_room(24 * int(size) ** 2, f"A dense factor of size {size:,}", "Make it smaller.")
+
+
+def _require_movie(frames: int, shape: Sequence[int]) -> None:
+    needed = 8 * math.prod(map(float, (frames, *shape)))
+    require_room(needed, f"A movie of {frames:,} frames of {tuple(shape)}", "Make it smaller.")
 
 
 def _require_correlation(rho: float) -> None:

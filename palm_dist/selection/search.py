@@ -33,6 +33,8 @@ from palm_dist.selection.criteria import (
 from palm_dist.selection.grid import Grid
 from palm_dist.selection.storage import settings_of, write_search
 
+MOST_FITS = 10_000  # along a path, or for one α: a hundred times what a careful search takes
+
 
 class AlphaSearch(GraphEstimator):
     """Choose α for either model, from one warm-started path of fits.
@@ -197,8 +199,8 @@ class AlphaSearch(GraphEstimator):
         if self.estimator.checkpoint is not None:
             raise InputError("A search for α cannot be resumed, so it takes no checkpoint.")
         require_count("n_edges", 0 if self.n_edges is None else self.n_edges, least=0)
-        require_count("cv", self.cv, least=2)
-        require_count("n_subsamples", self.n_subsamples, least=2)
+        require_count("cv", self.cv, least=2, most=MOST_FITS)
+        require_count("n_subsamples", self.n_subsamples, least=2, most=MOST_FITS)
         for name, value, most in (("gamma", self.gamma, 1), ("instability", self.instability, 0.5)):
             if not (isinstance(value, Real) and 0 <= value <= most):
                 raise InputError(f"{name} must be from 0 to {most}; got {value!r}.")
@@ -214,6 +216,7 @@ class AlphaSearch(GraphEstimator):
 
     def _given_alphas(self) -> Array | None:
         if isinstance(self.alphas, Integral) and int(self.alphas) >= 2:
+            require_count("alphas", self.alphas, most=MOST_FITS)
             return None
         values = np.asarray(self.alphas)
         is_list = values.dtype.kind in "iuf" and values.ndim == 1 and values.size
@@ -221,4 +224,5 @@ class AlphaSearch(GraphEstimator):
             raise InputError(
                 f"alphas must be a count from 2, or positive numbers; got {self.alphas!r}."
             )
+        require_count("The number of alphas", values.size, most=MOST_FITS)
         return np.unique(values.astype(float))[::-1]

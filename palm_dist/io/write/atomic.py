@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from palm_dist.errors import InputError
+from dask.utils import format_bytes
+
+from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.formats import FORMATS, format_of, import_extra
 from palm_dist.io.paths import PathLike, absolute, exists, filesystem_of, is_url, side_by_side
 from palm_dist.io.write.drafts import (
@@ -35,6 +38,15 @@ def require_writable(path: PathLike, overwrite: bool) -> None:
         raise InputError(f"Cannot write {path}: there is no folder {target.parent}.")
     if not os.access(target.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: the folder {target.parent} is read-only.")
+
+
+def require_disk_space(path: PathLike, needed: float) -> None:
+    """Refuse now what would fill a disk that others may share."""
+    if not is_url(path) and needed > (free := shutil.disk_usage(Path(absolute(path)).parent).free):
+        raise ResourceError(
+            f"{path} would take at least {format_bytes(int(needed))}, but its disk has "
+            f"{format_bytes(free)} free."
+        )
 
 
 def require_target(path: PathLike, overwrite: bool, formats: Collection[str]) -> str:
