@@ -7,6 +7,7 @@ import click
 
 from palm_dist.cli.signals import tidy_on_signals
 from palm_dist.errors import InputError, ResourceError
+from palm_dist.progress.terminal import progress_log
 
 
 def note(message: str) -> None:
@@ -17,7 +18,7 @@ class PlainErrors(click.Group):
     """Shows what the user can mend without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings(), tidy_on_signals():
+        with warnings.catch_warnings(), tidy_on_signals(), progress_log():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             try:
                 return super().invoke(ctx)

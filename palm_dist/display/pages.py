@@ -5,6 +5,7 @@ from typing import Any
 import jinja2
 
 from palm_dist.display import charts, colours, text
+from palm_dist.progress.timeline import duration
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("palm_dist.display"),
@@ -14,7 +15,7 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.globals.update(colours=colours, frame=charts)
-TEMPLATES.filters.update(counted=text.counted, decimal=text.decimal, duration=text.duration)
+TEMPLATES.filters.update(counted=text.counted, decimal=text.decimal, duration=duration)
 TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 

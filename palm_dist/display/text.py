@@ -17,12 +17,6 @@ def decimal(value: float, sign: str = "") -> str:
     return f"{value:{sign}.3f}" if abs(value) >= 0.01 or not value else f"{value:{sign}#.2g}"
 
 
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
 def shortened(label: str) -> str:
     """Long labels lose their middle, since they often differ only at one end.
 

@@ -32,6 +32,7 @@ from palm_dist.io.store.model import write_model
 from palm_dist.model.graph_estimator import GraphEstimator
 from palm_dist.model.matching import require_same_axes, require_same_levels
 from palm_dist.model.path import Path
+from palm_dist.progress.timeline import fall_short
 from palm_dist.stats.covariates import Covariates, LazyDesign
 from palm_dist.stats.fdr import q_values
 
@@ -285,6 +286,7 @@ class GraphicalModel(GraphEstimator):
         return Checkpoint(self.checkpoint, settings, defaults)
 
     def _warn_unconverged(self, residual: float, remedy: str) -> None:
+        fall_short("did not converge")
         warnings.warn(
             f"The fit stopped after {self.n_passes_} passes with residual {residual:.2e}, short "
             f"of tol={self.tol:g}. {remedy}",

@@ -1,15 +1,17 @@
 """The live dashboard's parts. `test_jupyterlab.py` watches it run."""
 
-import sys
+import re
+import threading
 import types
 
+import dask
 import distributed
 import pytest
 
-from palm_dist import live_dashboard
+from palm_dist import InputError, live_dashboard
 from palm_dist.display.charts import BOTTOM, MOST_POINTS, TOP, line_chart
 from palm_dist.progress.events import Event, emit
-from palm_dist.views.live.timeline import record
+from palm_dist.progress.timeline import fall_short, job
 from palm_dist.views.live.worker_load import Load, LoadGauge, _few
 
 
@@ -17,43 +19,21 @@ def after_pass(number, residual):
     return Event("fit", "pass", number, None, residual, 1e-6, 1 / number, (number, 2 * number))
 
 
-def jobs_of(*events):
-    """One event every ten seconds."""
-    jobs = []
-    for count, event in enumerate(events, 1):
-        record(jobs, event, 10.0 * count)
-    return jobs
-
-
 @pytest.fixture
 def outputs(monkeypatch):
-    """What a notebook would be sent."""
-    pages, shell = [], types.SimpleNamespace(kernel=object())
+    """What a notebook would be sent: each version of the link, and of the card."""
+    pages, shell = {"link": [], "card": []}, types.SimpleNamespace(kernel=object())
+
+    def display(data, display_id, **_):
+        pages[display_id.rpartition("-")[2]].append(data["text/html"])
+
     monkeypatch.setattr("IPython.get_ipython", lambda: shell)
-    monkeypatch.setattr(
-        "IPython.display.display", lambda data, **_: pages.append(data["text/html"])
-    )
+    monkeypatch.setattr("IPython.display.display", display)
     return pages
 
 
-def test_the_time_left_follows_the_pace():
-    (fit,) = jobs_of(after_pass(7, 1e-2), after_pass(8, 1e-3))
-    assert fit.seconds_left(now=24) == pytest.approx(26)
-    assert fit.seconds_left(now=99) is None
-    (blocks,) = jobs_of(*(Event("fit", "node block", done, 10) for done in (1, 2, 3)))
-    assert blocks.seconds_left(now=30) == pytest.approx(70)
-
-
-@pytest.mark.parametrize("residuals", [[None], [1e-2], [1e-2, 1e-1]])
-def test_no_time_left_is_made_up(residuals):
-    (fit,) = jobs_of(*(after_pass(n, residual) for n, residual in enumerate(residuals, 1)))
-    assert fit.seconds_left(now=21) is None
-
-
-def test_each_fit_is_its_own_job():
-    jobs = jobs_of(Event("search", "fit", 3, 3), *[after_pass(1, 1.0), after_pass(2, 0.1)] * 2)
-    assert [(len(job.steps), job.elapsed) for job in jobs] == [(1, 10), (2, 20), (2, 20)]
-    assert [len(chart.lines) for chart in jobs[-1].charts()] == [1, 1, 2]
+def endings(card):
+    return re.findall(r'class="ending[^>]*>([^<]*)', card)
 
 
 def test_a_chart_is_to_scale_and_skips_what_it_cannot_draw():
@@ -63,16 +43,46 @@ def test_a_chart_is_to_scale_and_skips_what_it_cannot_draw():
     assert len(line_chart("", "", range(5000), range(5000)).lines[0]) == MOST_POINTS
 
 
-def test_an_error_passes_through_and_is_shown(outputs):
+def test_each_job_shows_its_own_ending(outputs):
     with pytest.raises(KeyboardInterrupt), live_dashboard():
-        emit(after_pass(4, 1e-3))
-        raise KeyboardInterrupt
-    assert "stopped by KeyboardInterrupt" in outputs[-1]
-    assert "pass 4, residual 1.0e-03, edges 4 + 8" in outputs[-1]
+        with job("fit"):
+            emit(after_pass(4, 1e-3))
+        with job("fit"):
+            fall_short("did not converge")
+        with job("search"):
+            raise KeyboardInterrupt
+    card = outputs["card"][-1]
+    assert endings(card) == ["finished", "did not converge", "stopped by KeyboardInterrupt"]
+    assert "pass 4, residual 1.0e-03, edges 4 + 8" in card
+    assert "no longer updating" in outputs["card"][0]
+    assert "no longer updating" not in card
+
+
+def test_an_error_between_jobs_is_not_shown_on_the_last_one(outputs):
+    with pytest.raises(InputError), live_dashboard():
+        with job("fit"):
+            emit(after_pass(4, 1e-3))
+        raise InputError
+    assert endings(outputs["card"][-1]) == ["finished", "stopped by InputError"]
+    assert outputs["card"][-1].count("<polyline") == 4  # residual, objective, two modes' edges
+
+
+def test_the_link_is_sent_once_and_withdrawn_at_the_end(outputs, monkeypatch):
+    measured = threading.Semaphore(0)
+
+    def measure(gauge):
+        gauge.link = "/proxy/1/status"
+        measured.release()
+
+    monkeypatch.setattr(LoadGauge, "measure", measure)
+    monkeypatch.setattr("palm_dist.views.live.dashboard.REFRESH_SECONDS", 0.001)
+    with live_dashboard():
+        assert all(measured.acquire(timeout=60) for _ in range(5))
+    assert ["/proxy/1/status" in page for page in outputs["link"]] == [False, True, False]
 
 
 def test_outside_a_notebook_it_is_the_progress_bar(monkeypatch, capsys):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     with live_dashboard():
         emit(after_pass(4, 1e-3))
@@ -87,7 +97,14 @@ def test_the_gauge_follows_the_client_and_links_only_to_a_real_dashboard():
         gauge.measure()
         assert {load.name: load.threads for load in gauge.loads} == client.nthreads()
         assert gauge.link is None
+        # As if it served one, behind JupyterHub.
+        client.cluster.scheduler.http_application.applications.append(None)
+        gauge = LoadGauge()
+        with dask.config.set({"distributed.dashboard.link": "/user/me/proxy/{port}/status"}):
+            gauge.measure()
+        assert re.fullmatch(r"/user/me/proxy/\d+/status", gauge.link)
     gauge.measure()
+    assert gauge.link is None
     assert [load.name for load in gauge.loads] == ["this process"]
 
 

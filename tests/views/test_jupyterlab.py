@@ -87,7 +87,8 @@ def test_a_fit_is_watched_and_then_explored(lab, page, tmp_path):
 
     live.get_by_text("pass 3, residual").wait_for()
     live.get_by_text("tcp://127.0.0.1").wait_for()
-    link = live.get_by_role("link", name="dask's dashboard").get_attribute("href")
+    anchor = page.get_by_role("link", name="dask's dashboard").element_handle()
+    link, place = anchor.get_attribute("href"), anchor.bounding_box()
     assert link.startswith("http://127.0.0.1:")
     assert page.request.get(link).ok
     early = live.locator("polyline").first.get_attribute("points")
@@ -97,9 +98,12 @@ def test_a_fit_is_watched_and_then_explored(lab, page, tmp_path):
     assert len(live.locator("polyline").first.get_attribute("points").split()) > len(early.split())
     live.locator("polyline").nth(3).wait_for()  # residual, objective, and two modes' edges
     assert page.locator(".palm-dist-summary").count() == 0
+    assert anchor.bounding_box() == place  # the same element, so no click on it is lost
+    assert "updated 20" in live.inner_text()
 
     (tmp_path / "go-5").touch()
     live.get_by_text("finished").wait_for()
+    assert page.get_by_role("link", name="dask's dashboard").count() == 0
     explorer = page.frame_locator("iframe[title='Graph explorer']")
     explorer.get_by_text("30 nodes, 60 of").wait_for()
     explorer.get_by_role("slider").last.press("ArrowRight")

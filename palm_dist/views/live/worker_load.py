@@ -42,12 +42,15 @@ class LoadGauge:
                 self._measure_cluster(client)
                 return
         except Exception:  # a closing client raises errors of many kinds; the fit reports it
+            self._client = self.link = None
             return
         cpu, memory = self._process.cpu_percent() / 100, self._process.memory_info().rss
         self.loads = [Load("this process", CPU_COUNT, cpu, memory, MEMORY_LIMIT)]
         self._client = self.link = None
 
     def _measure_cluster(self, client: distributed.Client) -> None:
+        workers = client.scheduler_info(n_workers=-1).get("workers", {})
+        self.loads = _few([_load_of(address, worker) for address, worker in workers.items()])
         if client is not self._client:
             self._client, self.link = client, None
             # A scheduler has a link even when it has no dashboard. A lambda travels by value, so
@@ -55,9 +58,8 @@ class LoadGauge:
             is_served = client.run_on_scheduler(
                 lambda dask_scheduler: bool(dask_scheduler.http_application.applications)
             )
+            # This follows dask's setting for proxies, distributed.dashboard.link.
             self.link = client.dashboard_link if is_served else None
-        workers = client.scheduler_info(n_workers=-1).get("workers", {})
-        self.loads = _few([_load_of(address, worker) for address, worker in workers.items()])
 
 
 def _load_of(address: str, worker: dict[str, Any]) -> Load:
