@@ -14,11 +14,14 @@ from palm_dist.errors import InputError
 from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
 from palm_dist.model.path import PATH_TOL, PathFit
+from palm_dist.progress.timeline import stage
 from palm_dist.selection.criteria import PAIR, Criterion, EdgeCount
 
 # Each extension adds this many values, and ends this many times lower.
 EXTENSION, REACH, MOST_EXTENSIONS = 5, 4.0, 4
 MOST_REFINEMENTS = 3
+# Of the time that a search has left: the usual parts of the pilot fits, the path and an extension.
+OPENING_PORTION, FIRST_PORTION, LATER_PORTION = 0.15, 0.75, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,8 @@ class Grid:
     ) -> None:
         self._source, self._criterion = source, criterion
         self._pairs = sum(math.comb(size, 2) for size in source.shape[1:])
-        self.path = estimator._open_path(source, runner, [Split(), *criterion.splits(source)])
+        with stage(OPENING_PORTION):
+            self.path = estimator._open_path(source, runner, [Split(), *criterion.splits(source)])
         self.points: list[Point] = []
 
     def explore(self, count: int) -> None:
@@ -67,7 +71,8 @@ class Grid:
             self._refine(self._criterion.wanted)
 
     def add(self, alphas: Array) -> None:
-        by_split = self.path.trace(alphas.tolist(), self._criterion.refits)
+        with stage(LATER_PORTION if self.points else FIRST_PORTION):
+            by_split = self.path.trace(alphas.tolist(), self._criterion.refits)
         for alpha, (whole, *others) in zip(alphas, zip(*by_split, strict=True), strict=True):
             has_failed = any(_failure(fit, alpha) for fit in (whole, *others))
             score = np.nan if has_failed else self._criterion.score(self._source, whole, others)

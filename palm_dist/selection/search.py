@@ -21,6 +21,7 @@ from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.model.base import GraphicalModel
 from palm_dist.model.graph_estimator import GraphEstimator
+from palm_dist.progress.timeline import job
 from palm_dist.selection.criteria import (
     PAIR,
     Criterion,
@@ -106,7 +107,7 @@ class AlphaSearch(GraphEstimator):
         criterion, given = self._criterion(), self._given_alphas()
         model = clone(self.estimator)
         source = model._open_source(open_source(X, covariates=covariates, exposure=exposure))
-        with Runner() as runner:
+        with job("α search"), Runner() as runner:
             grid = Grid(model, source, runner, criterion)
             if given is None:
                 grid.explore(int(self.alphas))  # type: ignore[arg-type]

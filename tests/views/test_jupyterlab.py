@@ -11,15 +11,18 @@ import threading
 import nbformat
 import pytest
 
-# The fit stands still at passes 3 and 5, with the kernel blocked, until the test lets it go on.
+# The fit stands still at its second and third steps, with the kernel blocked, until the test lets it go on.
 CELLS = [
     """
 import pathlib, time
 import palm_dist
 from palm_dist import datasets
 
+steps = []
+
 def stand_still(event):
-    while event.done in (3, 5) and not pathlib.Path(f"go-{event.done}").exists():
+    steps.extend([event] * (event.residual is not None))
+    while len(steps) in (2, 3) and not pathlib.Path(f"go-{len(steps)}").exists():
         time.sleep(0.02)
 
 hours = datasets.airport_hours()
@@ -31,6 +34,7 @@ model
 """,
     "palm_dist.explore(model)",
 ]
+STEPS_DRAWN = "document.querySelector('.palm-dist-live polyline')?.points.length"
 OPTIONS = [
     "--no-browser",
     "--allow-root",
@@ -85,23 +89,22 @@ def test_a_fit_is_watched_and_then_explored(lab, page, tmp_path):
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
     live = page.locator(".palm-dist-live")
 
-    live.get_by_text("pass 3, residual").wait_for()
+    page.wait_for_function(f"{STEPS_DRAWN} == 2")
     live.get_by_text("tcp://127.0.0.1").wait_for()
     anchor = page.get_by_role("link", name="dask's dashboard").element_handle()
     link, place = anchor.get_attribute("href"), anchor.bounding_box()
     assert link.startswith("http://127.0.0.1:")
     assert page.request.get(link).ok
-    early = live.locator("polyline").first.get_attribute("points")
 
-    (tmp_path / "go-3").touch()
-    live.get_by_text("pass 5, residual").wait_for()
-    assert len(live.locator("polyline").first.get_attribute("points").split()) > len(early.split())
+    (tmp_path / "go-2").touch()
+    page.wait_for_function(f"{STEPS_DRAWN} == 3")
+    assert re.search(r"pass \d+, residual", live.inner_text())
     live.locator("polyline").nth(3).wait_for()  # residual, objective, and two modes' edges
     assert page.locator(".palm-dist-summary").count() == 0
     assert anchor.bounding_box() == place  # the same element, so no click on it is lost
     assert "updated 20" in live.inner_text()
 
-    (tmp_path / "go-5").touch()
+    (tmp_path / "go-3").touch()
     live.get_by_text("finished").wait_for()
     assert page.get_by_role("link", name="dask's dashboard").count() == 0
     explorer = page.frame_locator("iframe[title='Graph explorer']")
