@@ -57,7 +57,6 @@ _EXTRAS = {
     "h5py": "hdf5",
     "matplotlib": "plot",
     "netCDF4": "netcdf",
-    "networkx": "networkx",
     "nibabel": "nifti",
     "openpyxl": "excel",
     "pyarrow": "parquet",

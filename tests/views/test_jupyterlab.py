@@ -11,7 +11,7 @@ import threading
 import nbformat
 import pytest
 
-# The fit stands still at its second and third steps, with the kernel blocked, until the test lets it go on.
+# The fit stands still at steps 2 and 3, with the kernel blocked, until the test lets it go on.
 CELLS = [
     """
 import pathlib, time
