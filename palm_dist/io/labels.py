@@ -1,9 +1,10 @@
 """Labels as NumPy arrays, made distinct, and put on arrays."""
 
 import contextlib
+import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,14 @@ from palm_dist.io.options import tidy
 from palm_dist.io.source import Axis
 from palm_dist.io.write.spreadsheets import unescape
 
+LEVELS_ATTRIBUTE = "palm_dist_levels"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def levels_in(attributes: Mapping[str, Any]) -> dict[str, list[str]]:
+    """`Source.levels`, as `convert` recorded them."""
+    return dict(json.loads(attributes.get(LEVELS_ATTRIBUTE, "{}")))
 
 
 def plain_labels(index: Any) -> Array:

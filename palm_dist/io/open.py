@@ -15,11 +15,13 @@ from palm_dist.io.axes.variables import with_columns, with_distinct_labels, with
 from palm_dist.io.options import ReadOptions
 from palm_dist.io.readers import opened
 from palm_dist.io.row_data import names_in, with_row_data
-from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Schema, Source
 from palm_dist.io.sparse.pieces import in_bands
 from palm_dist.io.tables.orientation import oriented_source
 from palm_dist.io.tables.table import Table
+
+# Far beyond any real data, and short of where listing their chunks would take minutes.
+_LONGEST_AXIS = 10**10
 
 
 def open_source(
@@ -48,8 +50,7 @@ def open_source(
     ----------
     data
         A NumPy, dask, zarr or xarray array, a DataFrame, a scipy sparse matrix or an AnnData
-        object; or the path or URL of a CSV, TSV, Parquet, Excel, Matrix Market, .npz, .h5ad, .npy,
-        NetCDF or zarr file.
+        object; or the path or URL of a file or folder in one of the formats of docs/data.md.
     variable
         Which array, sheet or AnnData layer to use, where `data` holds several. Several variables
         of a Dataset, a NetCDF file or a zarr group become a last axis, `variable`; by default, all
@@ -173,7 +174,8 @@ def _require_real_samples(source: Source, fewest_axes: int) -> None:
             f"{name} has shape {shape}, but needs an axis of samples and at least one more. "
             "Reshape your data, or cut a series into samples with windows()."
         )
-    require_room(8 * max(shape, default=0), f"{name} declares the shape {shape}")  # for its labels
+    if max(shape, default=0) > _LONGEST_AXIS:
+        raise InputError(f"{name} declares the shape {shape}; an axis may have {_LONGEST_AXIS:,}.")
     if 0 in shape:
         missing = "sample" if shape[0] == 0 else "feature"
         raise InputError(

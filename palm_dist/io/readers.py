@@ -20,7 +20,7 @@ from palm_dist.io.arrays.nifti import nifti_source
 from palm_dist.io.arrays.npy import npy_source
 from palm_dist.io.arrays.npz import npz_source
 from palm_dist.io.arrays.xarray_source import dataset_source, xarray_source
-from palm_dist.io.arrays.zarr_source import open_store, zarr_source
+from palm_dist.io.arrays.zarr_source import open_store, up_to_date, zarr_source
 from palm_dist.io.folders import files_of, on_disk
 from palm_dist.io.formats import format_of, unknown_format
 from palm_dist.io.omics import anndata, cell_ranger
@@ -127,7 +127,9 @@ def _from_store(
     node: Any, variable: str | None, name: str, in_pieces: bool, path: str | None = None
 ) -> Source:
     if anndata.is_anndata(node):
-        return replace(anndata.stored_source(node, variable, name, in_pieces), name=name)
+        return replace(
+            anndata.stored_source(up_to_date(node), variable, name, in_pieces), name=name
+        )
     return zarr_source(node, variable, name, path)
 
 

@@ -5,7 +5,6 @@ the same variables is nearly empty too.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -89,9 +88,10 @@ class CheckedArray:
 
     def __getitem__(self, key: tuple[Any, ...]) -> Any:
         values = self.array.oindex[key]
+        parts = (*key, *[slice(None)] * (len(self.shape) - len(key)))
         indices = [
             range(size)[part] if isinstance(part, slice) else np.atleast_1d(part) % size
-            for size, part in itertools.zip_longest(self.shape, key, fillvalue=slice(None))
+            for size, part in zip(self.shape, parts, strict=True)
         ]
         boxed = np.reshape(values, [len(side) for side in indices])
         require_chunks(self.array, indices, boxed, str(self.array.store_path))

@@ -52,8 +52,8 @@ def _dataset(path: str, group: str | None) -> Iterator[xr.Dataset]:
         needed = sum(v.size * np.dtype(v.encoding.get("dtype", "u1")).itemsize for v in numbers)
         if is_classic and file_size(path) < needed:  # the library would read zeros
             raise InputError(f"{path} is truncated: it is too short for its variables.")
-        for name, size in dataset.sizes.items():
-            require_room(8 * size, f"{path} declares {size:,} entries along {name}")
+        for name, labels in dataset.coords.items():
+            require_room(labels.nbytes, f"{path} declares {labels.size:,} labels in {name}")
         for stored in numbers:
             stored.encoding.setdefault("source", path)  # the scipy engine leaves it out
         coordinates = {n: cf.decode_time(v) for n, v in dataset.coords.variables.items()}

@@ -15,7 +15,7 @@ from palm_dist.io.arrays.absent_chunks import with_chunks_checked
 from palm_dist.io.arrays.memory import array_source
 from palm_dist.io.arrays.stack import variables_source
 from palm_dist.io.axes.sample_axis import declared_sample_axis
-from palm_dist.io.labels import plain_labels
+from palm_dist.io.labels import levels_in, plain_labels
 from palm_dist.io.outline import outline_of
 from palm_dist.io.private_api import is_loaded
 from palm_dist.io.region import Region
@@ -56,6 +56,7 @@ def xarray_source(data: xr.DataArray) -> Source:
         annotations=annotations,
         outline=functools.partial(outline_of, data.name, data.attrs, dict(data.coords.variables)),
         usual_sample_axis=declared_sample_axis(axes, data.attrs, coordinates),
+        levels=levels_in(data.attrs),
     )
 
 

@@ -19,6 +19,7 @@ from palm_dist.io.arrays.absent_chunks import lacks_chunks, reopened
 from palm_dist.io.arrays.stack import variables_source
 from palm_dist.io.arrays.zarr_region import ZarrRegion, cf_attributes, refuse_pickle
 from palm_dist.io.axes.sample_axis import declared_sample_axis
+from palm_dist.io.labels import levels_in
 from palm_dist.io.outline import outline_of
 from palm_dist.io.paths import absolute, explained_access, zarr_store
 from palm_dist.io.sizes import require_room
@@ -70,6 +71,7 @@ def _array_source(
         annotations=annotations,
         outline=functools.partial(_outline, array, arrays, axes),
         usual_sample_axis=declared_sample_axis(axes, array.attrs, coordinates),
+        levels=levels_in(array.attrs),
     )
     if cf_attributes(array).get("_FillValue") == 0:
         return source.noting(f"Zeros in {name} are missing values: 0 is its fill value.")
@@ -105,6 +107,12 @@ def _coordinate_names(array: Any) -> list[str]:
     if not isinstance(array, zarr.Array):
         return []
     return [*filter(None, _dimensions(array)), *str(array.attrs.get("coordinates", "")).split()]
+
+
+def up_to_date(group: zarr.Group) -> zarr.Group:
+    """Without its consolidated metadata, unless they are the only way to list it."""
+    fresh = unconsolidated(group)
+    return fresh if _listed(fresh) else group
 
 
 def unconsolidated(group: zarr.Group) -> zarr.Group:

@@ -13,7 +13,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.source import Axis
 
 TIME_NAME = re.compile(
-    r"(?i)(t|(valid|date)?[ _]?time(stamp|point|step)?|date|hour|day|week|month|year)"
+    r"(?i)(t|(valid|date)?[ _]?time(stamp|point|step)?|date|minute|hour|day|week|month|year|yr)"
     r"([ _]?[(\[].*|_m?s)?"
 )
 # These count time in a series, but make no good guess for the samples of a tensor.
@@ -66,7 +66,7 @@ def time_readings(axis: Axis) -> Iterator[Any]:
     if has_times(axis):
         yield labels
     elif labels.dtype.kind in "iuf":
-        if is_time_name(axis.name) or (axis.name is None and are_years(labels)):
+        if is_time_name(axis.name) or are_years(labels):
             yield labels
     elif isinstance(labels[0], str):
         yield from _text_readings(pd.Index(labels).astype(str))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
@@ -65,15 +66,21 @@ def _taking(source: Source, kept: Array) -> Source:
     annotations = dict(source.annotations)
     if variables.name != samples.name and variables.name in annotations:
         annotations[variables.name] = functools.partial(_rows_of, annotations[variables.name], kept)
+    outline = source.outline and functools.partial(_part_of, source.outline, variables.name, kept)
     return replace(
         source,
         annotations=annotations,
+        outline=outline,
         array=canonical_csr(array) if source.is_sparse else array,
         array_axes=(samples, Axis(len(kept), variables.name, labels)),
         levels={
             name: levels for name, levels in source.levels.items() if name in labels.astype(str)
         },
     ).noting(f"Using {len(kept)} variables of {source.name}: {listing(list(labels))}.")
+
+
+def _part_of(read: Callable[[], xr.Dataset], dimension: str | None, positions: Array) -> xr.Dataset:
+    return read().isel({dimension: positions}, missing_dims="ignore")
 
 
 def _rows_of(read: Callable[[], pd.DataFrame], positions: Array) -> pd.DataFrame:

@@ -61,7 +61,7 @@ def column_roles(table: Table, options: ReadOptions, are_variables: bool = True)
         judged = set(candidates if chosen is None else chosen) - set(aside)
         levels = find_levels(table, sorted(judged)) if are_variables else {}
     if options.row_labels is None:
-        asked_for = set(chosen or ())
+        asked_for = {*(chosen or ()), *(aside if options.pivot else ())}
         labels = _label_columns(
             table, [k for k in candidates if k not in asked_for], candidates, levels
         )

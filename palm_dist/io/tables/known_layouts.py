@@ -1,7 +1,7 @@
-"""The tables that a field's tools write, each known by its header or by its last row."""
+"""The tables that a field's tools write, each known by its header or by a row that it adds."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import pandas as pd
 from palm_dist.io.tables.cells import CellRows, is_date, is_number
 from palm_dist.io.tables.table import Table
 
+_SIGNATURE_ROWS, _SIGNATURE_CELLS = 3, 7  # the most that a signature spans
 _RANKS = "dkpcofgs"  # MetaPhlAn's, down to the species.
 _HTSEQ_SUMMARIES = "(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
 
@@ -22,7 +23,7 @@ class RowFilter(NamedTuple):
 
 
 def _genes(table: Table) -> RowFilter:
-    return RowFilter(f"(?!{_HTSEQ_SUMMARIES}$).*", "the counts of unassigned reads")
+    return RowFilter(f"(?s)(?!{_HTSEQ_SUMMARIES}$).*", "the counts of unassigned reads")
 
 
 def _lowest_rank(table: Table) -> RowFilter | None:
@@ -34,9 +35,12 @@ def _lowest_rank(table: Table) -> RowFilter | None:
     return RowFilter(rf"(.*\|)?{lowest}__[^|]*", f"every rank but {lowest}__, since ranks add up")
 
 
-def _first_cutoff(table: Table) -> RowFilter:
+def _first_cutoff(table: Table) -> RowFilter | None:
+    """mothur lists the samples again for each distance at which it clustered."""
+    if pd.concat(block.iloc[:, 1].dropna() for block in table.blocks([1])).is_unique:
+        return None
     first = table.cells(0)[0]
-    return RowFilter(re.escape(first), f"any rows whose label is not {first}")
+    return RowFilter(re.escape(first), f"the rows whose label is not {first}")
 
 
 class KnownLayout(NamedTuple):
@@ -46,16 +50,19 @@ class KnownLayout(NamedTuple):
     ----------
     variables
         What its variables are, which names their axis.
-    header, last_row
-        Its signature: a pattern for the start of one of these rows, with tabs between the cells.
+    header, own_row
+        Its signature: a pattern, in any case, for the start of its header, with tabs between the
+        cells, or for a row further down.
     annotations
-        The columns that say something about a row, and hold no data.
+        The columns that say something about a row, and hold no data, in lower case.
+    rows
+        Which rows hold data, if not all do.
     """
 
     name: str
     variables: str
     header: str | None = None
-    last_row: str | None = None
+    own_row: str | None = None
     variables_in_rows: bool = True
     label_column: int = 0
     annotations: tuple[str, ...] = ()
@@ -67,23 +74,23 @@ KNOWN_LAYOUTS = (
     KnownLayout(
         "a QIIME table",
         "taxon",
-        header=r"(?i)(#?(OTU|ASV)[ _.]?ID|#Feature[ _]?ID)\t",
-        annotations=("taxonomy", "Taxonomy", "Consensus Lineage", "ConsensusLineage"),
+        header=r"(#?(OTU|ASV)[ _.]?ID|#Feature[ _]?ID)\t",
+        annotations=("taxonomy", "consensus lineage", "consensuslineage"),
     ),
     KnownLayout(
         "a mothur shared file",
         "taxon",
-        header=r"label\tGroup\tnum(Otu|ASV)s\t",
+        header=r"label\tGroup\tnum[ _]?(Otu|ASV)s\t",
         variables_in_rows=False,
         label_column=1,
-        annotations=("label", "numOtus", "numASVs"),
+        annotations=("label", "numotus", "num_otus", "num otus", "numasvs"),
         rows=_first_cutoff,
     ),
     KnownLayout(
         "a MetaPhlAn table",
         "taxon",
-        header=r"#?clade_name\t|ID\t.*\n(#SampleID.*\n)?k__",
-        annotations=("NCBI_tax_id", "clade_taxid"),
+        header=r"#?clade[ _]name\t|ID\t.*\n(#SampleID.*\n)?k__",
+        annotations=("ncbi_tax_id", "ncbi tax id", "clade_taxid"),
         rows=_lowest_rank,
         short_label=lambda clade: clade.rpartition("|")[2],
     ),
@@ -91,27 +98,32 @@ KNOWN_LAYOUTS = (
         "featureCounts output",
         "gene",
         header=r"Geneid\tChr\tStart\tEnd\tStrand\tLength\t",
-        annotations=("Chr", "Start", "End", "Strand", "Length"),
+        annotations=("chr", "start", "end", "strand", "length"),
     ),
     KnownLayout("a GEO series matrix", "probe", header=r"ID_REF\t"),
-    KnownLayout("HTSeq counts", "gene", last_row=rf'"?{_HTSEQ_SUMMARIES}\b', rows=_genes),
+    KnownLayout(
+        "HTSeq counts", "gene", own_row='"?(__no_feature|alignment_not_unique)', rows=_genes
+    ),
 )
 
 
-def recognise(
-    rows: CellRows, last_line: Callable[[], str]
-) -> tuple[KnownLayout | None, int | None]:
-    """The layout of a sheet that starts with `rows`, and its header's row, counted from 1."""
-    lines = ["\t".join(cell.strip() for cell in row[:7]) for row in rows]
-    for number in range(len(lines)):
+def recognise(rows: CellRows, lines: Iterable[str]) -> tuple[KnownLayout | None, int | None]:
+    """The layout of a sheet with these top `rows`, and its header's row, counted from 1.
+
+    All its `lines` are read only if the header says nothing and the rows have names.
+    """
+    starts = ["\t".join(cell.strip() for cell in row[:_SIGNATURE_CELLS]) for row in rows]
+    for number in range(len(starts)):
+        text = "\n".join(starts[number : number + _SIGNATURE_ROWS])
         for layout in KNOWN_LAYOUTS:
-            if layout.header and re.match(layout.header, "\n".join(lines[number : number + 3])):
+            if layout.header and re.match(layout.header, text, re.IGNORECASE):
                 return layout, number + 1
-    first_cell = next((row[0] for row in reversed(rows) if row), "")
-    if not first_cell or is_number(first_cell) or is_date(first_cell):
-        return None, None  # which saves reading to the end
-    last = last_line()
-    return next((x for x in KNOWN_LAYOUTS if x.last_row and re.match(x.last_row, last)), None), None
+    names = [row[0] for row in rows if row and row[0]]
+    if 2 * sum(is_number(name) or is_date(name) for name in names) >= len(names):
+        return None, None
+    signatures = [(re.compile(known.own_row), known) for known in KNOWN_LAYOUTS if known.own_row]
+    found = (known for line in lines for own_row, known in signatures if own_row.match(line))
+    return next(found, None), None
 
 
 def without_other_rows(table: Table, layout: KnownLayout) -> Table:

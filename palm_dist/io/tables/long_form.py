@@ -63,7 +63,7 @@ def pivoted(table: Table, options: ReadOptions, keys: Sequence[Any]) -> Source:
     values = np.full((size, flat.shape[1]), np.nan)
     values[places] = np.asarray(flat)
     notes = [*flat.notes, f"Pivoted {table.name} to {' × '.join(names)}."]
-    if absent := size - len(places):
+    if absent := size - len(flat):
         notes.append(
             f"{absent:,} of the {size:,} combinations have no row: they are missing values."
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +26,7 @@ def oriented_source(
     """`table` with its axes as they are stored, and the options that are left for its variables."""
     if options.pivot:
         return pivoted(table, options, options.pivot), ReadOptions()
-    layout: KnownLayout | None = table.layout
-    is_open = sample_axis == "auto"
+    layout, is_open = table.layout, sample_axis == "auto"
     is_transposed = str(sample_axis) in ("1", "-1")
     if layout is not None and layout.variables_in_rows:
         is_transposed |= sample_axis in ("auto", "sample")
@@ -63,7 +63,8 @@ def _known_source(
     is_transposed: bool,
     scratch: Path | None,
 ) -> Source:
-    options = replace(options, aside=[*options.aside, *layout.annotations])
+    extra = [name for name in map(tidy, table.head.columns) if name.lower() in layout.annotations]
+    options = replace(options, aside=[*options.aside, *extra])
     if options.row_labels is None:
         options = replace(options, row_labels=table.head.columns[layout.label_column])
     source = table_source(without_other_rows(table, layout), options, scratch, not is_transposed)
@@ -71,7 +72,9 @@ def _known_source(
     names = (
         (layout.variables, "sample") if layout.variables_in_rows else ("sample", layout.variables)
     )
-    annotations = {names[0]: source.annotations[rows.name]} if source.annotations else {}
+    annotations: dict[str | None, Any] = {}
+    if rows.name in source.annotations:
+        annotations[names[0]] = source.annotations[rows.name]
     if table.column_annotations is not None and columns.labels is not None:
         annotations[names[1]] = table.column_annotations.reindex(columns.labels).copy
     if layout.short_label is not None and rows.labels is not None:

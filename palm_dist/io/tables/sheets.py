@@ -1,11 +1,10 @@
 """Open a text file or a workbook as a `Table`: a few top rows, and a stream of blocks."""
 
-import collections
 import contextlib
 import itertools
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,16 +56,16 @@ def text_table(path: str, options: ReadOptions) -> Iterator[Table]:
             ):
                 yield block.set_axis(block.index + header.start + 1)
 
-    def last_line() -> str:
+    def every_line() -> Iterator[str]:
         with opened() as file:
-            return "".join(collections.deque(filter(str.strip, file), 1))
+            yield from file
 
     try:
         with opened() as file:
             lines = _top_lines(file, options.header_row or 0)
         separator = find_separator(lines)
         rows = split(lines, separator)
-        header, fields = _judge_top(path, rows, options, last_line)
+        header, fields = _judge_top(path, rows, options, every_line())
         style = _style(rows[header.start :], options, "," if separator == ";" else ".")
         yield Table(path, blocks=blocks, style=style, notes=header.notes, **fields)
     except UnicodeError as error:
@@ -103,7 +102,7 @@ def excel_table(path: str, options: ReadOptions) -> Iterator[Table]:
             tops[sheet.title] = list(itertools.islice(sheet.values, HEAD_ROWS))
         name = _choose_sheet(tops, options.variable, path)
         rows = _as_text(tops[name])
-        header, fields = _judge_top(path, rows, options, lambda: "")  # too slow to read twice
+        header, fields = _judge_top(path, rows, options, (row[0] for row in rows if row))
         typed = [[c for c in row if isinstance(c, str)] for row in tops[name][header.start :]]
         notes = (f"Read the sheet {name!r} of {path}.",) * (len(tops) > 1) + header.notes
         style = _style(typed, options, ".")
@@ -121,10 +120,10 @@ def _top_lines(file: Any, header_row: int) -> list[str]:
 
 
 def _judge_top(
-    path: str, rows: CellRows, options: ReadOptions, last_line: Callable[[], str]
+    path: str, rows: CellRows, options: ReadOptions, lines: Iterable[str]
 ) -> tuple[Header, dict[str, Any]]:
     """Where the data start, and the fields of a `Table` that the top `rows` settle."""
-    layout, known_row = recognise(rows, last_line)
+    layout, known_row = recognise(rows, lines)
     header_row = known_row if options.header_row is None else options.header_row
     header = find_header(rows, header_row, path)
     above = sample_annotations(rows[: header.start])

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from palm_dist.arrays import Array
 from palm_dist.io.labels import typed_labels
 from palm_dist.io.options import listing
 from palm_dist.io.tables.cells import NumberStyle, is_missing, is_missing_word
+
+if TYPE_CHECKING:
+    from palm_dist.io.tables.known_layouts import KnownLayout
 
 # How many rows the guesses about a table rest on.
 HEAD_ROWS = 200
@@ -38,7 +41,7 @@ class Table:
         True for what people type or edit. The index of its blocks is then the row's number in the
         file, and there may be empty rows, totals and cells beyond the header.
     layout
-        The `KnownLayout` that it has, if any.
+        That of the tool which wrote it, if it was recognised.
     column_annotations
         What the rows above the header say, with a row for each column's name.
     """
@@ -49,7 +52,7 @@ class Table:
     style: NumberStyle = field(default_factory=NumberStyle)
     notes: tuple[str, ...] = ()
     is_sheet: bool = False
-    layout: Any = None
+    layout: "KnownLayout | None" = None
     column_annotations: pd.DataFrame | None = None
 
     @classmethod

@@ -1,5 +1,6 @@
 """Copy any data that palm_dist reads into a well-chunked zarr store, in bounded memory."""
 
+import json
 import math
 import os
 import tempfile
@@ -15,6 +16,7 @@ import zarr
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.zarr_region import ZarrRegion
 from palm_dist.io.axes.sample_axis import SAMPLE_AXIS_ATTRIBUTE
+from palm_dist.io.labels import LEVELS_ATTRIBUTE
 from palm_dist.io.open import open_source
 from palm_dist.io.outline import dressed
 from palm_dist.io.paths import PathLike, is_url
@@ -69,6 +71,8 @@ def convert(
         values = dressed(blocks, source.axes, source, source.variable or "values")
         for part in values.values() if isinstance(values, xr.Dataset) else [values]:
             part.attrs[SAMPLE_AXIS_ATTRIBUTE] = part.dims[0]
+        if source.levels:
+            values.attrs[LEVELS_ATTRIBUTE] = json.dumps(source.levels)
         write_array(values, path, overwrite)
     return (*source.notes, f"Wrote {len(source)} samples of shape {source.shape[1:]} to {path}.")
 

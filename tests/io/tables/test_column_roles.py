@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from palm_dist import InputError, open_source, windows
+from palm_dist import InputError, convert, open_source, windows
 from palm_dist.io.options import ReadOptions
 from palm_dist.io.readers import opened
 
@@ -69,7 +69,8 @@ def test_an_ordered_categorical_keeps_its_order(tmp_path):
     levels = ["none", "1-2", "rare", "many"]
     frame = pd.DataFrame({"pain": pd.Categorical(["many", None, "none", "1-2"], levels, True)})
     frame.to_parquet(tmp_path / "a.parquet")
-    for data in (frame, tmp_path / "a.parquet"):
+    convert(frame, tmp_path / "a.zarr")
+    for data in (frame, tmp_path / "a.parquet", tmp_path / "a.zarr"):
         source = open_source(data)
         assert (source.levels, names(source)) == ({"pain": levels}, ["pain"])
         assert_array_equal(source[:, 0], [3, np.nan, 0, 1])

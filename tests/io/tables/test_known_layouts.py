@@ -42,6 +42,13 @@ def test_transpose_still_means_that_the_rows_are_variables():
     assert_array_equal(open_source(INPUTS / "mothur.shared", transpose=True), COUNTS.T)
 
 
+def test_tables_that_were_sorted_or_had_their_names_lowered(tmp_path):
+    pd.read_csv(INPUTS / "htseq.tsv", sep="\t", index_col=0).sort_index().to_csv(tmp_path / "a.csv")
+    (tmp_path / "b.txt").write_text((INPUTS / "featurecounts.txt").read_text().lower())
+    for name in ("a.csv", "b.txt"):
+        assert_array_equal(open_source(tmp_path / name), COUNTS)
+
+
 def test_annotation_columns_follow_their_variables():
     source = open_source(INPUTS / "otu_rows.tsv", columns=["OTU_2"])
     assert list(source.annotations["taxon"]()["taxonomy"]) == ["k__Bacteria; p__P2"]
