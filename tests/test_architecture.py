@@ -27,7 +27,7 @@ FREE_OF_DASK = [
     "tensor.solvers.surrogate",
     "tensor.solvers.palm",
     "tensor.data.statistics",
-    "tensor.sylvester.forecast",
+    "tensor.forecasting.forecaster",
     "sqr.solver.prox_newton",
     "sqr.distribution.gibbs",
     "sqr.distribution.conditionals",

@@ -14,6 +14,11 @@ def _cycles(text: str) -> str | bool | list[str]:
     return {"auto": "auto", "none": False}.get(text.lower(), text.replace(" ", "").split(","))  # type: ignore[return-value]
 
 
+def _rescale(text: str) -> Any:
+    modes = [mode.strip() for mode in text.split(",")]
+    return {"auto": "auto", "none": False, "all": True}.get(text.lower(), modes)
+
+
 @click.command("sylvester")
 @fits_model
 @click.option(
@@ -26,6 +31,12 @@ def _cycles(text: str) -> str | bool | list[str]:
     type=_cycles,
     metavar="PERIODS",
     help="What to remove in time: none, or a list such as trend,daily,12h,30.  [default: auto]",
+)
+@click.option(
+    "--rescale",
+    type=_rescale,
+    metavar="MODES",
+    help="The modes whose slices each get a scale: none, all, or a list.  [default: auto]",
 )
 def fit_sylvester(**settings: Any) -> "GraphicalModel":
     """Fit one graph per mode to tensors.

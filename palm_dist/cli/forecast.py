@@ -11,14 +11,21 @@ from palm_dist.cli.output import check_output, deliver, output_options
 if TYPE_CHECKING:
     from palm_dist.io.source import Source
 
+mode_option = click.option(
+    "--mode", default="0", metavar="AXIS", help="The mode that is time.  [default: 0]"
+)
+
 
 @click.command()
 @click.argument("model")
 @reads_data
 @output_options
-@click.option("--mode", default="0", metavar="AXIS", help="The mode that is time.  [default: 0]")
+@mode_option
 @click.option("--steps", type=click.IntRange(1), help="Roll this many frames ahead.")
 @click.option("--std", metavar="FILE", help="Also write the standard deviations.")
+@click.option(
+    "--future-covariates", metavar="FILE", help="A table of the covariates of the steps to come."
+)
 @on_cluster
 def forecast(
     fitted: Any,
@@ -28,21 +35,34 @@ def forecast(
     mode: str,
     steps: int | None,
     std: str | None,
+    future_covariates: str | None,
 ) -> None:
-    """Forecast the next frame of each sample in DATA, with a Sylvester MODEL.
+    """Forecast the next frame of each sample in DATA, with a tensor MODEL.
 
     The samples are one frame shorter than the model's: for a model fitted with --window 8, give
     --window 7.
     """
     import xarray as xr
 
-    from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
+    from palm_dist.io.joining import read_cells
 
-    if not isinstance(fitted, SylvesterGraphicalModel):
-        raise click.UsageError("MODEL is not a Sylvester model, so it cannot forecast.")
+    require_forecaster(fitted)
     targets = [output, std] if std else [output]
     for target in targets:
         check_output(target, overwrite, source.ndim - (steps is None))
-    results = fitted.forecast(source, mode, steps=steps, return_std=True)
-    for result, target in zip(results, targets, strict=False):
-        deliver(xr.DataArray(result), target, overwrite)
+    later = None
+    if future_covariates:
+        cells, table = read_cells(future_covariates, "--future-covariates")
+        later = table.typed(cells)
+    found = fitted.forecast(
+        source, mode, steps=steps, return_std=bool(std), future_covariates=later
+    )
+    for result, target in zip(found if std else [found], targets, strict=True):
+        deliver(
+            result if isinstance(result, xr.Dataset) else xr.DataArray(result), target, overwrite
+        )
+
+
+def require_forecaster(fitted: Any) -> None:
+    if not hasattr(fitted, "forecast"):
+        raise click.UsageError("MODEL is not a tensor model, so it cannot forecast.")

@@ -40,10 +40,14 @@ def find_bad_values(
     return BadValues(float(stored.flat[first]), place, good.size - int(good.sum()))
 
 
-def require_finite(source: Source, runner: Runner) -> None:
+def is_not_infinite(values: Array) -> Array:
+    return ~np.isinf(values)
+
+
+def require_finite(source: Source, runner: Runner, allow_nan: bool = False) -> None:
     """Raise if the data hold NaN or infinity. It costs a pass, so call it on suspicion."""
-    series = replace(source, window=None)
-    found = [part for part in Passes(series, runner).map("find-nan", _non_finite) if part]
+    series, is_good = replace(source, window=None), is_not_infinite if allow_nan else np.isfinite
+    found = [part for part in Passes(series, runner).map("find-nan", _bad_values, is_good) if part]
     if not found:
         return
     first = list(found[0].place)
@@ -56,10 +60,11 @@ def require_finite(source: Source, runner: Runner) -> None:
         first.insert(source.sample_axis, sample)
     named = any(axis.name or axis.labels is not None for axis in series.axes)
     raise InputError(
-        f"{source.name} holds {sum(bad.total for bad in found)} NaN or infinite value(s); the "
+        f"{source.name} holds {sum(bad.total for bad in found)} "
+        f"{'' if allow_nan else 'NaN or '}infinite value(s); the "
         f"first is at index {tuple(first)}{f': {place}' if named else ''}. Fill or drop them."
     )
 
 
-def _non_finite(slab: Slab) -> BadValues | None:
-    return find_bad_values(slab.values, slab.start)
+def _bad_values(slab: Slab, is_good: Callable[[Array], Array]) -> BadValues | None:
+    return find_bad_values(slab.values, slab.start, is_good)

@@ -1,8 +1,10 @@
 """The Gaussian with precision Ω = (Ψ_1 ⊕ … ⊕ Ψ_K)^power, through its factors' eigenvectors."""
 
+import copy
+import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,10 +22,11 @@ _BLOCK_ENTRIES = 2**16
 
 
 class TensorNormal:
-    """`power` is 2 or 1. Samples lie along the first axis of every argument."""
+    """At mean zero. `power` is 2 or 1. Samples lie along the first axis of every argument."""
 
-    def __init__(self, factors: Sequence[Array], mean: Array, power: int) -> None:
-        self.factors, self.mean, self.power = list(factors), mean, power
+    def __init__(self, factors: Sequence[Array], power: int) -> None:
+        self.factors, self.power = list(factors), power
+        self.shape = tuple(factor.shape[0] for factor in factors)
         systems = [Eigensystem(factor) for factor in factors]
         self.eigenvalues = [system.eigenvalues for system in systems]
         self.bases = [system.basis for system in systems]
@@ -33,35 +36,84 @@ class TensorNormal:
         """The square roots of Ω's eigenvalues. The pseudolikelihood can make some negative."""
         return np.asarray(outer_sum(self.eigenvalues) ** (self.power / 2))
 
+    @property
+    def spectrum(self) -> Array:
+        """Ω's eigenvalues, in the shape of a sample."""
+        return outer_sum(self.eigenvalues) ** self.power
+
+    @property
+    def diagonal(self) -> Array:
+        """Ω's, in the shape of a sample."""
+        entries = outer_sum([factor.diagonal() for factor in self.factors])
+        if self.power == 1:
+            return entries
+        neighbours = [np.square(f).sum(axis=1) - f.diagonal() ** 2 for f in self.factors]
+        return np.asarray(entries**2 + outer_sum(neighbours))
+
+    def times(self, gain: float, dtype: Any) -> Self:
+        """The law whose factors are `gain` times these, held as `dtype`."""
+        other = copy.copy(self)
+        other.factors = [(gain * factor).astype(dtype) for factor in self.factors]
+        other.eigenvalues = [(gain * values).astype(dtype) for values in self.eigenvalues]
+        other.bases = [basis.astype(dtype) for basis in self.bases]
+        return other
+
+    def precision_product(self, samples: Array) -> Array:
+        for _ in range(self.power):
+            samples = kronecker_sum_product(samples, self.factors)
+        return samples
+
+    def covariance_product(self, samples: Array) -> Array:
+        return self.filtered(samples, 1 / self.spectrum)
+
+    def root_product(self, samples: Array) -> Array:
+        """A symmetric square root of Ω, times `samples`."""
+        if self.power == 2:
+            return kronecker_sum_product(samples, self.factors)
+        return self.filtered(samples, np.sqrt(self.spectrum))
+
+    def filtered(self, samples: Array, gains: Array) -> Array:
+        """`samples`, with the part along each eigenvector of Ω multiplied by its gain."""
+        rotated = multiply_modes(samples, [basis.T for basis in self.bases])
+        return multiply_modes(rotated * gains, self.bases)
+
+    def submatrix(self, chosen: Array) -> Array:
+        """The rows and columns of Ω for the entries of a sample where `chosen` is true."""
+        cells = [np.ix_(index, index) for index in np.nonzero(chosen)]
+        same = [rows == columns for rows, columns in cells]
+
+        def term(matrices: dict[int, Array]) -> Array:
+            """Of the Kronecker product of `matrices`, by mode, with identities."""
+            result = np.ones(same[0].shape)
+            for k, cell in enumerate(cells):
+                result *= matrices[k][cell] if k in matrices else same[k]
+            return result
+
+        modes = list(enumerate(self.factors))
+        total = sum(term({k: np.linalg.matrix_power(f, self.power)}) for k, f in modes)
+        if self.power == 2:
+            total += 2 * sum(term(dict(pair)) for pair in itertools.combinations(modes, 2))
+        return np.asarray(total)
+
     def log_density(self, samples: Array) -> Array:
-        rows = max(1, _BLOCK_ENTRIES // self.mean.size)
-        squares = np.empty(len(samples))
-        with np.errstate(invalid="ignore"):  # the caller looks for NaN in the result
-            for start in range(0, len(samples), rows):
-                deviations = samples[start : start + rows] - self.mean
-                image = kronecker_sum_product(deviations, self.factors).reshape(len(deviations), -1)
-                other = image if self.power == 2 else deviations.reshape(image.shape)
-                squares[start : start + rows] = np.einsum("ij,ij->i", image, other)
-        peak = np.log(np.abs(self.roots)).sum() - self.mean.size * math.log(2 * math.pi) / 2
+        size = math.prod(self.shape)
+        rows, squares = max(1, _BLOCK_ENTRIES // size), np.empty(len(samples))
+        for start in range(0, len(samples), rows):
+            block = samples[start : start + rows]
+            image = kronecker_sum_product(block, self.factors).reshape(len(block), -1)
+            other = image if self.power == 2 else block.reshape(image.shape)
+            squares[start : start + rows] = np.einsum("ij,ij->i", image, other)
+        peak = np.log(np.abs(self.roots)).sum() - size * math.log(2 * math.pi) / 2
         return np.asarray(peak - squares / 2)
 
     def draw(self, count: int, generator: np.random.Generator) -> Array:
         # White noise is white in the eigenbasis too, so it needs no rotation into it.
-        samples = generator.standard_normal((count, *self.mean.shape))
-        roots, rows = self.roots, max(1, _BLOCK_ENTRIES // self.mean.size)
+        samples = generator.standard_normal((count, *self.shape))
+        roots, rows = self.roots, max(1, _BLOCK_ENTRIES // math.prod(self.shape))
         for start in range(0, count, rows):
             block = samples[start : start + rows]
-            np.add(multiply_modes(block / roots, self.bases), self.mean, out=block)
+            block[...] = multiply_modes(block / roots, self.bases)
         return samples
-
-    def precision_product(self, tensors: Array) -> Array:
-        for _ in range(self.power):
-            tensors = kronecker_sum_product(tensors, self.factors)
-        return tensors
-
-    def covariance_product(self, tensors: Array) -> Array:
-        rotated = multiply_modes(tensors, [basis.T for basis in self.bases])
-        return multiply_modes(rotated / self.roots**2, self.bases)
 
 
 def equal_smallest_eigenvalues(factors: Sequence[Array]) -> list[Array]:

@@ -15,27 +15,32 @@ from sklearn.utils.validation import check_is_fitted
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
-from palm_dist.engine.subsets import Split, Subset
+from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_count
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.open import open_source
 from palm_dist.io.options import listing
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.model.base import GraphicalModel, root_seed
+from palm_dist.model.base import root_seed
 from palm_dist.model.path import Path
 from palm_dist.penalties import PENALTIES, penalty_named
 from palm_dist.tensor import queries
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data.cycles import candidates
-from palm_dist.tensor.data.mean import NO_DRIFT, Mean, regress
+from palm_dist.tensor.data.mean import NO_DRIFT, Mean
 from palm_dist.tensor.data.passes import TensorData, require_memory
 from palm_dist.tensor.distribution import TensorNormal, checked_factors, equal_smallest_eigenvalues
 from palm_dist.tensor.edges import edge_table
+from palm_dist.tensor.fields.completion import Completion
+from palm_dist.tensor.fields.field import Field
+from palm_dist.tensor.fields.intake import Intake
+from palm_dist.tensor.fields.rescaling import Rescaling
 from palm_dist.tensor.fit.calibration import effective_samples, given_alphas, why_empty
 from palm_dist.tensor.fit.fitter import Fit, Fitter
 from palm_dist.tensor.fit.inference import COLUMNS, refit_statistics
 from palm_dist.tensor.fit.path import TensorPath, WarmStart
+from palm_dist.tensor.forecasting.methods import ForecastMethods
 from palm_dist.tensor.solvers.barriers import Barrier
 from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective
@@ -47,26 +52,31 @@ STALLED = (
 )
 
 
-class TensorGraphicalModel(GraphicalModel):
+class TensorGraphicalModel(ForecastMethods):
     """One sparse graph per mode of a tensor, with the precision Ω = (Ψ_1 ⊕ … ⊕ Ψ_K)^`_power`.
 
     Attributes
     ----------
     psi_ : list of ndarray, shapes (d_k, d_k)
-        The factors, in the data's unit, with equal smallest eigenvalues.
+        The factors, with equal smallest eigenvalues, in the data's unit divided by `scales_`.
+    scales_ : list of ndarray, shapes (d_k,)
+        Each slice's scale: 1 in a mode that has none, and 0 if it is wholly missing or constant.
     alpha_ : ndarray, shape (K,)
         With `alpha="auto"`, the root mean square of each mode's `pair_alphas_`.
     pair_alphas_ : list of ndarray, shapes (d_k, d_k)
     mean_ : ndarray, shape (d_1, …, d_K)
-        At the average of the covariates and of the cycles.
+        At the average of the covariates and of the cycles. NaN where no value was observed.
     scale_ : float
     effective_samples_ : float
         How many independent samples would give the measured noise.
+    step_ : Step or None
+        For windows of a series with times: the distance between its steps.
     converged_, n_passes_, history_, axes_
         See `GraphicalModel`.
     """
 
     psi_: list[Array]
+    scales_: list[Array]
     alpha_: Array
     mean_: Array
     scale_: float
@@ -74,6 +84,7 @@ class TensorGraphicalModel(GraphicalModel):
     penalty: str
     center: bool
     cycles: Any
+    rescale: Any
     effective_samples_: float
     _regression = NO_DRIFT
     _times: Array | None = None  # of each training sample's steps, if there are cycles
@@ -87,14 +98,26 @@ class TensorGraphicalModel(GraphicalModel):
     def fit(self, X: Any, y: None = None, *, covariates: Any = None) -> Self:
         """Fit to `X` of shape (N, d_1, …, d_K): anything that `open_source` takes.
 
+        NaN is a missing value.
+
         `covariates` have a row for each sample, or for each step of the series under `windows`;
         or they are names of coordinates. Each entry's mean is a regression on them.
         """
         source = self._open_source(open_source(X, covariates=covariates))
         checkpoint = self._open_checkpoint(source)
         with Runner() as runner:
-            data = self._open_data(source, runner, checkpoint)
-            self._keep(self._fitter(data, self.tol, checkpoint).fit(*self._objective(data)))
+            intake, modes = self._intake(source, runner, checkpoint), list[int]()
+            completion = Completion(intake.passes.source)
+            if (data := intake.plain()) is not None:
+                fit = self._fit_data(data, checkpoint)
+                is_likelihood = self._barrier() is type(self)()._barrier()
+                if fit.run.has_converged:
+                    modes = intake.miscaled(data, fit.run.point if is_likelihood else None)
+            if data is None or modes:
+                stage = checkpoint.stage("prepared")
+                data, completion = intake.prepared(modes, stage)
+                fit = self._fit_data(data, stage)
+            self._keep(fit, completion)
         return self
 
     @classmethod
@@ -107,7 +130,8 @@ class TensorGraphicalModel(GraphicalModel):
         if mean.shape not in [(), sizes] or not np.isfinite(mean).all():
             raise InputError(f"mean must be finite, and a number or of shape {sizes}.")
         model.mean_, model.alpha_ = np.full(sizes, mean), np.zeros(len(sizes))
-        model.scale_ = float(np.sqrt(np.mean(model._normal().roots ** -2.0)))
+        model.scales_ = [np.ones(size) for size in sizes]
+        model.scale_ = float(np.sqrt(np.mean(1 / model._field().normal.spectrum)))
         model.converged_, model.n_passes_ = True, 0
         model.history_ = pd.DataFrame(
             columns=["passes", "objective", "residual", "edges"], dtype=float
@@ -151,7 +175,7 @@ class TensorGraphicalModel(GraphicalModel):
             Give the same draws as a dask array, which may be larger than memory.
         """
         require_count("n_samples", n_samples)
-        normal, design = self._normal(), self._design_for(covariates, n_samples)
+        field, design = self._field(), self._design_for(covariates, n_samples)
         clock = self._times if times is None else self._given_times(times, n_samples)
 
         def aligned(rows: Array) -> dict[str, Array]:
@@ -159,14 +183,17 @@ class TensorGraphicalModel(GraphicalModel):
             return found if design is None else found | {"design": design[rows, np.newaxis]}
 
         seed = root_seed(random_state)
-        samples = queries.lazy_samples(normal, self._mean, aligned, n_samples, seed)
+        samples = queries.lazy_samples(field, aligned, n_samples, seed)
         return samples if lazy else queries.computed(samples)
 
     def score_samples(self, X: Any, *, covariates: Any = None) -> Array:
-        """The exact log-density of each sample, given its covariates and its time."""
-        source = dense_source(self._open_new(X, covariates))
+        """The log-density of each sample's observed entries, given its covariates and its time.
+
+        It is exact, but for a seeded estimate of one term where a sample has over 1,024 gaps.
+        """
+        source = self._open_samples(X, covariates)
         self._require_same_axes(source)
-        return queries.log_densities(self._normal(), self._mean, self._with_times(source))
+        return queries.log_densities(self._field(), self._with_times(source))
 
     def score(self, X: Any, y: None = None, *, covariates: Any = None) -> float:
         """The mean log-likelihood of the samples in `X`."""
@@ -174,11 +201,11 @@ class TensorGraphicalModel(GraphicalModel):
 
     def precision_operator(self) -> LinearOperator:
         """Ω, acting on samples flattened in C order."""
-        return self._operator(self._normal().precision_product)
+        return self._operator(self._field().precision_product)
 
     def covariance_operator(self) -> LinearOperator:
         """Ω⁻¹, acting on samples flattened in C order."""
-        return self._operator(self._normal().covariance_product)
+        return self._operator(self._field().covariance_product)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -186,7 +213,8 @@ class TensorGraphicalModel(GraphicalModel):
         return tags
 
     def _open_source(self, X: Any) -> Source:
-        source = dense_source(X)
+        source = queries.dense_source(open_source(X))
+        Rescaling.of(self.rescale, source)
         given_alphas(self.alpha, source.ndim - 1)
         penalty_named(self.penalty)
         if self.center not in (True, False):
@@ -201,29 +229,26 @@ class TensorGraphicalModel(GraphicalModel):
     def _solver(self) -> Solver:
         return SurrogateSolver()
 
-    def _open_passes(
-        self, source: Source, runner: Runner, checkpoint: Checkpoint
-    ) -> tuple[Passes, Mean]:
-        """Passes over the samples as they are, and the effects of the covariates and cycles."""
-        steps, is_auto = (
-            source.array_axes[0],
-            isinstance(self.cycles, str) and self.cycles == "auto",
-        )
-        setting = False if is_auto and not self.center else self.cycles
+    def _intake(
+        self, source: Source, runner: Runner, checkpoint: Checkpoint, n_subsets: int = 0
+    ) -> Intake:
+        require_memory(source, runner, n_subsets)
+        is_auto = isinstance(self.cycles, str) and self.cycles == "auto"
+        setting, steps = False if is_auto and not self.center else self.cycles, source.array_axes[0]
         waves, times = candidates(setting, steps.labels, steps.size) or (None, None)
-        passes = Passes(source.aligning(time=times), runner, checkpoint=checkpoint)
-        return passes, regress(passes, waves, checkpoint)
+        return Intake(
+            Passes(source.aligning(time=times), runner, checkpoint=checkpoint),
+            self._data_class,
+            lambda data: type(self)()._objective(data)[0],
+            self.center,
+            waves,
+            Rescaling.of(self.rescale, source),
+            self.max_passes,
+            checkpoint,
+        )
 
-    def _open_data(
-        self,
-        source: Source,
-        runner: Runner,
-        checkpoint: Checkpoint,
-        subsets: list[Subset | None] | None = None,
-    ) -> TensorData:
-        require_memory(source, runner, len(subsets or ()))
-        passes, drift = self._open_passes(source, runner, checkpoint)
-        return self._data_class(passes, drift, self.center, checkpoint, subsets)
+    def _fit_data(self, data: TensorData, checkpoint: Checkpoint) -> Fit:
+        return self._fitter(data, self.tol, checkpoint).fit(*self._objective(data))
 
     def _objective(self, data: TensorData) -> tuple[Objective, bool]:
         """The objective, and whether its α are still to be set from the noise."""
@@ -235,23 +260,29 @@ class TensorGraphicalModel(GraphicalModel):
     def _fitter(self, data: TensorData, tol: float, checkpoint: Checkpoint) -> Fitter:
         return Fitter(self._job, self._solver(), data, tol, self.max_passes, checkpoint)
 
-    def _keep(self, fit: Fit) -> None:
+    def _keep(self, fit: Fit, completion: Completion) -> None:
         """Set the fitted attributes."""
         data, noise, run, history = fit
-        source, objective = data.passes.source, run.goal.objective
+        source, objective = completion.source, run.goal.objective
         self._set_axes(source.axes[1:])
-        self.psi_ = data.run("gauge", equal_smallest_eigenvalues, data.factors(run.point))
-        self.alpha_, self._pair_scales = np.array(objective.alphas), objective.pair_scales
-        self.mean_, self.scale_, self._regression = data.mean.average, data.scale, data.mean
-        self._times = None
-        if data.mean.cycles:
+        factors = data.run("gauge", equal_smallest_eigenvalues, data.factors(run.point))
+        self.psi_, self.scales_ = completion.matrices(factors), completion.scales()
+        self.alpha_, self._pair_scales = np.array(objective.alphas), None
+        if objective.pair_scales is not None:
+            pair_scales = completion.matrices(data.packing.split(objective.pair_scales))
+            self._pair_scales = Packing(source.shape[1:]).join(pair_scales)
+        self._regression, self.scale_, self._times = completion.mean(data.mean), data.scale, None
+        self.mean_ = self._regression.average
+        if self._regression.cycles:
             times = source.aligning(design=None).read_aligned()["time"]
             self._times = times.reshape(len(times), -1).copy()
-        (self._statistics,) = data.each(refit_statistics, [(0, objective, run.state, noise)])
+        (statistics,) = data.each(refit_statistics, [(0, objective, run.state, noise)])
+        self._statistics = completion.edges(edge_table(factors), statistics)[COLUMNS]
+        self._learn_time(source, data.passes.runner)
         self.effective_samples_ = effective_samples(data, noise)
         self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(history)
         self.converged_ = run.has_converged
-        self.notes_ += self._notes(fit)
+        self.notes_ += [*completion.notes(), *self._notes(fit)]
         if not self.converged_:
             other = "" if self._solver() == SurrogateSolver() else ", or use solver='surrogate'"
             remedy = STALLED if run.is_finished else f"Raise max_passes{other}."
@@ -260,7 +291,7 @@ class TensorGraphicalModel(GraphicalModel):
     def _notes(self, fit: Fit) -> Iterator[str]:
         if self._covariates is not None:
             yield f"Each entry's mean follows the covariates {listing(self._covariates.names)}."
-        if cycles := fit.data.mean.cycles:
+        if cycles := self._regression.cycles:
             yield (
                 f"Removed {cycles.describe()} from each entry. Forecasts and samples have them "
                 "back; cycles=False (--cycles none) leaves them in."
@@ -276,13 +307,18 @@ class TensorGraphicalModel(GraphicalModel):
 
     def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> Path:
         checkpoint, subsets = self._open_checkpoint(source), [split.train for split in splits[1:]]
-        data = self._open_data(source, runner, checkpoint, subsets)
-        return TensorPath(data, *self._objective(data), self.tol, splits)
+        intake = self._intake(source, runner, checkpoint, len(subsets))
+        completion, data = Completion(intake.passes.source), intake.plain(subsets)
+        modes = [] if data is None else intake.miscaled(data, None)
+        if data is None or modes:
+            data, completion = intake.prepared(modes, checkpoint, subsets)
+        return TensorPath(data, *self._objective(data), self.tol, splits, completion)
 
     def _finish_search(self, start: WarmStart) -> None:
-        data, calibration, point = start
+        data, calibration, point, completion = start
         self.alpha = list(calibration.objective.alphas)
-        self._keep(self._fitter(data, self.tol, Checkpoint(None, {})).minimise(calibration, point))
+        fitter = self._fitter(data, self.tol, Checkpoint(None, {}))
+        self._keep(fitter.minimise(calibration, point), completion)
 
     def _edge_table(self) -> pd.DataFrame:
         table = edge_table(self.psi_)
@@ -340,16 +376,18 @@ class TensorGraphicalModel(GraphicalModel):
 
         return LinearOperator((size, size), apply, apply, apply, np.float64, apply)
 
-    def _normal(self) -> TensorNormal:
+    def _field(self) -> Field:
         check_is_fitted(self)
-        return TensorNormal(self.psi_, self.mean_, self._power)
+        return Field(TensorNormal(self.psi_, self._power), self._mean, self.scales_)
 
     def _to_dataset(self) -> xr.Dataset:
         modes = [f"mode_{k}" for k in range(len(self.psi_))]
         content = xr.Dataset({"mean": (modes, self.mean_), "alpha": ("mode", self.alpha_)})
         for k, (mode, axis) in enumerate(zip(modes, self.axes_, strict=True)):
             content[f"psi_{k}"] = ((mode, f"{mode}_other"), self.psi_[k])
+            content[f"scales_{k}"] = (mode, self.scales_[k])
             content = content.assign_coords(axis_variables(axis, mode))
+        content = content.merge(self._time_dataset(), combine_attrs="no_conflicts")
         drift = self._regression.snapshot()
         if (effects := drift["effects"]) is not None:
             first = modes[0] if effects.shape[1] == len(self.mean_) else "every_step"
@@ -371,6 +409,11 @@ class TensorGraphicalModel(GraphicalModel):
         self.psi_ = [content[f"psi_{k}"].to_numpy() for k in range(len(names))]
         self.mean_, self.alpha_ = content["mean"].to_numpy(), content["alpha"].to_numpy()
         self.scale_ = content.attrs["scale"]
+        self.scales_ = [
+            np.asarray(content.get(f"scales_{k}", np.ones(size)))
+            for k, size in enumerate(self.mean_.shape)
+        ]
+        self._read_time(content)
         effects, self._times, self._pair_scales = (
             content[name].to_numpy() if name in content else None
             for name in ("effects", "times", "pair_scales")
@@ -381,13 +424,3 @@ class TensorGraphicalModel(GraphicalModel):
             self.effective_samples_ = content.attrs["effective_samples"]
             self._statistics = pd.DataFrame({c: content[f"edge_{c}"].values for c in COLUMNS})
         self._set_axes(tuple(stored_axis(content, f"mode_{k}", n) for k, n in enumerate(names)))
-
-
-def dense_source(X: Any) -> Source:
-    source = open_source(X)
-    if source.is_sparse:
-        raise InputError(
-            f"{source.name} is sparse, and a tensor model needs dense, continuous data. "
-            "For counts, use SquareRootGraphicalModel."
-        )
-    return source

@@ -1,5 +1,6 @@
-"""Sampling, scoring and forecasting as task graphs."""
+"""Samples, scores and other answers of a fitted model, as task graphs."""
 
+import math
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -9,53 +10,86 @@ import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from palm_dist.arrays import Array
-from palm_dist.engine.finite import require_finite
+from palm_dist.engine.finite import find_bad_values, is_not_infinite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab, slab_bounds, slab_graph
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, require_room
 from palm_dist.io.source import Source
-from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.distribution import TensorNormal
-from palm_dist.tensor.sylvester.forecast import Forecaster
+from palm_dist.tensor.fields.field import Aligned, Field
 
 # Chunks of samples have a fixed size, so that one seed gives one result on every scheduler.
 CHUNK_BYTES = 16 * 2**20
+# A probe reads its samples in so many runs, spread evenly over the data.
+PROBED_RUNS = 8
 
-Aligned = dict[str, Array]
+
+def dense_source(source: Source) -> Source:
+    if source.is_sparse:
+        raise InputError(
+            f"{source.name} is sparse, and a tensor model needs dense, continuous data. "
+            "For counts, use SquareRootGraphicalModel."
+        )
+    return source
+
+
+def slabs_for(source: Source, wanted: int | None = None, extra: int = 0) -> list[tuple[int, int]]:
+    """Slabs for tasks that copy their samples, and make so many `extra` entries for each.
+
+    They cover all the samples, or about the number `wanted`.
+    """
+    count, size = len(source), 8 * (math.prod(source.shape[1:]) + extra)
+    if wanted is None or wanted >= count:
+        return slab_bounds(source, int(2 * CHUNK_BYTES * source.nbytes / (count * size)))
+    length = max(1, min(wanted // PROBED_RUNS, 2 * CHUNK_BYTES // size))
+    starts = np.linspace(0, count - length, wanted // length).astype(int)
+    return [(start, start + length) for start in starts.tolist()]
 
 
 def lazy_samples(
-    normal: TensorNormal, mean: Mean, aligned: Callable[[Array], Aligned], count: int, seed: int
+    field: Field, aligned: Callable[[Array], Aligned], count: int, seed: int
 ) -> da.Array:
     """`aligned(positions)` gives the design and the times of those samples."""
-    rows = max(1, CHUNK_BYTES // normal.mean.nbytes)
+    rows = max(1, CHUNK_BYTES // field.mean.average.nbytes)
     sizes = [min(rows, count - start) for start in range(0, count, rows)]
     inputs = [
         (size, np.random.SeedSequence([seed, i]), aligned(i * rows + np.arange(size)))
         for i, size in enumerate(sizes)
     ]
-    return _blocks("sample", _draw, (normal, mean), inputs, sizes, normal.mean.shape, {})
+    return _blocks("sample", _draw, field, inputs, sizes, field.normal.shape, {})
 
 
-def log_densities(normal: TensorNormal, mean: Mean, source: Source) -> Array:
+def log_densities(field: Field, source: Source) -> Array:
     with Runner() as runner:
-        densities = np.concatenate(Passes(source, runner).map("score", _log_density, normal, mean))
-        if not np.isfinite(densities).all():
-            require_finite(source, runner)
-    return densities
+        passes = Passes(source, runner, bounds=slabs_for(source))
+        return np.concatenate(passes.map("score", _log_density, field, source.name))
 
 
-def lazy_forecast(forecaster: Forecaster, source: Source, mode: int, steps: int) -> da.Array:
-    growth = 8 / source.dtype.itemsize * (2 + steps / source.shape[mode + 1])
-    if source.window is not None:
-        growth *= source.window.overlap + 1
-    bounds, name = slab_bounds(source, int(4 * CHUNK_BYTES / growth)), f"read-{uuid.uuid4().hex}"
-    shape = (*source.shape[1 : mode + 1], steps, *source.shape[mode + 2 :])
-    inputs = [(TaskRef((name, i)), steps, source.name) for i in range(len(bounds))]
-    sizes = [stop - start for start, stop in bounds]
-    graph = slab_graph(source, bounds, name)
-    return _blocks("forecast", _forecast, forecaster, inputs, sizes, shape, graph)
+def mapped(
+    label: str,
+    task: Callable[[Slab, Any, Any], Array],
+    model: Any,
+    source: Source,
+    shape: tuple[int, ...],
+    part: Callable[[int, int], Any] = lambda start, stop: None,
+    rows: Callable[[int, int], int] = lambda start, stop: stop - start,
+) -> Any:
+    """`task(slab, model, part(start, stop))`, of `rows(start, stop)` × `shape`, for all the slabs.
+
+    The result is a lazy dask array, unless `source` is in memory.
+    """
+    held = rows(0, len(source)) if source.in_memory else 1
+    require_room(16 * held * math.prod(shape), f"The {label}", "Ask for fewer samples or steps.")
+    bounds, name = slabs_for(source, extra=math.prod(shape)), f"read-{uuid.uuid4().hex}"
+    inputs = [(task, TaskRef((name, i)), part(*ends), source.name) for i, ends in enumerate(bounds)]
+    sizes, graph = [rows(*ends) for ends in bounds], slab_graph(source, bounds, name)
+    result = _blocks(label, _checked, model, inputs, sizes, shape, graph)
+    return computed(result) if source.in_memory else result
+
+
+def answered(slab: Slab, answer: Callable[[Array, Aligned], Array], _: None) -> Array:
+    """A task for `mapped`."""
+    return answer(slab.values, slab.aligned)
 
 
 def computed(array: da.Array) -> Array:
@@ -85,24 +119,17 @@ def _blocks(
     return array
 
 
-def _draw(
-    model: tuple[TensorNormal, Mean], count: int, seed: np.random.SeedSequence, aligned: Aligned
-) -> Array:
-    normal, mean = model
-    samples = normal.draw(count, np.random.default_rng(seed))
-    if aligned:
-        samples += mean.drift(aligned)
-    return samples
+def _draw(field: Field, count: int, seed: np.random.SeedSequence, aligned: Aligned) -> Array:
+    return field.draw(count, np.random.default_rng(seed), aligned)
 
 
-def _log_density(slab: Slab, normal: TensorNormal, mean: Mean) -> Array:
-    return normal.log_density(mean.without_drift(slab))
+def _log_density(slab: Slab, field: Field, name: str) -> Array:
+    return _checked(field.log_density, answered, slab, None, name)
 
 
-def _forecast(forecaster: Forecaster, slab: Slab, steps: int, name: str) -> Array:
-    if not (finite := np.isfinite(slab.values)).all():
-        sample, *rest = map(int, np.unravel_index(finite.argmin(), finite.shape))
+def _checked(model: Any, task: Callable[..., Array], slab: Slab, part: Any, name: str) -> Array:
+    if bad := find_bad_values(slab.values, slab.start, is_not_infinite):
         raise InputError(
-            f"{name} holds NaN or infinity, in sample {slab.start + sample} at index {tuple(rest)}."
+            f"{name} holds infinity, in sample {bad.place[0]} at index {bad.place[1:]}."
         )
-    return forecaster.mean(slab.values, steps)
+    return task(slab, model, part)

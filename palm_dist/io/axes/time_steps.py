@@ -58,10 +58,13 @@ class Step:
         """For each label but the first, whether it is not one step after the one before it."""
         return np.asarray(~(np.abs(self._distances(labels) - 1) < JITTER))
 
+    def measures(self, labels: Array | None) -> bool:
+        """Whether `labels` are of this step's kind: times, or plain numbers."""
+        return labels is not None and bool(self.unit) != (labels.dtype.kind in "iuf")
+
     def contradicts(self, labels: Array | None) -> bool:
         """Whether `labels` are times of this kind, at another step."""
-        other = Step.of(labels)
-        if labels is None or other is None or bool(other.unit) != bool(self.unit):
+        if labels is None or not self.measures(labels) or Step.of(labels) is None:
             return False
         return abs((_usual(self._distances(labels)) or 0.0) - 1) > SAME_STEP
 

@@ -1,5 +1,6 @@
 """Snapshots from which a killed fit resumes. docs/formats.md describes the files."""
 
+import copy
 import io
 import json
 from collections.abc import Mapping
@@ -55,7 +56,7 @@ class Checkpoint:
         settings: Mapping[str, Any],
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        self.path = path
+        self.path, self._prefix = path, ""
         self.format_1_settings: dict[str, Any] = {}
         self._unsaved_settings: dict[str, Any] | None = None
         if path is None:
@@ -63,6 +64,12 @@ class Checkpoint:
         self._filesystem, self._root = filesystem_of(path)
         self._is_remote = is_url(path)
         self._adopt(path, _as_json(settings), _as_json(defaults or {}))
+
+    def stage(self, name: str) -> "Checkpoint":
+        """The same folder, for a later stage of a fit whose snapshots have the same names."""
+        other = copy.copy(self)
+        other._prefix = f"{self._prefix}{name}-"
+        return other
 
     def require_same_data(self, digest: int) -> None:
         """Record the digest of the data, or compare it with the recorded one."""
@@ -75,11 +82,11 @@ class Checkpoint:
             return
         if self._unsaved_settings is not None:
             self._save_settings(self._unsaved_settings)
-        self._write(name, snapshot)
+        self._write(self._prefix + name, snapshot)
 
     def load(self, name: str) -> Any:
         """The snapshot that `save` stored, or None."""
-        version, snapshot = self._read(name)
+        version, snapshot = self._read(self._prefix + name)
         return snapshot if version == FORMAT_VERSION else None
 
     def load_format_1(self, name: str) -> Any:
@@ -87,7 +94,7 @@ class Checkpoint:
 
         Settings that it does not record may have any value now, so check it or only start from it.
         """
-        version, snapshot = self._read(name)
+        version, snapshot = self._read(self._prefix + name)
         return snapshot if version == 1 else None
 
     def names(self) -> list[str]:

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.engine.finite import require_finite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner, Shared
 from palm_dist.engine.slabs import Slab
@@ -30,8 +29,12 @@ from palm_dist.tensor.solvers.quadratic import Surrogate
 
 # Below this length of mode, BLAS threads cost more than they give.
 WIDE_MODE = 200
-# The standard deviations of a mode's slices may differ by this factor at most.
-WIDEST_RANGE = 1e4
+# A slice with this share of the widest one's variance is lost in that one's rounding.
+ROUNDING = 1e-24
+
+
+class IrregularSamples(InputError):
+    """The samples cannot be fitted as they are: they have gaps, or slices that hardly vary."""
 
 
 class Standardisation(NamedTuple):
@@ -174,8 +177,7 @@ class TensorData(ABC):
         merge = functools.partial(combine_present, statistics.merge_moments)
         found = self.passes.reduce("moments", _moments, drift, centring, self._rows, combine=merge)
         if not math.isfinite(np.trace(found[0].grams[0])):
-            require_finite(source, self._runner)
-            raise InputError(f"The squares of the values of {source.name} overflow. Rescale them.")
+            raise IrregularSamples(f"The squares of the values of {source.name} are not finite.")
         sets = []
         for moments, rows in zip(found, self._rows, strict=True):
             _require_variance(moments.grams, source, rows)
@@ -191,10 +193,9 @@ class TensorData(ABC):
 
 
 def _require_variance(grams: list[Array], source: Source, rows: Subset | None) -> None:
-    """The model has one noise level, so a slice far fainter than the rest has no place in it."""
     for k, (gram, axis) in enumerate(zip(grams, source.axes[1:], strict=True)):
         variances = gram.diagonal()
-        if not (faint := np.flatnonzero(variances * WIDEST_RANGE**2 <= variances.max())).size:
+        if not (faint := np.flatnonzero(variances <= ROUNDING * variances.max())).size:
             continue
         first, mode = int(faint[0]), f"mode {k}{f' ({axis.name})' if axis.name else ''}"
         place = f"{faint.size} slice(s) of {mode}; the first is index {axis.describe(first)}"
@@ -203,12 +204,8 @@ def _require_variance(grams: list[Array], source: Source, rows: Subset | None) -
                 f"A fold or subsample of {source.name} has next to no variance in {place}. "
                 "Choose α by the extended BIC, which uses all the samples."
             )
-        if variances[first] <= 1e-28 * variances.max():
-            raise InputError(f"{source.name} has no variance in {place}. Drop such slices.")
-        raise InputError(
-            f"{source.name} has next to no variance in {place}, whose spread is "
-            f"{math.sqrt(variances[first] / variances.max()):.0e} of the widest slice's. If the "
-            "slices are in different units, scale each to a similar spread; otherwise drop these."
+        raise IrregularSamples(
+            f"{source.name} has next to no variance in {place}. Give that mode scales (rescale)."
         )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.fields.precision import Precision
+from palm_dist.tensor.distribution import TensorNormal
 
 # Solutions are within about this many conditional standard deviations.
 EXACT, ROUGH = 1e-8, 0.02
@@ -26,23 +26,27 @@ _BLOCK_ENTRIES = 2**17
 
 
 def fill(
-    precision: Precision, samples: Array, noise: Array | None = None, tol: float = EXACT
+    normal: TensorNormal, samples: Array, noise: Array | None = None, tol: float = EXACT
 ) -> Array:
     """`samples` with each NaN replaced by its conditional mean or, given white `noise`, a draw."""
     missing, filled = np.isnan(samples), np.array(samples, np.float64, order="C")
     # With a mean eigenvalue near 1, single precision holds data in any unit.
-    root = math.sqrt(np.mean(precision.spectrum))
+    root = math.sqrt(np.mean(normal.spectrum))
     dtype = np.float32 if tol >= ROUGH else np.float64
-    unit = precision.times(root ** (-2 / precision.power), dtype)
+    unit = normal.times(root ** (-2 / normal.power), dtype)
     gains = 1 / (unit.spectrum + SHIFT)
     incomplete = np.flatnonzero(missing.reshape(len(samples), -1).any(axis=1))
     for rows in _blocks(incomplete, gains.size):
         block, gaps = filled[rows], missing[rows]
-        target = -unit.product(np.where(gaps, 0.0, block * root).astype(dtype))
+        target = -unit.precision_product(np.where(gaps, 0.0, block * root).astype(dtype))
         if noise is not None:
             target += unit.root_product(noise[rows].astype(dtype, copy=False))
         solution = _conjugate_gradients(
-            unit.product, lambda residual: unit.filtered(residual, gains), target, gaps, tol
+            unit.precision_product,
+            lambda residual: unit.filtered(residual, gains),
+            target,
+            gaps,
+            tol,
         )
         filled[rows] = np.where(gaps, solution / np.float64(root), block)
     return filled
@@ -59,11 +63,11 @@ def white_noise(start: int, count: int, shape: tuple[int, ...]) -> Array:
     return np.concatenate(parts)[start - first * rows :][:count]
 
 
-def fluctuations(precision: Precision, gaps: Array, count: int) -> Iterator[Array]:
+def fluctuations(normal: TensorNormal, gaps: Array, count: int) -> Iterator[Array]:
     """`count` draws of one sample's error of imputation, a few at a time."""
     for draws in _blocks(np.arange(count), gaps.size):
         blank = np.broadcast_to(np.where(gaps, np.nan, 0.0), (len(draws), *gaps.shape))
-        yield fill(precision, blank, white_noise(draws[0], len(draws), gaps.shape), ROUGH)
+        yield fill(normal, blank, white_noise(draws[0], len(draws), gaps.shape), ROUGH)
 
 
 def by_pattern(missing: Array, function: Callable[[Array], Array | float]) -> Array:
@@ -73,29 +77,29 @@ def by_pattern(missing: Array, function: Callable[[Array], Array | float]) -> Ar
     return np.array([results[key] for key in keys])
 
 
-def variances(precision: Precision, gaps: Array) -> Array:
+def variances(normal: TensorNormal, gaps: Array) -> Array:
     """The conditional variance of each entry of one sample: 0 where it is observed."""
     result = np.zeros(gaps.shape)
     if gaps.sum() <= MOST_FACTORISED:
-        result[gaps] = np.linalg.inv(precision.submatrix(gaps)).diagonal()
+        result[gaps] = np.linalg.inv(normal.submatrix(gaps)).diagonal()
         return result
     # Only the share that an entry's neighbours pass on to it is simulated (Sidén and others, 2018).
-    diagonal = precision.diagonal
-    for draws in fluctuations(precision, gaps, PROBES):
-        result += np.square(draws - precision.product(draws) / diagonal).sum(axis=0) / PROBES
+    diagonal = normal.diagonal
+    for draws in fluctuations(normal, gaps, PROBES):
+        result += np.square(draws - normal.precision_product(draws) / diagonal).sum(axis=0) / PROBES
     return np.where(gaps, result + 1 / diagonal, 0.0)
 
 
-def log_determinant(precision: Precision, gaps: Array) -> float:
+def log_determinant(normal: TensorNormal, gaps: Array) -> float:
     """log det Ω_MM for one sample."""
     if gaps.sum() <= MOST_FACTORISED:
-        return float(np.linalg.slogdet(precision.submatrix(gaps)).logabsdet)
-    weights = gaps / np.sqrt(precision.diagonal)
+        return float(np.linalg.slogdet(normal.submatrix(gaps)).logabsdet)
+    weights = gaps / np.sqrt(normal.diagonal)
     total = 0.0
     for probes in _blocks(np.arange(PROBES), gaps.size):
         signs = np.copysign(gaps, white_noise(probes[0], len(probes), gaps.shape), dtype=float)
-        total += _log_quadrature(lambda v: weights * precision.product(weights * v), signs)
-    return total / PROBES + float(np.log(precision.diagonal[gaps]).sum())
+        total += _log_quadrature(lambda v: weights * normal.precision_product(weights * v), signs)
+    return total / PROBES + float(np.log(normal.diagonal[gaps]).sum())
 
 
 def _conjugate_gradients(

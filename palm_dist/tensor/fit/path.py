@@ -22,6 +22,7 @@ from palm_dist.penalties import is_l1
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.edges import edge_table
+from palm_dist.tensor.fields.completion import Completion
 from palm_dist.tensor.fit.calibration import Calibration, calibrate
 from palm_dist.tensor.fit.inference import refit_statistics
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
@@ -43,6 +44,7 @@ class WarmStart(NamedTuple):
     data: TensorData
     calibration: Calibration
     point: Array
+    completion: Completion
 
 
 class TensorPath:
@@ -52,7 +54,13 @@ class TensorPath:
     """
 
     def __init__(
-        self, data: TensorData, objective: Objective, is_auto: bool, tol: float, splits: list[Split]
+        self,
+        data: TensorData,
+        objective: Objective,
+        is_auto: bool,
+        tol: float,
+        splits: list[Split],
+        completion: Completion,
     ) -> None:
         if not all(objective.alphas):
             raise InputError("In a search, alpha gives the modes' ratios, so none may be 0.")
@@ -62,7 +70,7 @@ class TensorPath:
         )
         objective = chance if is_auto else objective
         self._data, self._objective, self._tol, self._splits = data, objective, tol, splits
-        self.inflation = self._noise.inflation
+        self.inflation, self._completion = self._noise.inflation, completion
         has_pairs = np.array(data.packing.sizes) > 1
         ratios = np.array(objective.alphas)
         self._ratios = ratios / ratios[has_pairs if has_pairs.any() else ...].max()
@@ -98,7 +106,8 @@ class TensorPath:
         point = np.zeros(self._data.packing.slices[-1].stop)
         point.put(*self._points[alpha])
         objective = replace(self._objective, alphas=(alpha * self._ratios).tolist())
-        return WarmStart(self._data, Calibration(objective, self._noise, self._pilots[0]), point)
+        calibration = Calibration(objective, self._noise, self._pilots[0])
+        return WarmStart(self._data, calibration, point, self._completion)
 
     def _trace_cells(self, cells: list[tuple[int, float]], refit: bool) -> list[PathFit]:
         runs = [self._run(number, alpha) for number, alpha in cells]
@@ -154,11 +163,11 @@ class TensorPath:
     def _summarise(self, run: Run, test_loss: float) -> PathFit:
         if run.error:
             return PathFit(None, error=run.error)
-        edges = edge_table(self._data.factors(run.point, run.number))
-        refit_loss = np.nan
+        refit_loss, statistics = np.nan, None
         if run.number == 0 and _support_key(run) in self._refits:
             refit_loss, statistics = self._refits[_support_key(run)]
-            edges = edges.assign(**statistics)
+        table = edge_table(self._data.factors(run.point, run.number))
+        edges = self._completion.edges(table, statistics)
         return PathFit(edges, run.has_converged, run.state.progress.residual, test_loss, refit_loss)
 
     def _run(self, number: int, alpha: float) -> Run:

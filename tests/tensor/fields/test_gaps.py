@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import diffusion_factor
+from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import gaps
-from palm_dist.tensor.fields.precision import Precision
 
 
 def dense(factors, power):
@@ -28,12 +28,12 @@ def test_the_conditional_law_matches_dense_matrices(shape, power, share, unit):
     rng = np.random.default_rng(0)
     roots = [rng.standard_normal((size, size)) for size in shape]
     factors = [unit * (root @ root.T + np.eye(len(root)) / 10) for root in roots]
-    precision, omega = Precision(factors, power), dense(factors, power)
+    normal, omega = TensorNormal(factors, power), dense(factors, power)
     spread = unit ** (-power / 2)
     samples = spread * rng.standard_normal((3, *shape))
     samples[rng.random(samples.shape) < share] = np.nan
     noise = gaps.white_noise(0, 3, tuple(shape))
-    means, draws = gaps.fill(precision, samples), gaps.fill(precision, samples, noise, gaps.ROUGH)
+    means, draws = gaps.fill(normal, samples), gaps.fill(normal, samples, noise, gaps.ROUGH)
     values, vectors = np.linalg.eigh(omega)
     for sample, mean, draw, white in zip(samples, means, draws, noise, strict=True):
         m = np.isnan(sample)
@@ -44,21 +44,21 @@ def test_the_conditional_law_matches_dense_matrices(shape, power, share, unit):
         assert_allclose(mean[m], -np.linalg.solve(inner, pull), atol=1e-6 * spread)
         error = draw[m] - np.linalg.solve(inner, push - pull)
         assert error @ inner @ error <= 0.05**2 * m.sum()
-        assert_allclose(gaps.variances(precision, m)[m], np.linalg.inv(inner).diagonal())
-        assert gaps.log_determinant(precision, m) == pytest.approx(np.linalg.slogdet(inner)[1])
+        assert_allclose(gaps.variances(normal, m)[m], np.linalg.inv(inner).diagonal())
+        assert gaps.log_determinant(normal, m) == pytest.approx(np.linalg.slogdet(inner)[1])
 
 
 @pytest.mark.parametrize("power", [1, 2])
 def test_probes_stand_in_for_a_factorisation(monkeypatch, power):
-    precision = Precision([diffusion_factor(20), diffusion_factor(24)], power)
+    normal = TensorNormal([diffusion_factor(20), diffusion_factor(24)], power)
     missing = np.random.default_rng(0).random((20, 24)) < 0.3
     missing[5:12, 5:12] = True
-    variances, logdet = gaps.variances(precision, missing), gaps.log_determinant(precision, missing)
+    variances, logdet = gaps.variances(normal, missing), gaps.log_determinant(normal, missing)
     monkeypatch.setattr(gaps, "MOST_FACTORISED", 0)
-    ratios = gaps.variances(precision, missing)[missing] / variances[missing]
+    ratios = gaps.variances(normal, missing)[missing] / variances[missing]
     assert abs(ratios.mean() - 1) < 0.08
     assert ratios.std() < 0.2
-    assert gaps.log_determinant(precision, missing) == pytest.approx(logdet, abs=5)
+    assert gaps.log_determinant(normal, missing) == pytest.approx(logdet, abs=5)
 
 
 def test_noise_depends_only_on_the_index_of_the_sample():

@@ -1,0 +1,130 @@
+"""The way back from a fit to prepared samples, to the data as the user gave them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from palm_dist.arrays import Array
+from palm_dist.io.options import listing
+from palm_dist.io.source import Source
+from palm_dist.tensor.algebra.modes import mode_gram
+from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.fields.field import taken
+from palm_dist.tensor.fields.preparation import Preparation
+from palm_dist.tensor.fields.scales import outer_product
+
+# Of two slices that are hardly ever observed together, the standard error is as good as infinite.
+LEAST_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Completion:
+    """For samples that were fitted as they are: it changes nothing."""
+
+    source: Source
+
+    def scales(self) -> list[Array]:
+        return [np.ones(size) for size in self.source.shape[1:]]
+
+    def matrices(self, matrices: Sequence[Array]) -> list[Array]:
+        """One per mode, such as the factors."""
+        return list(matrices)
+
+    def mean(self, fitted: Mean) -> Mean:
+        return fitted
+
+    def edges(self, table: pd.DataFrame, statistics: pd.DataFrame | None) -> pd.DataFrame:
+        """An `edge_table` of the fit, with the `statistics` of its refit if there are any."""
+        return table if statistics is None else table.assign(**statistics)
+
+    def notes(self) -> Iterator[str]:
+        yield from ()
+
+
+@dataclass(frozen=True)
+class PreparedCompletion(Completion):
+    """`counts` says in how many samples each entry was observed."""
+
+    preparation: Preparation
+    counts: Array
+    rounds: int
+    is_settled: bool
+
+    def scales(self) -> list[Array]:
+        whole = [np.zeros(size) for size in self.counts.shape]
+        for scales, kept, found in zip(whole, self._kept, self.preparation.scales, strict=True):
+            scales[kept] = found
+        return whole
+
+    def matrices(self, matrices: Sequence[Array]) -> list[Array]:
+        """Each dropped slice is an isolated node, whose diagonal changes no edge's strength."""
+        whole = []
+        for matrix, kept, size in zip(matrices, self._kept, self.counts.shape, strict=True):
+            whole.append(np.eye(size) * matrix.diagonal().mean())
+            whole[-1][np.ix_(kept, kept)] = matrix
+        return whole
+
+    def mean(self, fitted: Mean) -> Mean:
+        average = np.where(self.counts > 0, self.preparation.mean.average, np.nan)
+        found = fitted.average * outer_product(self.preparation.scales)
+        # The entries of a single sample share their mean, so it is known where they are missing.
+        is_known = (taken(self.counts, self._kept) > 0) | (len(self.source) == 1)
+        average[np.ix_(*self._kept)] = np.where(is_known, found, np.nan)
+        return replace(self.preparation.mean, average=average)
+
+    def edges(self, table: pd.DataFrame, statistics: pd.DataFrame | None) -> pd.DataFrame:
+        """Draws only echo the fit. So a pair has the information of its share that was observed."""
+        observed = taken(self.counts, self._kept) / len(self.source)
+        ends, shares = table[["source", "target"]].to_numpy(int, copy=True), np.ones(len(table))
+        for k, kept in enumerate(self._kept):
+            rows = table["mode"].to_numpy() == k
+            together = mode_gram(observed, observed, k) * len(kept) / observed.size
+            shares[rows], ends[rows] = together[tuple(ends[rows].T)], kept[ends[rows]]
+        table = table.assign(source=ends[:, 0], target=ends[:, 1])
+        if statistics is None:
+            return table
+        shares = np.maximum(shares, LEAST_SHARE)
+        strength = table["strength"] + (statistics["strength"] - table["strength"]) / shares
+        score = scipy.special.ndtri(statistics["p_value"] / 2)
+        score *= np.abs(strength / statistics["strength"]) * shares
+        return table.assign(
+            strength=strength,
+            stderr=statistics["stderr"] / shares,
+            p_value=2 * scipy.special.ndtr(score),
+        )
+
+    def notes(self) -> Iterator[str]:
+        counts, samples = taken(self.counts, self._kept), len(self.source)
+        if counts.min() < samples:
+            never = np.mean(counts == 0) * (samples > 1)
+            yield (
+                f"{100 * (1 - counts.mean() / samples):.3g}% of the values are missing, and were "
+                f"drawn from the model in {self.rounds} rounds."
+                + (
+                    f" {100 * never:.3g}% of the entries never have one, and stay NaN."
+                    if never
+                    else ""
+                )
+            )
+        for k, (axis, scales) in enumerate(zip(self.source.axes[1:], self.scales(), strict=True)):
+            mode, found = axis.name or f"mode {k}", scales[scales > 0]
+            if len(dropped := axis.labels_or_positions()[scales == 0]):
+                yield (
+                    f"{len(dropped)} slice(s) of {mode} are wholly missing or constant, and have "
+                    f"no edges: {listing(list(pd.Index(dropped)))}."
+                )
+            if (found != 1).any():
+                yield (
+                    f"Each slice of {mode} has its own scale, the largest "
+                    f"{found.max() / found.min():.3g} times the smallest. Results are in the "
+                    "data's units; rescale=False (--rescale none) gives all the slices one scale."
+                )
+        if not self.is_settled:
+            yield f"The gaps and scales were still changing after {self.rounds} rounds."
+
+    @property
+    def _kept(self) -> Sequence[Array]:
+        return self.preparation.kept

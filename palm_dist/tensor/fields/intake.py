@@ -1,0 +1,109 @@
+"""From stored samples to those that a fit takes: as they are if possible, and else prepared."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.engine.passes import Passes
+from palm_dist.engine.subsets import Subset
+from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.tensor import queries
+from palm_dist.tensor.data.cycles import Candidates
+from palm_dist.tensor.data.mean import NO_DRIFT, regress
+from palm_dist.tensor.data.passes import IrregularSamples, TensorData
+from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.fields import rescaling
+from palm_dist.tensor.fields.completion import Completion, PreparedCompletion
+from palm_dist.tensor.fields.observed import observe
+from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
+from palm_dist.tensor.fields.rounds import Rounds, Trial
+from palm_dist.tensor.fit.calibration import calibrate
+from palm_dist.tensor.solvers.driver import Goal, Run, drive
+from palm_dist.tensor.solvers.objective import Objective
+from palm_dist.tensor.solvers.surrogate import SurrogateSolver
+
+# A trial fit stops at a residual of this share of the noise level.
+TRIAL_TOL = 0.25
+
+Subsets = list[Subset | None] | None
+
+
+@dataclass(frozen=True)
+class Intake:
+    """`default` gives the objective of a model with the default settings, for trial fits.
+
+    So the gaps and the scales do not depend on the penalty, or on a search for it.
+    """
+
+    passes: Passes
+    data_class: type[TensorData]
+    default: Callable[[TensorData], Objective]
+    center: bool
+    candidates: Candidates | None
+    choice: Rescaling
+    max_passes: int
+    checkpoint: Checkpoint
+
+    def plain(self, subsets: Subsets = None) -> TensorData | None:
+        """The samples as they are, unless they plainly need preparing."""
+        if self.choice.required:
+            return None
+        drift = regress(self.passes, self.candidates, self.checkpoint)
+        try:
+            data = self.data_class(self.passes, drift, self.center, self.checkpoint, subsets)
+        except IrregularSamples:
+            return None
+        return data if self.choice.widest(data.variances(0), (), CERTAIN_RANGE) is None else None
+
+    def miscaled(self, data: TensorData, point: Array | None) -> list[int]:
+        """The mode of `plain` data that calls for scales, if any. `point` may be their fit."""
+        if (mode := self.choice.widest(data.variances(0), (), SUSPECT_RANGE)) is None:
+            return []
+        factors = self._trial(data).factors if point is None else data.factors(point)
+        source, fewest = self.passes.source, min(data.packing.fibres)
+        wanted = math.ceil(rescaling.TESTED_VALUES / fewest * data.degrees / data.distinct_degrees)
+        probe = Passes(source, self.passes.runner, bounds=queries.slabs_for(source, wanted))
+        found = rescaling.scoring(probe, TensorNormal(factors, data.power), data.mean, data.degrees)
+        return [mode] if any(scoring.is_clear for scoring in found) else []
+
+    def prepared(
+        self, modes: Sequence[int], checkpoint: Checkpoint, subsets: Subsets = None
+    ) -> tuple[TensorData, Completion]:
+        """Complete samples, with scales for `modes` and for any others that need them."""
+        source = self.passes.source
+        self.passes.verify()
+        stored = Passes(source, self.passes.runner, bounds=queries.slabs_for(source))
+        stored.count = self.passes.count
+        observed = observe(stored, self.center, self.candidates)
+        drift = replace(NO_DRIFT, used_share=observed.mean.used_share)
+
+        def fit(passes: Passes) -> Trial:
+            return self._trial(self.data_class(passes, drift, self.center, Checkpoint(None, {})))
+
+        rounds = Rounds(stored, observed, self.choice, self.data_class.power, fit)
+        state = rounds.run(modes, checkpoint, self.max_passes)
+        preparation = rounds.preparation(state)
+        data = self.data_class(preparation.passes(stored), drift, self.center, checkpoint, subsets)
+        progress = state.rounds, state.is_settled
+        return data, PreparedCompletion(source, preparation, observed.counts, *progress)
+
+    def _trial(self, data: TensorData) -> Trial:
+        tol = TRIAL_TOL * data.assumed_noise().alphas.min()
+        found = calibrate(
+            data, self.default(data), True, tol, self.max_passes, Checkpoint(None, {})
+        )
+        run = Run(0, [Goal(found.objective, TRIAL_TOL * found.noise.alphas.min())], found.pilot)
+        run.has_begun = True
+        drive(
+            SurrogateSolver(),
+            data,
+            [run],
+            lambda _: data.passes.count < self.max_passes,
+            lambda: None,
+        )
+        if run.error:
+            raise np.linalg.LinAlgError(run.error)
+        return Trial(data.factors(run.point), data.mean.average, data.degrees)

@@ -1,0 +1,115 @@
+"""The estimators' methods that answer about data with gaps."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from palm_dist.errors import InputError
+from palm_dist.io.arrays.stack import with_variables
+from palm_dist.io.axes.time_steps import Step, cut_windows, times_of
+from palm_dist.io.outline import dressed
+from palm_dist.io.source import Source
+from palm_dist.model.base import GraphicalModel
+from palm_dist.tensor import queries
+from palm_dist.tensor.fields import checking, series
+from palm_dist.tensor.fields.field import Field
+
+
+class FieldMethods(GraphicalModel):
+    """`impute` and `check`, for any tensor model."""
+
+    step_: Step | None = None
+
+    def impute(self, X: Any, *, covariates: Any = None, return_std: bool = False) -> Any:
+        """`X` with each NaN replaced by its mean, given the observed entries of its sample.
+
+        `X` holds samples, or is one series for a model of its windows. Entries that the fit never
+        saw, such as land, stay NaN. `return_std` adds the model's standard deviation of each
+        value, which is 0 where it was observed. Results are labelled and lazy as in `forecast`.
+        """
+        source, field = self._open_samples(X, covariates, is_series=True), self._field()
+        samples, parts = source, tuple[Any, ...]()
+        task: Any = queries.answered
+        if self._is_series(source):
+            samples, cover = series.covered(self._long_enough(source), self.axes_[0].size)
+            task, parts = series.by_step, (cover.of_rows, cover.steps)
+        self._require_same_axes(samples)
+        samples = self._with_times(samples)
+        results = [
+            queries.mapped("imputation", task, answer, samples, source.shape[1:], *parts)
+            for answer in (field.filled, field.gap_deviations)[: 1 + bool(return_std)]
+        ]
+        if isinstance(X, pd.DataFrame) or any(axis.name for axis in source.axes):
+            names = source.variable, "standard_deviation"
+            results = [
+                _like(X, dressed(result, source.axes, source, names[k], is_spread=k > 0))
+                for k, result in enumerate(results)
+            ]
+        return tuple(results) if return_std else results[0]
+
+    def check(self, X: Any, *, covariates: Any = None, random_state: Any = 0) -> pd.DataFrame:
+        """The statistics of `X` beside those of the model's samples.
+
+        The variables are a sample's entries, or 2,000 of them at random, each named by its labels.
+        `coverage` is that of each entry's 90% interval, given all the other entries.
+        """
+        source = self._open_series(X, covariates)
+        return checking.comparison(self._field(), source, np.random.default_rng(random_state))
+
+    @abstractmethod
+    def _field(self) -> Field: ...
+
+    @abstractmethod
+    def _with_times(self, source: Source) -> Source: ...
+
+    def _open_samples(self, X: Any, covariates: Any, is_series: bool = False) -> Source:
+        """New data, with the model's variables, and refused if they move at another step."""
+        source = queries.dense_source(self._open_new(X, covariates, is_series=is_series))
+        source = with_variables(source, self.axes_[-1])
+        axes = list(source.axes[1:])
+        if source.window is not None or self._is_series(source):
+            axes = list(source.array_axes)
+        for k, axis in enumerate(axes[: len(self.axes_)]):
+            step, times = self._step_along(k), times_of(axis)
+            if step is not None and step.contradicts(times):
+                raise InputError(
+                    f"The model has a step of {step}, but {source.name} has one of "
+                    f"{Step.of(times)}. Resample it, or fit a model to data at that step."
+                )
+        return source
+
+    def _open_series(self, X: Any, covariates: Any) -> Source:
+        """Samples of the model's shape: those of `X`, or its windows if it is a series."""
+        source = self._open_samples(X, covariates, is_series=True)
+        if source.window is not None or self._is_series(source):
+            stride = source.window.stride if source.window else 1
+            source = cut_windows(self._long_enough(source), self.axes_[0].size, stride)
+        self._require_same_axes(source)
+        return self._with_times(source)
+
+    def _step_along(self, k: int) -> Step | None:
+        return self.step_ if k == 0 and self.step_ else Step.of(times_of(self.axes_[k]))
+
+    def _is_series(self, source: Source) -> bool:
+        return source.window is None and source.ndim == len(self.axes_)
+
+    def _long_enough(self, source: Source) -> Source:
+        whole, length = replace(source, window=None), self.axes_[0].size
+        if len(whole) < length:
+            raise InputError(
+                f"{source.name} has {len(whole)} steps, fewer than the model's window of {length}."
+            )
+        return whole
+
+
+def _like(X: Any, result: xr.DataArray | xr.Dataset) -> Any:
+    if isinstance(X, pd.DataFrame):
+        table = result.to_pandas()
+        return table.set_axis(X.index) if len(table) == len(X) else table
+    return (
+        result.transpose(*X.dims, missing_dims="ignore") if isinstance(X, xr.DataArray) else result
+    )

@@ -1,0 +1,80 @@
+"""Which modes to give scales: those that the setting names, or that the data call for."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.engine.passes import Passes
+from palm_dist.engine.slabs import Slab
+from palm_dist.errors import InputError
+from palm_dist.io.arrays.stack import is_stacked
+from palm_dist.io.outline import units_of
+from palm_dist.io.source import Source, axis_names, find_axis
+from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.fields import scales
+
+# Of the widest slice's standard deviation to the faintest one's. Below the first ratio, the
+# factors' diagonals take up the difference. Beyond the second, a fit is too poor to test.
+SUSPECT_RANGE, CERTAIN_RANGE = 2.0, 10.0
+# So many values of a slice know its scale to within the least step that counts.
+TESTED_VALUES = 2**16
+_BLOCK_ENTRIES = 2**17
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """The modes that must have scales, and those that may."""
+
+    required: frozenset[int]
+    optional: frozenset[int]
+
+    @classmethod
+    def of(cls, setting: Any, source: Source) -> Self:
+        axes = source.axes[1:]
+        # The lags of a window are one quantity.
+        every = frozenset(
+            k for k, axis in enumerate(axes) if axis.size > 1 and (k or not source.window)
+        )
+        if isinstance(setting, bool | np.bool_):
+            return cls(every if setting else frozenset(), frozenset())
+        if isinstance(setting, str) and setting == "auto":
+            has_units = is_stacked(source) and len(set(units_of(source).values())) > 1
+            return cls(every & {len(axes) - 1} if has_units else frozenset(), every)
+        modes = [find_axis(axes, key) for key in np.atleast_1d(np.asarray(setting, object))]
+        if None in modes:
+            raise InputError(
+                f"rescale must be 'auto', True, False, or some of the modes {axis_names(axes)}; "
+                f"got {setting!r}."
+            )
+        return cls(frozenset(k for k in modes if k is not None), frozenset())
+
+    def widest(
+        self, variances: Sequence[Array], taken: Collection[int], least: float
+    ) -> int | None:
+        """The optional mode not yet `taken` whose slices differ most, if by the ratio `least`."""
+        ratios = {k: variances[k].min() / variances[k].max() for k in self.optional - set(taken)}
+        mode = min(sorted(ratios), key=ratios.__getitem__, default=None)
+        return mode if mode is not None and ratios[mode] * least**2 <= 1 else None
+
+
+def scoring(
+    passes: Passes, normal: TensorNormal, mean: Mean, degrees: float
+) -> list[scales.Scoring]:
+    """One pass, over as many of the samples as `passes` reads. All of them have `degrees`."""
+    source, count = passes.source, sum(stop - start for start, stop in passes.bounds)
+    sums, samples = (
+        passes.reduce("scales", _score_sums, normal, mean),
+        count * degrees / len(source),
+    )
+    return scales.scoring(normal, sums, samples, samples * source.distinct_samples / len(source))
+
+
+def _score_sums(slab: Slab, normal: TensorNormal, mean: Mean) -> list[Array]:
+    values, step = mean.without_drift(slab), max(1, _BLOCK_ENTRIES // mean.average.size)
+    blocks = (values[start : start + step] - mean.average for start in range(0, len(values), step))
+    parts = [scales.score_sums(normal, block) for block in blocks]
+    return [np.sum(sums, axis=0) for sums in zip(*parts, strict=True)]

@@ -1,0 +1,166 @@
+"""Alternate rough fits with draws of the gaps and steps in the scales, until all three agree.
+
+This is stochastic EM with its noise held fixed (Nielsen, 2000), so it settles. Conditional means
+alone would be too smooth: they bias the weights, and shrink the noise that `alpha="auto"` measures.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.engine.passes import Passes
+from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.progress.events import Event, emit
+from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.fields import rescaling, scales
+from palm_dist.tensor.fields.field import Field, taken
+from palm_dist.tensor.fields.observed import Observed
+from palm_dist.tensor.fields.preparation import Preparation
+from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
+
+MOST_ROUNDS = 12
+# A round has settled the factors if they move by less than so many standard errors, or this share.
+SETTLED_ERRORS, SETTLED_SHARE = 2.0, 0.02
+# In the log scales. Fisher scoring gains about a digit a step, so the last step may be this long.
+LAST_STEP, LONGEST_STEP, MOST_STEPS = 0.1, 0.7, 4
+
+
+class Trial(NamedTuple):
+    """A rough default fit to prepared samples, in their unit."""
+
+    factors: list[Array]
+    average: Array
+    degrees: float
+
+
+@dataclass
+class State:
+    """The `modes` with scales, those `scales`, and the last `trial` with the ones that it had."""
+
+    modes: list[int]
+    scales: list[Array]
+    trial: Trial | None = None
+    trial_scales: list[Array] | None = None
+    rounds: int = 0
+    steps: int = 0
+    is_settled: bool = False
+
+
+class Rounds:
+    """`fit` makes a `Trial` of prepared samples."""
+
+    def __init__(
+        self,
+        stored: Passes,
+        observed: Observed,
+        choice: Rescaling,
+        power: int,
+        fit: Callable[[Passes], Trial],
+    ) -> None:
+        self._stored, self._choice, self._power, self._fit = stored, choice, power, fit
+        self._mean, self._kept = observed.mean, observed.varying
+        self._squares = taken(observed.squares, self._kept)
+        self._degrees = taken(observed.degrees, self._kept)
+        self._has_gaps = bool(taken(observed.counts, self._kept).min() < len(stored.source))
+
+    def run(self, modes: Sequence[int], checkpoint: Checkpoint, max_passes: int) -> State:
+        """Start with scales for `modes`, and for those that plainly need them."""
+        if saved := checkpoint.load("rounds"):
+            self._stored.count, state = saved["passes"], _from_snapshot(saved)
+        else:
+            state = self._first(sorted({*modes, *self._choice.required}))
+        while (
+            not state.is_settled and state.rounds < MOST_ROUNDS and self._stored.count < max_passes
+        ):
+            emit(Event("Gaps and scales", "round", state.rounds))
+            with self._stored.runner.scope():
+                state = self._next(state)
+            if self._stored.count < max_passes:  # or its fit was cut short
+                checkpoint.save("rounds", _snapshot(state) | {"passes": self._stored.count})
+        return state
+
+    def preparation(self, state: State) -> Preparation:
+        model = None
+        if self._has_gaps and state.trial is not None and state.trial_scales is not None:
+            mean = Mean(state.trial.average * scales.outer_product(state.trial_scales))
+            model = Field(TensorNormal(state.trial.factors, self._power), mean, state.trial_scales)
+        return Preparation(self._mean, self._kept, state.scales, model)
+
+    def _first(self, modes: list[int]) -> State:
+        state = State(modes, scales.balanced(self._squares, self._degrees, modes))
+        if (mode := self._widest(state, CERTAIN_RANGE)) is not None:
+            return self._first(sorted([*modes, mode]))
+        is_plain = not (self._has_gaps or modes) and self._widest(state, SUSPECT_RANGE) is None
+        return replace(state, is_settled=is_plain)
+
+    def _next(self, state: State) -> State:
+        passes = self.preparation(state).passes(self._stored)
+        trial = self._fit(passes)
+        is_steady = not self._has_gaps or _have_settled(state.trial, trial)
+        state = replace(state, trial=trial, trial_scales=state.scales, rounds=state.rounds + 1)
+        suspect = self._widest(state, SUSPECT_RANGE) if is_steady else None
+        # Gaps at their mean make a slice look fainter and rougher than it is.
+        is_stepping = state.modes and state.steps < MOST_STEPS and state.rounds > self._has_gaps
+        if not is_stepping and suspect is None:
+            return replace(state, is_settled=is_steady)
+        normal = TensorNormal(trial.factors, self._power)
+        found = rescaling.scoring(passes, normal, Mean(trial.average), trial.degrees)
+        if is_stepping:
+            state = replace(state, scales=_stepped(state, found), steps=state.steps + 1)
+            is_steady &= all(np.abs(found[k].steps).max() < LAST_STEP for k in state.modes)
+        others = (scoring for k, scoring in enumerate(found) if k not in state.modes)
+        if is_steady and suspect is not None and any(scoring.is_clear for scoring in others):
+            widened = list(state.scales)
+            widened[suspect] = scales.normalised(np.sqrt(self._variances(state)[suspect]))
+            return replace(state, modes=sorted([*state.modes, suspect]), scales=widened, steps=0)
+        return replace(state, is_settled=is_steady)
+
+    def _variances(self, state: State) -> list[Array]:
+        return scales.slice_variances(self._squares, self._degrees, state.scales)
+
+    def _widest(self, state: State, least: float) -> int | None:
+        return self._choice.widest(self._variances(state), state.modes, least)
+
+
+def _stepped(state: State, found: list[scales.Scoring]) -> list[Array]:
+    moved = list(state.scales)
+    for k in state.modes:
+        steps = np.clip(found[k].steps, -LONGEST_STEP, LONGEST_STEP)
+        moved[k] = scales.normalised(moved[k] * np.exp(steps))
+    return moved
+
+
+def _have_settled(before: Trial | None, after: Trial) -> bool:
+    """By the mean diagonal of ⊕Ψ, and by each mode's entries off the diagonal relative to it."""
+    if before is None:
+        return False
+    levels = [sum(f.diagonal().mean() for f in trial.factors) for trial in (before, after)]
+    for old, new in zip(before.factors, after.factors, strict=True):
+        error = math.sqrt(len(new) / (after.degrees * after.average.size))
+        change = np.abs(np.triu(new / levels[1] - old / levels[0], 1)).max()
+        if change > max(
+            SETTLED_ERRORS * error, SETTLED_SHARE * np.abs(np.triu(new, 1)).max() / levels[1]
+        ):
+            return False
+    return bool(abs(levels[1] / levels[0] - 1) <= SETTLED_SHARE)
+
+
+def _snapshot(state: State) -> dict[str, Any]:
+    assert state.trial is not None
+    return {
+        "modes": state.modes,
+        "scales": state.scales,
+        "trial": list(state.trial),
+        "trial_scales": state.trial_scales,
+        "progress": [state.rounds, state.steps, state.is_settled],
+    }
+
+
+def _from_snapshot(saved: dict[str, Any]) -> State:
+    trial = Trial(*saved["trial"]), saved["trial_scales"]
+    return State(saved["modes"], saved["scales"], *trial, *saved["progress"])

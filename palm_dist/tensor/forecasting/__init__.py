@@ -1,0 +1,1 @@
+"""Forecasts along one mode, their spread, and their errors."""

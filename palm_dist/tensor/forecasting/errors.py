@@ -1,0 +1,109 @@
+"""Forecast errors by lead and entry, and the spread that they call for."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from palm_dist.arrays import Array
+from palm_dist.engine.slabs import Slab
+from palm_dist.tensor.algebra.modes import marginal
+from palm_dist.tensor.fields import gaps
+from palm_dist.tensor.forecasting.predictor import Predictor
+
+# A calibration adds up the spreads of many pasts, so each needs few draws.
+CALIBRATION_DRAWS = 2
+_BLOCK_ENTRIES = 2**19
+
+
+class Errors(NamedTuple):
+    """Sums over the forecasts whose truth is known: of 1, squared errors and stated variances."""
+
+    counts: Array
+    squares: Array
+    variances: Array
+
+
+class Skill(NamedTuple):
+    """`Errors` where persistence has a forecast too, its squared errors, and the values covered."""
+
+    errors: Errors
+    persistence: Array
+    covered: Array
+
+
+def error_sums(slab: Slab, predictor: Predictor) -> Errors:
+    """Each sample of `slab` is a past, and then the frames that followed it."""
+    total = np.zeros(())
+    for past, truth, forecast in _forecasts(slab, predictor, gaps.ROUGH):
+        squares, variances = (forecast - truth) ** 2, predictor.variance(past, CALIBRATION_DRAWS)
+        total = total + _known_sums(squares, variances, where=variances > 0)
+    return Errors(*total)
+
+
+def skill_sums(slab: Slab, predictor: Predictor, width: float, modes: list[int]) -> Skill:
+    """By `modes` alone. The intervals reach `width` standard deviations to either side."""
+    total = np.zeros(())
+    for past, truth, forecast in _forecasts(slab, predictor, gaps.EXACT):
+        squares, variances = (forecast - truth) ** 2, predictor.variance(past)
+        persistence = (_latest(past, predictor.mode + 1) - truth) ** 2
+        covered = squares <= width**2 * variances
+        sums = _known_sums(squares, variances, persistence, covered, where=variances > 0)
+        total = total + np.stack([marginal(part, *modes) for part in sums])
+    return Skill(Errors(*total[:3]), *total[3:])
+
+
+def inflation(errors: Errors, mode: int, independent: Array) -> Array:
+    """Each entry's ratio of measured to stated variance, by lead along `mode`.
+
+    `independent` is, for each lead, the share of the errors that count as independent.
+    """
+    by_lead = zip(*(np.moveaxis(part, mode, 0) for part in errors), independent, strict=True)
+    ratios = [
+        _moderated(squares / np.where(counts > 0, variances, 1.0), counts * share)
+        for counts, squares, variances, share in by_lead
+    ]
+    return np.stack(ratios, axis=mode)
+
+
+def _moderated(ratios: Array, degrees: Array) -> Array:
+    """Variances, drawn together as far as their scatter is chance (Smyth, 2004).
+
+    Their prior is a scaled inverse χ², fitted by the moments of their logarithms. The result is
+    the posterior mean, so it allows for what is still unknown of each.
+    """
+    known = (degrees > 0) & (ratios > 0)
+    if not known.any():
+        return np.ones(np.shape(ratios))
+    halves = np.maximum(degrees[known], 1.0) / 2
+    logs = np.log(ratios[known]) - scipy.special.digamma(halves) + np.log(halves)
+    scatter = np.var(logs) - np.mean(scipy.special.polygamma(1, halves))
+    # ψ′(x) ≈ 1 / (x − ½). The prior can know no more than all the entries together.
+    prior = min(1 + 2 / max(scatter, 1e-12), 2 * halves.sum())
+    level = np.exp(np.mean(logs) + scipy.special.digamma(prior / 2) - np.log(prior / 2))
+    return np.asarray((prior * level + degrees * ratios) / np.maximum(prior + degrees - 2, 1.0))
+
+
+def _forecasts(
+    slab: Slab, predictor: Predictor, tol: float
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Pasts, truths and forecasts, a few at a time."""
+    step = max(1, _BLOCK_ENTRIES // slab.values[0].size)
+    for start in range(0, len(slab.values), step):
+        rows = slice(start, start + step)
+        past, truth = np.split(slab.values[rows], [-predictor.steps], predictor.mode + 1)
+        aligned = {name: values[rows] for name, values in slab.aligned.items()}
+        yield past, truth, predictor.mean(past, aligned, tol)
+
+
+def _known_sums(*terms: Array, where: Array) -> Array:
+    """How many samples have all of `terms`, and the sum of each over those."""
+    known = where & np.isfinite(sum(terms))
+    return np.stack([known.sum(axis=0), *(np.sum(term, axis=0, where=known) for term in terms)])
+
+
+def _latest(past: Array, axis: int) -> Array:
+    """Each entry's last observed value."""
+    back = np.flip(~np.isnan(past), axis).argmax(axis, keepdims=True)
+    return np.take_along_axis(past, past.shape[axis] - 1 - back, axis).astype(np.float64)

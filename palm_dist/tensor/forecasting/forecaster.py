@@ -1,0 +1,84 @@
+"""The conditional law of the last frame along one mode, given the frames before it."""
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
+from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.fields import gaps
+
+
+class Forecaster:
+    """−Ω₂₂⁻¹ Ω₂₁ y₁, with no linear solve. Frames lie along `mode`, and y has mean zero.
+
+    In the eigenbases of the other modes, each entry of a frame is a series by itself, with
+    precision (T + μ)^power: T is the mode's factor, and μ the entry's sum of the others'
+    eigenvalues. So each entry follows an autoregression, and rolling the forecast runs that on.
+    """
+
+    def __init__(self, normal: TensorNormal, mode: int) -> None:
+        self.normal, self.mode = normal, mode
+        self._bases = normal.bases[:mode] + normal.bases[mode + 1 :]
+        others = normal.eigenvalues[:mode] + normal.eigenvalues[mode + 1 :]
+        shift = outer_sum([np.zeros(()), *others])
+        factor = normal.factors[mode]
+        # The last row of (T + μ)^power is a polynomial in μ, with these coefficients.
+        rows, powers = [factor[-1]], [np.ones_like(shift)]
+        if normal.power == 2:
+            rows, powers = [factor[-1] @ factor, factor[-1]], [*powers, 2 * shift]
+        neighbours = (normal.power - 1) * factor[-1, :-1] @ factor[-1, :-1]
+        self._variance = 1 / (neighbours + (factor[-1, -1] + shift) ** normal.power)
+        self._rows, self._gains = np.stack(rows)[:, :-1], -self._variance * np.stack(powers)
+
+    def mean(self, past: Array, steps: int, drift: Array | float = 0.0) -> Array:
+        """From complete samples that are one frame short, the next `steps` frames.
+
+        When a frame moves one place back in the window, it is measured from that place's mean.
+        `drift`, of a sample's shape, is each place's mean less the last one's.
+        """
+        lags, axis = self._rows.shape[1], self.mode + 1
+        offsets = np.moveaxis(drift, self.mode, 0)[:-1, np.newaxis] if np.ndim(drift) else 0.0
+        frames = np.moveaxis(past, axis, 0)
+        series = np.empty((lags + steps, *frames.shape[1:]))
+        np.add(frames, offsets, out=series[:lags])
+        offset_sums = np.tensordot(self._rows, offsets, axes=1) if np.ndim(drift) else 0.0
+        for step in range(steps):
+            sums = np.tensordot(self._rows, series[step : step + lags], axes=1) - offset_sums
+            rotated = multiply_modes(sums, [basis.T for basis in self._bases])
+            rotated *= self._gains[:, np.newaxis]
+            series[lags + step] = multiply_modes(rotated.sum(axis=0), self._bases)
+        return np.moveaxis(series[lags:], 0, axis)
+
+    def completed(self, past: Array, tol: float) -> Array:
+        """`past` with its gaps at their means, given the rest of it and nothing of what follows."""
+        rows = np.flatnonzero(np.isnan(past).reshape(len(past), -1).any(axis=1))
+        if len(rows):
+            past = past.copy()
+            past[rows] = self._cut(gaps.fill(self.normal, self._extended(past[rows]), tol=tol))
+        return past
+
+    def variance(self, steps: int) -> Array:
+        """Of one sample's `steps` frames. Errors of earlier steps carry into the later ones."""
+        newest_first = np.tensordot(self._rows.T[::-1], self._gains, axes=1)
+        responses = [np.ones_like(self._variance)]
+        for _ in range(steps - 1):
+            responses.append(sum(map(np.multiply, newest_first, responses[::-1]), np.zeros(())))
+        variances = np.cumsum(np.square(responses), axis=0) * self._variance
+        variances = multiply_modes(variances, [basis**2 for basis in self._bases])
+        return np.moveaxis(variances, 0, self.mode)
+
+    def gap_variance(self, missing: Array, steps: int, draws: int) -> Array:
+        """What the gaps in each past add to `variance`, from so many seeded `draws`."""
+        blank, total = self._extended(np.where(missing, np.nan, 0.0)), np.zeros(())
+        for draw in range(draws):
+            noise = np.broadcast_to(gaps.white_noise(draw, 1, blank.shape[1:]), blank.shape)
+            errors = self._cut(gaps.fill(self.normal, blank, noise, gaps.ROUGH))
+            total = total + self.mean(errors, steps) ** 2
+        return total / draws
+
+    def _extended(self, past: Array) -> Array:
+        widths = [(0, int(axis == self.mode + 1)) for axis in range(past.ndim)]
+        return np.pad(past, widths, constant_values=np.nan)
+
+    def _cut(self, samples: Array) -> Array:
+        return np.delete(samples, -1, axis=self.mode + 1)

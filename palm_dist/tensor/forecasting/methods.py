@@ -1,0 +1,201 @@
+"""The estimators' methods that look ahead."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from palm_dist.arrays import Array
+from palm_dist.engine.runner import Runner
+from palm_dist.errors import InputError, require_count
+from palm_dist.io.arrays.stack import VARIABLES
+from palm_dist.io.axes.time_steps import Step, cut_windows, times_of
+from palm_dist.io.outline import dressed
+from palm_dist.io.source import Axis, Source, find_axis, mode_position
+from palm_dist.io.write.arrays import VALID_TIME
+from palm_dist.tensor import queries
+from palm_dist.tensor.fields.methods import FieldMethods
+from palm_dist.tensor.forecasting import evaluation, future
+from palm_dist.tensor.forecasting.predictor import Calibration, Predictor
+
+BACKTEST_STEPS, MOST_STEPS = 6, 100_000
+
+
+class ForecastMethods(FieldMethods):
+    """`forecast`, `backtest` and `calibrate`, for any tensor model."""
+
+    _calibration: Calibration | None = None
+
+    def forecast(
+        self,
+        past: Any,
+        mode: int | str = 0,
+        *,
+        steps: int | None = None,
+        return_std: bool = False,
+        covariates: Any = None,
+        future_covariates: Any = None,
+    ) -> Any:
+        """The last frame along `mode`, given the frames before it.
+
+        Parameters
+        ----------
+        past : shape (n, d_1, …, d_mode − 1, …, d_K)
+            Anything that `open_source` takes. It may have gaps.
+        mode
+            The position, or the name, of the mode along which to forecast.
+        steps
+            Roll the forecast this many frames ahead. They lie along `mode`'s axis.
+        return_std
+            Also return the standard deviation, in the same shape. Along the first mode, or that of
+            the last `calibrate`, it is calibrated by entry and lead; otherwise it is the model's.
+        covariates
+            Those of `past`, as in `fit`.
+        future_covariates
+            For windows: a row of covariates for each step that follows the series' end.
+
+        Returns
+        -------
+        A DataArray or Dataset if `past` has named dimensions, with `valid_time` if it has times.
+        The values are a lazy dask array unless `past` is in memory.
+        """
+        source, k = self._open_samples(past, covariates), mode_position(self.axes_, mode)
+        leads = 1 if steps is None else steps
+        require_count("steps", leads, most=MOST_STEPS)
+        self._require_past(source, k)
+        valid = self._valid_times(source, k, leads)
+        source, field = self._with_times(source), self._field()
+        later = future.of(source, k, leads, valid, field.mean, self._covariates, future_covariates)
+        predictor = Predictor(field, k, leads, self._calibration)
+        shape = (*source.shape[1 : k + 1], leads, *source.shape[k + 2 :])
+        axes = list(source.axes)
+        axes[k + 1] = Axis(leads, "step", np.arange(1, leads + 1))
+        results = []
+        for task in (future.forecast, future.standard_deviation)[: 1 + bool(return_std)]:
+            name = task.__name__
+            result = queries.mapped(name, task, predictor, source, shape, later.of_rows)
+            if any(axis.name for axis in source.axes[1:]):
+                result = dressed(result, axes, source, name, is_spread=bool(results))
+                if valid is not None:
+                    dims = ("window_start", "step")[-valid.ndim :]
+                    result = result.assign_coords({VALID_TIME: (dims, valid)})
+                results.append(result.isel(step=0) if steps is None else result)
+            else:
+                results.append(result[(slice(None),) * (k + 1) + (0,)] if steps is None else result)
+        return tuple(results) if return_std else results[0]
+
+    def backtest(
+        self,
+        series: Any,
+        mode: int | str = 0,
+        *,
+        steps: int | None = None,
+        level: float = 0.9,
+        by: int | str | None = None,
+        covariates: Any = None,
+    ) -> pd.DataFrame:
+        """Forecast from every point of `series`, and compare with what followed.
+
+        Parameters
+        ----------
+        series : shape (steps, d_2, …, d_K)
+            Data that the fit has not seen. `windows` of it set the stride. Samples of the model's
+            own shape give one lead, along any `mode`.
+        steps
+            How many leads: by default six, for a series.
+        level
+            The share of the values that the intervals should cover.
+        by
+            A mode whose slices get a row each. By default it is that of a Dataset's variables.
+
+        Returns
+        -------
+        DataFrame, by lead
+            `rmse`; `persistence_rmse`, of each entry's last observed value; `std`, the root mean
+            square of the stated spread; `coverage` beside its `level`; and the `count` of values.
+        """
+        source, k = self._open_series(series, covariates), mode_position(self.axes_, mode)
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise InputError(f"level must lie between 0 and 1; got {level!r}.")
+        is_series = source.window is not None and k == 0
+        leads = (BACKTEST_STEPS if is_series else 1) if steps is None else steps
+        require_count("steps", leads, most=MOST_STEPS)
+        if source.window is not None and is_series:
+            length, whole = source.shape[1] - 1 + leads, replace(source, window=None)
+            if length > len(whole):
+                raise InputError(
+                    f"A backtest of {leads} steps needs a series of {length}, but {source.name} "
+                    f"has {len(whole)}. Give fewer steps."
+                )
+            source = cut_windows(whole, length, source.window.stride)
+        elif leads > 1:
+            raise InputError(
+                "Samples hold one frame after their past. Give a series for more steps."
+            )
+        group = find_axis(self.axes_, VARIABLES) if by is None else mode_position(self.axes_, by)
+        if by is not None and group == k:
+            raise InputError(f"by={by!r} is the mode of the forecasts, whose rows are the leads.")
+        split = None if group is None or group == k else (group, self.axes_[group])
+        predictor = Predictor(self._field(), k, leads, self._calibration)
+        return evaluation.skill_table(predictor, source, level, split)
+
+    def calibrate(self, series: Any, mode: int | str = 0, *, covariates: Any = None) -> Self:
+        """Set the forecasts' spread from their errors on data that the fit has not seen.
+
+        It takes what `backtest` takes, and replaces the calibration that the fit made.
+        """
+        source, k = self._open_series(series, covariates), mode_position(self.axes_, mode)
+        with Runner() as runner:
+            found = evaluation.calibrated(self._field(), source, k, runner, is_training=False)
+        if found is None:
+            raise InputError(
+                f"{source.name} gives fewer than {evaluation.FEWEST_PASTS} forecasts to learn from."
+            )
+        self._calibration = found
+        return self
+
+    def _learn_time(self, source: Source, runner: Runner) -> None:
+        """The last step of a fit to `source`."""
+        self.step_ = Step.of(times_of(source.array_axes[0])) if source.window else None
+        self._calibration = evaluation.calibrated(
+            self._field(), source, 0, runner, is_training=True
+        )
+
+    def _require_past(self, source: Source, k: int) -> None:
+        axes = list(self.axes_)
+        size, name, labels = axes[k]
+        # Numbers and dates along the mode move on with time; names must stay as they were.
+        names_stay = labels is not None and labels.dtype.kind in "OU"
+        axes[k] = Axis(size - 1, name, labels[:-1] if labels is not None and names_stay else None)
+        self._require_same_axes(source, tuple(axes))
+
+    def _valid_times(self, source: Source, k: int, leads: int) -> Array | None:
+        """Shape (n, leads) for windows, and (leads,) along a mode that is labelled with times."""
+        is_series = source.window is not None and k == 0
+        times = times_of(source.array_axes[0] if is_series else source.axes[k + 1])
+        known = self._step_along(k)  # a few times may not show that they are months, or weekdays
+        step = known if known is not None and known.measures(times) else Step.of(times)
+        if times is None or step is None:
+            return None
+        if not is_series:
+            return np.asarray(step.after(times[-1:], np.arange(1, leads + 1))[0])
+        return step.after(times[future.last_steps(source)], np.arange(1, leads + 1))
+
+    def _time_dataset(self) -> xr.Dataset:
+        content = xr.Dataset()
+        if self.step_ is not None:
+            content.attrs["step"] = {"size": self.step_.size, "unit": self.step_.unit}
+        if self._calibration is not None:
+            mode, inflation = self._calibration
+            dimensions = ["lead" if k == mode else f"mode_{k}" for k in range(inflation.ndim)]
+            content["inflation"] = (dimensions, inflation)
+        return content
+
+    def _read_time(self, content: xr.Dataset) -> None:
+        self.step_ = Step(**content.attrs["step"]) if "step" in content.attrs else None
+        if "inflation" in content:
+            stored = content["inflation"]
+            self._calibration = Calibration(stored.dims.index("lead"), stored.to_numpy())
