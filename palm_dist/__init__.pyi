@@ -26,6 +26,7 @@ from .sqr.estimator import SquareRootGraphicalModel as SquareRootGraphicalModel
 from .tensor.convection_diffusion import fit_convection_diffusion as fit_convection_diffusion
 from .tensor.sylvester.estimator import SylvesterGraphicalModel as SylvesterGraphicalModel
 from .views.live.dashboard import live_dashboard as live_dashboard
+from .views.plots.backtest import plot_backtest as plot_backtest
 from .views.plots.curves import plot_convergence as plot_convergence
 from .views.plots.curves import plot_path as plot_path
 from .views.plots.factors import plot_factors as plot_factors

@@ -6,6 +6,7 @@ Commands import the numerical stack only when they run, so that `--help` answers
 import click
 
 from palm_dist import __version__
+from palm_dist.cli.backtest import backtest
 from palm_dist.cli.cluster import credentials
 from palm_dist.cli.convert import convert
 from palm_dist.cli.demo import demo
@@ -32,6 +33,17 @@ def fit() -> None:
     """Fit a model to data, and save it."""
 
 
-for command in (convert, credentials, demo, edges, forecast, nodes, report, sample, score):
+for command in (
+    backtest,
+    convert,
+    credentials,
+    demo,
+    edges,
+    forecast,
+    nodes,
+    report,
+    sample,
+    score,
+):
     main.add_command(command)
 guard(main)

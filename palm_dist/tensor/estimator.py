@@ -209,7 +209,7 @@ class TensorGraphicalModel(ForecastMethods):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
+        tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
         return tags
 
     def _open_source(self, X: Any) -> Source:

@@ -46,11 +46,13 @@ def test_every_setting_reaches_the_model(tmp_path):
     run(
         *("fit", "sylvester", HOURS, "-o", tmp_path / "m", "--alpha", "0.1,0.2", "--no-center"),
         *("--penalty", "mcp", "--loss", "pseudolikelihood", "--solver", "palm", "--tol", 0.1),
-        *("--max-passes", 900, "--checkpoint", tmp_path / "c"),
+        *("--max-passes", 900, "--checkpoint", tmp_path / "c", "--cycles", "none"),
+        *("--rescale", "none"),
     )
     assert load(tmp_path / "m").get_params() == {
         **{"alpha": [0.1, 0.2], "center": False, "penalty": "mcp", "loss": "pseudolikelihood"},
         **{"solver": "palm", "tol": 0.1, "max_passes": 900, "checkpoint": str(tmp_path / "c")},
+        **{"cycles": False, "rescale": False},
     }
 
 

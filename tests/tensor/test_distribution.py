@@ -131,10 +131,10 @@ def test_queries_refuse_bad_input(model):
         model.forecast(X, 3)
     with pytest.raises(InputError, match="n_samples"):
         model.sample(0)
-    X[2, 1, 0, 4] = np.nan
+    X[2, 1, 0, 4] = np.inf
     with pytest.raises(InputError, match=r"sample 2 at index \(1, 0, 4\)"):
         model.forecast(X[:, :-1])
-    with pytest.raises(InputError, match=r"\(2, 1, 0, 4\)"):
+    with pytest.raises(InputError, match=r"sample 2 at index \(1, 0, 4\)"):
         model.score(X)
 
 

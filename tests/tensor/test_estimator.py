@@ -159,12 +159,11 @@ def with_values(X, value, *places):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda X: with_values(X, np.nan, (9, 1, 2, 3), (30, 0, 0, 0)), r"2 NaN.*\(9, 1, 2, 3\)"),
-        (lambda X: with_values(X, np.inf, (0, 0, 0, 0)), r"1 NaN or infinite.*\(0, 0, 0, 0\)"),
+        (lambda X: with_values(X, np.inf, (9, 1, 2, 3), (30, 0, 0, 0)), r"2 inf.*\(9, 1, 2, 3\)"),
+        (lambda X: with_values(X, np.inf, (0, 0, 0, 0)), r"1 infinite.*\(0, 0, 0, 0\)"),
         (lambda X: with_values(X[:1], -np.inf, (0, 1, 0, 0)), r"\(0, 1, 0, 0\)"),
-        (lambda X: with_values(X, 0.1, np.s_[:, :, 4]), r"no variance.*mode 1.*index 4"),
+        (lambda X: X * np.nan, "nothing but NaN"),
         (lambda X: np.full((1, 3, 3), 0.1), "no variance"),
-        (lambda X: X * [1, 1, 1e-6, 1, 1], r"index 2, whose spread is \de-0[67].*different units"),
         (lambda X: X * 1e200, "overflow"),
         (lambda X: X[:0], "empty"),
         (lambda X: X + 1j, "Complex"),

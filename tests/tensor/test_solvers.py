@@ -59,14 +59,14 @@ def test_any_small_problem_meets_its_optimality_conditions(
 
 def test_an_ill_conditioned_field_takes_a_dozen_passes():
     X = np.random.default_rng(0).standard_normal((40, 6, 8, 7)).cumsum(1).cumsum(2).cumsum(3)
-    model = SylvesterGraphicalModel(0.003).fit(X.cumsum(2))
+    model = SylvesterGraphicalModel(0.003, rescale=False).fit(X.cumsum(2))
     assert model.n_passes_ <= 14
     assert oracle.residual(model, X.cumsum(2)) <= 1.05e-6
 
 
 def test_slices_in_very_different_units_converge(simulate):
     X = simulate((6, 7), 200)[1] * np.geomspace(1, 1000, 7)
-    assert oracle.residual(SylvesterGraphicalModel().fit(X), X) <= 1.05e-6
+    assert oracle.residual(SylvesterGraphicalModel(rescale=False).fit(X), X) <= 1.05e-6
 
 
 @pytest.mark.parametrize("factor", [0.1, 10.0])
