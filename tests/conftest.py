@@ -1,3 +1,4 @@
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,10 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def short_folder():
+    """In a TMPDIR as long as `tmp_path`, workers cannot be forked, and each loads on its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)

@@ -18,10 +18,11 @@ _LONGEST_RETRY_AFTER = 30
 
 def patiently(read: Callable[[], Result], *passing: type[Exception]) -> Result:
     """`read()`, tried again while it raises `OSError` or one of `passing`."""
+    errors: tuple[type[Exception], ...] = (OSError, *passing)
     for delay in RETRY_DELAYS:
         try:
             return read()
-        except (OSError, *passing):
+        except errors:
             time.sleep(delay)
     return read()
 

@@ -39,6 +39,7 @@ def files(tmp_path, monkeypatch):
         ("out.zarr", "out.zarr/link.csv", "holds"),
         ("2001.nc", "farm", "is part of"),
         ("2001.nc", "20*.nc", "is part of"),
+        ("2001.nc", "200[0-9].nc", "is part of"),
         ("memory://b//k.zarr/", "memory:///b/k.zarr", "is"),
         ("memory://b/k.zarr", "memory://b/k.zarr/values", "holds"),
     ],
@@ -49,6 +50,8 @@ def test_any_spelling_or_link_is_seen(output, source, relation):
 
 
 def test_neighbours_are_not_refused():
+    Path("k[1].csv").touch()
+    require_apart(["k1.csv"], ["k[1].csv"])
     require_apart(
         ["x.csv.zarr", "m.zarr2", "memory://x.csv", "new/2001.nc"], ["x.csv", "m.zarr", "*.nc"]
     )

@@ -84,13 +84,14 @@ def test_the_command_prints_nothing_of_dasks(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_an_ended_command_leaves_nothing_behind(tmp_path, number):
+def test_an_ended_command_leaves_nothing_behind(tmp_path, short_folder, number):
     slow = np.random.default_rng(0).normal(size=(20, 30, 30)).cumsum(1).cumsum(1).cumsum(2)
     rigs.write_store(tmp_path / "x.zarr", slow)
-    (tmp_path / "tmp").mkdir()
+    scratch = short_folder / ("long" * 20 if number == signal.SIGKILL else "short")
+    scratch.mkdir()
     command = [*rigs.COMMAND, "fit", "sylvester", "x.zarr", "--solver=palm", "--alpha=1e-4"]
     command += ["--sample-axis=0", "--workers=2", "--checkpoint=progress", "-o", "model.zarr"]
-    environment = os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    environment = os.environ | {"TMPDIR": str(scratch)}
     with rigs.running(command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE) as fit:
         rigs.wait_until(lambda: (tmp_path / "progress/run.npz").exists() or fit.poll() is not None)
         processes = psutil.Process(fit.pid).children(recursive=True)
@@ -99,8 +100,8 @@ def test_an_ended_command_leaves_nothing_behind(tmp_path, number):
         errors = fit.communicate()[1].strip()
         assert errors == ("Aborted!" if number == signal.SIGINT else ""), errors
     rigs.wait_until(lambda: all(map(rigs.has_ended, processes)))
-    assert rigs.names_in(tmp_path) == ["progress", "tmp", "x.zarr"]
-    assert not list((tmp_path / "tmp").glob("palm-dist-*"))
+    assert rigs.names_in(tmp_path) == ["progress", "x.zarr"]
+    assert not list(scratch.glob("palm-dist-*"))
 
 
 @pytest.mark.parametrize(

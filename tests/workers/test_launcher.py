@@ -90,10 +90,10 @@ def test_a_client_without_the_credentials_is_refused(cluster, credentials):
     assert set(scheduler.clients) == clients and distributed.default_client() is cluster[0]
 
 
-def test_launched_workers_are_warm_and_serve_the_command(cluster, credentials, tmp_path):
+def test_launched_workers_are_warm_and_serve_the_command(cluster, credentials, short_folder):
     client, scheduler = cluster
     command = [*LAUNCHER, f"--tls={credentials[0]}", "--nworkers=2", "--memory-limit=1GB"]
-    settings = rigs.environment(TMPDIR=str(tmp_path), OPENBLAS_NUM_THREADS="2")
+    settings = rigs.environment(TMPDIR=str(short_folder), OPENBLAS_NUM_THREADS="2")
     with launched(cluster, command, 2, env=settings) as launcher:
         family = [launcher, *launcher.children(recursive=True)]
         assert {address.ip for address in rigs.listeners(family)} == {"127.0.0.1"}
@@ -106,7 +106,7 @@ def test_launched_workers_are_warm_and_serve_the_command(cluster, credentials, t
         joining = [f"--scheduler={scheduler.address}", f"--tls={credentials[0]}"]
         assert CliRunner().invoke(main, ["demo", *joining]).exit_code == 0
         assert scheduler.n_tasks > before
-    assert not list(tmp_path.glob("palm-dist-*"))
+    assert not list(short_folder.glob("palm-dist-*"))
 
 
 def test_a_worker_on_a_read_only_file_system(cluster, credentials, tmp_path):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import dask.threaded
 import numpy as np
@@ -31,7 +31,7 @@ BATCH_BYTES = 64 * 2**20
 TABLE_FORMATS = ("text", "Parquet")
 VALID_TIME = "valid_time"
 
-Result = xr.DataArray | xr.Dataset | pd.DataFrame
+Result: TypeAlias = xr.DataArray | xr.Dataset | pd.DataFrame
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 
 

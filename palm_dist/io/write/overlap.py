@@ -9,7 +9,7 @@ from pathlib import Path
 from fsspec.implementations.local import LocalFileSystem
 
 from palm_dist.errors import InputError
-from palm_dist.io.paths import PathLike, filesystem_of
+from palm_dist.io.paths import PathLike, exists, filesystem_of
 
 
 def require_apart(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
@@ -34,7 +34,7 @@ def _relation(output: PathLike, other: PathLike) -> str | None:
                     return "lies inside"
                 case False, True:
                     return "holds"
-            if _is_part_of(ours, theirs):
+            if _is_linked_from(ours, theirs) or (_matches(ours, theirs) and not exists(other)):
                 return "is part of"
     return None
 
@@ -59,11 +59,12 @@ def _is_within(inner: str, outer: str) -> bool:
     return Path(outer).exists() and any(p.exists() and p.samefile(outer) for p in places)
 
 
-def _is_part_of(output: str, source: str) -> bool:
-    """Whether `source` is a folder with a link to `output`, or a pattern that covers it."""
-    if Path(source).is_dir():
-        entries = [entry for entry in os.scandir(source) if entry.is_symlink()]
-        links = (Path(entry).resolve().as_posix() for entry in entries)
-        return any(_is_within(output, link) or _is_within(link, output) for link in links)
-    is_pattern = "*" in source and not Path(source).exists()
-    return is_pattern and source.count("/") == output.count("/") and fnmatch.fnmatch(output, source)
+def _is_linked_from(output: str, folder: str) -> bool:
+    entries = os.scandir(folder) if Path(folder).is_dir() else ()
+    links = [Path(entry).resolve().as_posix() for entry in entries if entry.is_symlink()]
+    return any(_is_within(output, link) or _is_within(link, output) for link in links)
+
+
+def _matches(output: str, pattern: str) -> bool:
+    """An input that names no file may be a pattern for several."""
+    return pattern.count("/") == output.count("/") and fnmatch.fnmatch(output, pattern)
