@@ -24,6 +24,7 @@ from .selection.search import AlphaSearch as AlphaSearch
 from .sqr.distribution.runaway import RunawayWarning as RunawayWarning
 from .sqr.estimator import SquareRootGraphicalModel as SquareRootGraphicalModel
 from .tensor.convection_diffusion import fit_convection_diffusion as fit_convection_diffusion
+from .tensor.kronecker_sum.estimator import KroneckerSumGraphicalModel as KroneckerSumGraphicalModel
 from .tensor.sylvester.estimator import SylvesterGraphicalModel as SylvesterGraphicalModel
 from .views.live.dashboard import live_dashboard as live_dashboard
 from .views.plots.backtest import plot_backtest as plot_backtest

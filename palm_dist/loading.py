@@ -28,6 +28,10 @@ def _model_in(content: xr.Dataset, path: PathLike) -> GraphicalModel:
             from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
 
             return SylvesterGraphicalModel._from_store(content)
+        case "KroneckerSumGraphicalModel":
+            from palm_dist.tensor.kronecker_sum.estimator import KroneckerSumGraphicalModel
+
+            return KroneckerSumGraphicalModel._from_store(content)
         case "SquareRootGraphicalModel":
             from palm_dist.sqr.estimator import SquareRootGraphicalModel
 

@@ -12,7 +12,7 @@ from palm_dist.cli.convert import convert
 from palm_dist.cli.demo import demo
 from palm_dist.cli.edges import edges
 from palm_dist.cli.fit_sqr import fit_sqr
-from palm_dist.cli.fit_sylvester import fit_sylvester
+from palm_dist.cli.fit_tensors import fit_kronecker_sum, fit_sylvester
 from palm_dist.cli.forecast import forecast
 from palm_dist.cli.messages import PlainErrors
 from palm_dist.cli.nodes import nodes
@@ -28,7 +28,7 @@ def main() -> None:
     """Learn which variables depend on which, in tensors, counts and skewed positive data."""
 
 
-@main.group(commands=[fit_sqr, fit_sylvester])
+@main.group(commands=[fit_kronecker_sum, fit_sqr, fit_sylvester])
 def fit() -> None:
     """Fit a model to data, and save it."""
 

@@ -18,12 +18,12 @@ def sample(model: str, samples: int, seed: int | None, output: str | None, overw
     from palm_dist.io.source import Axis
     from palm_dist.loading import load
     from palm_dist.progress.terminal import progress_bar
-    from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
+    from palm_dist.tensor.estimator import TensorGraphicalModel
 
     fitted = load(model)
     check_output(output, overwrite, 1 + len(fitted.axes_))
     with progress_bar():
-        if isinstance(fitted, SylvesterGraphicalModel):
+        if isinstance(fitted, TensorGraphicalModel):
             values = fitted.sample(samples, seed, lazy=True)
         else:
             values = fitted.sample(samples, seed)

@@ -46,11 +46,6 @@ from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
 
-STALLED = (
-    "More passes would not help: tol is below rounding, or the data hold an exact linear "
-    "dependence, which only a larger alpha or penalty='l1' keeps in check."
-)
-
 
 class TensorGraphicalModel(ForecastMethods):
     """One sparse graph per mode of a tensor, with the precision Ω = (Ψ_1 ⊕ … ⊕ Ψ_K)^`_power`.
@@ -284,9 +279,7 @@ class TensorGraphicalModel(ForecastMethods):
         self.converged_ = run.has_converged
         self.notes_ += [*completion.notes(), *self._notes(fit)]
         if not self.converged_:
-            other = "" if self._solver() == SurrogateSolver() else ", or use solver='surrogate'"
-            remedy = STALLED if run.is_finished else f"Raise max_passes{other}."
-            self._warn_unconverged(run.state.progress.residual, remedy)
+            self._warn_unconverged(run.state.progress.residual, fit.remedy())
 
     def _notes(self, fit: Fit) -> Iterator[str]:
         if self._covariates is not None:

@@ -67,9 +67,13 @@ def residual(model, X, slope=None):
     covariance, scale = standardise(X, model.center)
     factors = [scale * factor for factor in model.psi_]
     gradients = smooth_gradient(factors, covariance, model.loss)
+    return smallest_subgradient(model, factors, gradients, slope)
+
+
+def smallest_subgradient(model, factors, gradients, slope=None):
     worst = 0.0
     for factor, gradient, alpha in zip(factors, gradients, model.pair_alphas_, strict=True):
-        gradient = gradient * len(factor) / len(covariance)
+        gradient = gradient * len(factor) / model.mean_.size
         size = np.abs(factor)
         weights = slope(size, alpha) if slope else penalty_slope(size, alpha, model.penalty)
         weights = weights * (1 - np.eye(len(factor)))

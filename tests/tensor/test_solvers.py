@@ -149,3 +149,11 @@ def test_an_added_loss_is_minimised(simulate, monkeypatch, solver):
     # With B = 2B′, this objective is four times the likelihood's at half the α.
     for ours, plain in zip(tempered.psi_, SylvesterGraphicalModel(0.1).fit(X).psi_, strict=True):
         np.testing.assert_allclose(ours, 2 * plain, atol=1e-4)
+
+
+@pytest.mark.parametrize("settings", [{"penalty": "scad"}, {"penalty": "mcp"}, {"alpha": 0.0}])
+def test_a_duplicate_slice_is_named_at_once(simulate, settings):
+    X = simulate((6, 8), 200)[1]
+    X[:, :, 5] = X[:, :, 2]
+    with pytest.warns(ConvergenceWarning, match="in mode 1, the slices '?2'?, '?5'? hold an exact"):
+        assert SylvesterGraphicalModel(**settings).fit(X).n_passes_ <= 12

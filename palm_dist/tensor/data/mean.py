@@ -47,12 +47,12 @@ class Mean:
         design = self._design(aligned)
         return 0.0 if design is None or self.effects is None else _drift(design, self.effects)
 
-    def without_drift(self, slab: Slab) -> Any:
-        """The slab's values less their drift, which is worked out as they are sliced."""
-        design = self._design(slab.aligned)
+    def without_drift(self, slab: Slab, start: int = 0, stop: int | None = None) -> Any:
+        """The slab's samples `start` to `stop` less their drift, worked out as they are sliced."""
+        design = self._design({name: rows[start:stop] for name, rows in slab.aligned.items()})
         if design is None or self.effects is None:
-            return slab.values
-        return _WithoutDrift(slab.values, design, self.effects)
+            return slab.values[start:stop]
+        return _WithoutDrift(slab.values[start:stop], design, self.effects)
 
     def snapshot(self) -> dict[str, Any]:
         """Plain data. The keys are part of the formats of checkpoints and of saved models."""

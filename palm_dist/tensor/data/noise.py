@@ -34,39 +34,65 @@ SLOW_DEGREES = 120
 CHANCE_EDGES = 0.01
 
 
-@dataclass(frozen=True)
-class Noise:
-    """Of the gradient, over m_k.
+class ModeNoise(NamedTuple):
+    """The formula's parts, with `observations` = n m_k; and what was measured.
 
     Attributes
     ----------
-    std
-        The standard deviation of each entry, packed.
-    inflation, degrees
-        For each mode: τ, and the degrees of freedom with which it is known.
+    by_slice
+        Each slice's τ over the mode's.
+    degrees
+        The degrees of freedom with which τ is known.
     """
 
-    packing: Packing
-    std: Array
-    inflation: Array
-    degrees: Array
+    s: Array
+    q: Array
+    c: Array
+    observations: float
+    by_slice: Array
+    tau: float = 1.0
+    degrees: float = np.inf
 
-    @classmethod
-    def assumed(cls, packing: Packing, variances: Sequence[Array]) -> "Noise":
-        """Before anything is measured: the `variances` of each mode's pairs, as they are."""
-        ones = np.ones(len(variances))
-        return cls(packing, np.sqrt(packing.join(variances)), ones, np.inf * ones)
+    def formula(self, rows: Array, columns: Array) -> Array:
+        s, q, c = self.s, self.q, self.c
+        total = s[rows] * q[columns] + q[rows] * s[columns] + 2 * c[rows] * c[columns]
+        return np.asarray(total / (4 * self.observations))
+
+    def std_at(self, rows: Array, columns: Array) -> Array:
+        """Of the entries at these indices, which broadcast."""
+        # A pair's τ is above its mode's where its slices have more than their share.
+        tau = self.tau * np.maximum(1.0, self.by_slice[rows] * self.by_slice[columns])
+        return np.asarray(np.sqrt(np.maximum(1.0, tau) * self.formula(rows, columns)))
+
+    @property
+    def typical(self) -> float:
+        """The standard deviation for a pair of average slices."""
+        total = self.s.mean() * self.q.mean() + self.c.mean() ** 2
+        return math.sqrt(max(1.0, self.tau) * total / (2 * self.observations))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Of the gradient over m_k. `expected_tau` is what the model's own samples would show."""
+
+    modes: list[ModeNoise]
+    expected_tau: Array | float = 1.0
+
+    @property
+    def inflation(self) -> Array:
+        """For each mode, the noise's variance over that of independent samples of the model."""
+        return np.maximum(1.0, np.array([mode.tau for mode in self.modes]) / self.expected_tau)
 
     @property
     def typical(self) -> Array:
-        """For each mode, the root mean square of `std`."""
-        return np.sqrt([np.mean(np.square(std)) for std in self.packing.split(self.std)])
+        return np.array([mode.typical for mode in self.modes])
 
     @property
     def quantiles(self) -> Array:
-        """For each mode, the multiple of `std` that `CHANCE_EDGES` of its pairs pass."""
-        pairs = np.array([max(1, math.comb(size, 2)) for size in self.packing.sizes])
-        return np.asarray(-scipy.special.stdtrit(self.degrees, CHANCE_EDGES / (2 * pairs)))
+        """For each mode, how many standard deviations `CHANCE_EDGES` of its pairs pass."""
+        pairs = np.array([max(1, math.comb(len(mode.s), 2)) for mode in self.modes])
+        degrees = [mode.degrees for mode in self.modes]
+        return np.asarray(-scipy.special.stdtrit(degrees, CHANCE_EDGES / (2 * pairs)))
 
     @property
     def alphas(self) -> Array:
@@ -75,8 +101,9 @@ class Noise:
 
     @property
     def pair_scales(self) -> Array:
-        """Each entry's level over its mode's typical one."""
-        return np.asarray(self.std / self.packing.broadcast(self.typical))
+        """Each entry's level over its mode's typical one, packed."""
+        stds = (mode.std_at(*np.indices(2 * mode.s.shape, sparse=True)) for mode in self.modes)
+        return np.concatenate([std.ravel() / t for std, t in zip(stds, self.typical, strict=True)])
 
 
 class Cut(NamedTuple):
@@ -92,12 +119,6 @@ class BatchSums(NamedTuple):
     products: list[Array]
     batches: list[Array]
     squares: list[Array]
-
-
-def independent_variances(s: Array, q: Array, c: Array, observations: float) -> Array:
-    """The formula above, for `observations` = n m_k."""
-    half = np.outer(s, q) + np.outer(c, c)
-    return np.asarray((half + half.T) / (4 * observations))
 
 
 def cuts(shape: tuple[int, ...], distinct_samples: float) -> list[Cut]:
@@ -122,24 +143,20 @@ def batch_sums(
     """For Y = (X − mean) / scale and R = Σ Y ×_k factors[k]; with no factors, R = Y."""
     sizes, count = slab.values.shape[1:], len(slab.values)
     products, squares = [np.zeros((size, size)) for size in sizes], [*map(np.zeros, sizes)]
-    partners = [_partners(size) for size in sizes]
-    batches = [
-        np.zeros((len(c.bounds) - 1, *p[1].shape)) for c, p in zip(cuts, partners, strict=True)
-    ]
+    pairs = [partners(size) for size in sizes]
+    batches = [np.zeros((len(c.bounds) - 1, *p[1].shape)) for c, p in zip(cuts, pairs, strict=True)]
     runs = next((cut.bounds for cut in cuts if cut.axis == 0), np.array([0, slab.start + count]))
     dtype = np.float64 if factors else cheapest_dtype(scale)
     for run, (start, stop) in enumerate(itertools.pairwise(np.clip(runs - slab.start, 0, count))):
         if start == stop:
             continue
-        aligned = {name: values[start:stop] for name, values in slab.aligned.items()}
-        part = slab._replace(values=slab.values[start:stop], aligned=aligned)
-        blocks = Blocks(means[0].without_drift(part), means[0].average, dtype)
+        blocks = Blocks(means[0].without_drift(slab, start, stop), means[0].average, dtype)
         for block, residual in residuals(blocks, factors, scale):
             for k, (cut, axis) in enumerate(zip(cuts, blocks.axes[1:], strict=True)):
                 for batch, where in _stretches(cut, blocks.axes[cut.axis], run):
                     gram = mode_gram(residual[where], block[where], axis)
                     products[k] += gram
-                    batches[k][batch] += gram[partners[k]] + gram.T[partners[k]]
+                    batches[k][batch] += gram[pairs[k]] + gram.T[pairs[k]]
             if factors:
                 power = blocks.as_sample(blocks.add_samples(np.square(residual, out=residual)))
                 squares = [total + marginal(power, k) for k, total in enumerate(squares)]
@@ -157,20 +174,21 @@ def measured(
     distinct_degrees: float,
 ) -> Noise:
     """From the sums over all the samples, and the `variances` of the slices of Y."""
-    stds, inflations, freedoms = [], [], []
+    modes = []
     for m, product, batches, squares, cut, s in zip(
         packing.fibres, *sums, cuts, variances, strict=True
     ):
         q, c = squares / (degrees * m), product.diagonal() / (degrees * m)
-        formula = independent_variances(s, q, c, distinct_degrees * m)
-        scores = batches / (degrees * m * np.sqrt(formula[_partners(len(s))]))
-        inflation, by_slice, freedom = _inflation(scores, np.diff(cut.bounds) / cut.bounds[-1])
-        # A pair's τ is above its mode's where both slices have more than their share.
-        formula *= np.maximum(1.0, inflation * np.maximum(1.0, np.outer(by_slice, by_slice)))
-        stds.append(np.sqrt(formula))
-        inflations.append(max(1.0, inflation))
-        freedoms.append(freedom)
-    return Noise(packing, packing.join(stds), np.array(inflations), np.array(freedoms))
+        mode = ModeNoise(s, q, c, distinct_degrees * m, np.ones_like(s))
+        modes.append(with_batches(mode, batches / (degrees * m), cut))
+    return Noise(modes)
+
+
+def with_batches(mode: ModeNoise, batches: Array, cut: Cut) -> ModeNoise:
+    """`batches` hold each batch's part of the gradient over m_k, at `partners`."""
+    scores = batches / np.sqrt(mode.formula(*partners(len(mode.s))))
+    tau, by_slice, degrees = _inflation(scores, np.diff(cut.bounds) / cut.bounds[-1])
+    return mode._replace(by_slice=by_slice, tau=tau, degrees=degrees)
 
 
 def _inflation(scores: Array, shares: Array) -> tuple[float, Array, float]:
@@ -178,14 +196,14 @@ def _inflation(scores: Array, shares: Array) -> tuple[float, Array, float]:
 
     `scores` (batches, slices, partners) add up to gradients that would have variance 1.
     """
-    count, size, partners = scores.shape
+    count, size, others = scores.shape
     if count < 2 or size < 2:
         return 1.0, np.ones(size), np.inf
     shares = shares[:, np.newaxis, np.newaxis]
     deviations = (scores - shares * scores.sum(axis=0)) / np.sqrt(shares)
     # The cosine transform sorts the deviations from slow to fast (Müller 2007).
     powers = np.square(scipy.fft.dct(deviations, axis=0, norm="ortho")[1:]).mean(axis=2)
-    pairs = min(size * partners, math.comb(size, 2))
+    pairs = min(size * others, math.comb(size, 2))
     slow = min(count - 1, max(2, math.ceil(SLOW_DEGREES / pairs)))
     inflation = float(max(powers.mean(), powers[:slow].mean()))
     by_slice = np.ones(size)
@@ -197,7 +215,7 @@ def _inflation(scores: Array, shares: Array) -> tuple[float, Array, float]:
     return inflation, by_slice, slow * pairs
 
 
-def _partners(size: int) -> tuple[Array, Array]:
+def partners(size: int) -> tuple[Array, Array]:
     """An index of shape (size, partners) into a mode's matrix: pairs at evenly spread distances."""
     distances = np.linspace(1, size - 1, min(size - 1, PARTNERS)).astype(int)
     slices = np.arange(size)[:, np.newaxis]

@@ -66,6 +66,7 @@ class TensorData(ABC):
     """
 
     power: ClassVar[int]
+    products_take_passes = True
 
     def __init__(
         self,
@@ -113,21 +114,27 @@ class TensorData(ABC):
 
     def assumed_noise(self) -> noise.Noise:
         """A first guess, which takes no pass."""
-        modes = zip(self.variances(0), self.packing.fibres, strict=True)
-        variances = [self._assumed_variances(s, self.distinct_degrees * m) for s, m in modes]
-        return noise.Noise.assumed(self.packing, variances)
+        modes = []
+        for s, m in zip(self.variances(0), self.packing.fibres, strict=True):
+            q, observations = self._assumed_squares(s), self.distinct_degrees * m
+            modes.append(noise.ModeNoise(s, q, np.sqrt(s * q), observations, np.ones_like(s)))
+        return noise.Noise(modes)
 
     @abstractmethod
     def measure(self, point: Array) -> tuple[noise.Noise, Array]:
         """The noise in the gradient at `point`, and Q(`point`), in one pass at most."""
 
     @abstractmethod
-    def _assumed_variances(self, variances: Array, observations: float) -> Array:
-        """Of the gradient's entries in a mode whose slices have these `variances`."""
+    def _assumed_squares(self, variances: Array) -> Array:
+        """The slice means of R², in a mode whose slices have these `variances`."""
+
+    @property
+    def _cuts(self) -> list[noise.Cut]:
+        return noise.cuts(self.passes.source.shape, self.passes.source.distinct_samples)
 
     def _measure(self, factors: list[Array] | None) -> tuple[noise.Noise, Array]:
         """The noise in sym(R_(k) Y_(k)ᵀ) / n, and its value: see `noise.batch_sums`."""
-        cuts = noise.cuts(self.passes.source.shape, self.passes.source.distinct_samples)
+        cuts = self._cuts
         sums = self.passes.reduce("noise", noise.batch_sums, self._means, self.scale, factors, cuts)
         counts = self.degrees, self.distinct_degrees
         measured = noise.measured(self.packing, sums, cuts, self.variances(0), *counts)
@@ -171,11 +178,16 @@ class TensorData(ABC):
         finish = {"finish": then[0], "finish_arguments": then[1:]} if then else {}
         return self.passes.reduce(label, _answers, self._means, questions, **finish)
 
+    def _moments(self, drift: Mean, centring: str) -> list[Moments]:
+        """Of each set."""
+        merge = functools.partial(combine_present, statistics.merge_moments)
+        arguments = (drift, centring, self._rows)
+        return list(self.passes.reduce("moments", _slab_moments, *arguments, combine=merge))
+
     def _standardise(self, drift: Mean, center: bool) -> list[Standardisation]:
         source = self.passes.source
         centring = "none" if not center else "entries" if len(source) > 1 else "grand"
-        merge = functools.partial(combine_present, statistics.merge_moments)
-        found = self.passes.reduce("moments", _moments, drift, centring, self._rows, combine=merge)
+        found = self._moments(drift, centring)
         if not math.isfinite(np.trace(found[0].grams[0])):
             raise IrregularSamples(f"The squares of the values of {source.name} are not finite.")
         sets = []
@@ -224,7 +236,7 @@ def require_memory(source: Source, runner: Runner, subsets: int) -> None:
     )
 
 
-def _moments(
+def _slab_moments(
     slab: Slab, drift: Mean, centring: str, subsets: list[Subset | None]
 ) -> list[Moments | None]:
     about = None

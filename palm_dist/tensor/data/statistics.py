@@ -86,7 +86,7 @@ def moments(samples: Array, about: Array | None = None) -> Moments:
         if about is not None:
             return Moments(len(samples), about, grams)
         offset = np.ascontiguousarray(blocks.as_sample(total)) / len(samples)
-        return Moments(len(samples), shift + offset, _add_grams(grams, offset, -len(samples)))
+        return Moments(len(samples), shift + offset, add_grams(grams, offset, -len(samples)))
 
 
 def merge_moments(left: Moments, right: Moments) -> Moments:
@@ -95,7 +95,7 @@ def merge_moments(left: Moments, right: Moments) -> Moments:
     with np.errstate(invalid="ignore", over="ignore"):
         gap = right.mean - left.mean
         grams = [a + b for a, b in zip(left.grams, right.grams, strict=True)]
-        grams = _add_grams(grams, gap, left.samples * right.samples / count)
+        grams = add_grams(grams, gap, left.samples * right.samples / count)
         return Moments(count, left.mean + gap * (right.samples / count), grams)
 
 
@@ -187,7 +187,7 @@ def cheapest_dtype(scale: float) -> Any:
     return np.float32 if 1e-20 < scale < 1e20 else np.float64
 
 
-def _add_grams(grams: list[Array], tensor: Array, weight: float) -> list[Array]:
+def add_grams(grams: list[Array], tensor: Array, weight: float) -> list[Array]:
     """Add `weight` times the Gram matrices of one tensor."""
     extra = moments(tensor[np.newaxis], about=np.zeros_like(tensor)).grams
     return [gram + weight * more for gram, more in zip(grams, extra, strict=True)]

@@ -48,7 +48,7 @@ def calibrate(
         return replace(objective, alphas=noise.alphas.tolist(), pair_scales=noise.pair_scales)
 
     if saved := checkpoint.load("noise"):
-        noise, pilot = snapshots.read_noise(saved, data.packing), snapshots.read_state(saved)
+        noise, pilot = snapshots.read_noise(saved), snapshots.read_state(saved)
         remaining, data.passes.count = saved["measurements left"], saved["passes"]
     else:
         noise, remaining = data.assumed_noise(), MOST_MEASUREMENTS

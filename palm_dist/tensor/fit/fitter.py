@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.io.options import listing
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import is_l1
 from palm_dist.progress.events import Event, emit
@@ -13,9 +14,10 @@ from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
 from palm_dist.tensor.fit.calibration import Calibration, calibrate
+from palm_dist.tensor.solvers.degeneracy import exact_dependence
 from palm_dist.tensor.solvers.driver import Goal, Run, Solver, Step, drive
 from palm_dist.tensor.solvers.objective import Objective
-from palm_dist.tensor.solvers.surrogate import SurrogateSolver, anchored
+from palm_dist.tensor.solvers.surrogate import Round, SurrogateSolver, anchored
 
 # Other penalties start from the ℓ1 solution, which need not be found more closely than this.
 START_TOL = 1e-4
@@ -26,6 +28,26 @@ class Fit(NamedTuple):
     noise: Noise
     run: Run
     history: dict[str, list[float]]
+
+    def remedy(self) -> str:
+        """Why the fit did not converge, and what would help."""
+        data, run = self.data, self.run
+        weights = data.packing.split(run.goal.objective.weights(run.point))
+        if found := exact_dependence(data.grams, weights):
+            axis = data.passes.source.axes[found.mode + 1]
+            slices = listing(axis.labels_or_positions()[found.slices])
+            return (
+                f"There is no optimum: in mode {axis.name or found.mode}, the slices {slices} hold "
+                "an exact linear dependence, as copies or too few samples do. Drop a copy, or use "
+                "penalty='l1' with alpha above 0."
+            )
+        if run.is_finished:
+            return (
+                "More passes would not help: tol is below rounding, or the data hold a nearly "
+                "exact linear dependence, which only a larger alpha or penalty='l1' keeps in check."
+            )
+        other = "" if isinstance(run.state, Round) else ", or use solver='surrogate'"
+        return f"Raise max_passes{other}."
 
 
 @dataclass(frozen=True)
@@ -81,7 +103,8 @@ class Fitter:
 
         if run.has_begun and not history:
             report()
-        drive(self.solver, self.data, [run], lambda _: passes.count < self.max_passes, report)
+        most = self.max_passes if self.data.products_take_passes else np.inf
+        drive(self.solver, self.data, [run], lambda _: passes.count < most, report)
         passes.verify()
         return Fit(self.data, noise, run, history)
 

@@ -39,8 +39,8 @@ def refit_statistics(
 
 def _statistics(refit: Iterate, chosen: Array, noise: Noise, grams: list[Array]) -> pd.DataFrame:
     """By the sandwich formula, with each pair's measured noise."""
-    packing, curvature = noise.packing, refit.barrier.curvature()
-    factors, stds, parts = packing.split(refit.point), packing.split(noise.std), []
+    packing, curvature = refit.objective.packing, refit.barrier.curvature()
+    factors, parts = packing.split(refit.point), []
     for k, (support, diagonal) in enumerate(
         zip(packing.split(chosen != 0), mean_diagonals(factors), strict=True)
     ):
@@ -48,9 +48,10 @@ def _statistics(refit: Iterate, chosen: Array, noise: Noise, grams: list[Array])
         slopes = factors[k] / diagonal[:, np.newaxis]
         alone, partial = _information(support, slopes, grams[k], *barrier)
         edges = rows, columns = np.nonzero(np.triu(support, 1))
-        errors = 2 * packing.fibres[k] * stds[k][edges] / np.sqrt(alone[edges] * partial[edges])
+        std = noise.modes[k].std_at(rows, columns)
+        errors = 2 * packing.fibres[k] * std / np.sqrt(alone[edges] * partial[edges])
         unit, weights = np.sqrt(diagonal[rows] * diagonal[columns]), factors[k][edges]
-        chances = 2 * scipy.special.stdtr(noise.degrees[k], -np.abs(weights) / errors)
+        chances = 2 * scipy.special.stdtr(noise.modes[k].degrees, -np.abs(weights) / errors)
         parts.append(np.column_stack([-weights / unit, errors / unit, chances]))
     return pd.DataFrame(np.vstack(parts), columns=COLUMNS)
 

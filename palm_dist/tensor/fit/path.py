@@ -71,6 +71,7 @@ class TensorPath:
         objective = chance if is_auto else objective
         self._data, self._objective, self._tol, self._splits = data, objective, tol, splits
         self.inflation, self._completion = self._noise.inflation, completion
+        self._likelihood_unit = data.power / 2  # the log-likelihood has ½ log det Ω
         has_pairs = np.array(data.packing.sizes) > 1
         ratios = np.array(objective.alphas)
         self._ratios = ratios / ratios[has_pairs if has_pairs.any() else ...].max()
@@ -143,7 +144,8 @@ class TensorPath:
         jobs = [(0, run.goal.objective, run.state, self._noise) for run in done.values()]
         tables = self._data.each(refit_statistics, jobs)
         for (key, run), table in zip(done.items(), tables, strict=True):
-            self._refits[key] = run.state.progress.value if run.has_converged else np.nan, table
+            loss = run.state.progress.value if run.has_converged else np.nan
+            self._refits[key] = self._likelihood_unit * loss, table
 
     def _test_losses(self, runs: list[Run]) -> list[float]:
         data, losses = self._data, [np.nan] * len(runs)
@@ -156,8 +158,9 @@ class TensorPath:
         for position, (term, product) in zip(tests, answers, strict=True):
             run = runs[position]
             objective = replace(run.goal.objective, data_term=term)
-            losses[position] = data.run("test-loss", _loss, objective, run.point, product)
-            losses[position] += data.packing.entries * np.log(data.sets[run.number].scale)
+            loss = data.run("test-loss", _loss, objective, run.point, product)
+            jacobian = data.packing.entries * np.log(data.sets[run.number].scale)
+            losses[position] = self._likelihood_unit * loss + jacobian
         return losses
 
     def _summarise(self, run: Run, test_loss: float) -> PathFit:

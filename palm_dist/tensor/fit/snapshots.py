@@ -3,14 +3,14 @@
 from typing import Any
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.algebra.packing import Packing
-from palm_dist.tensor.data.noise import Noise
+from palm_dist.tensor.data.noise import ModeNoise, Noise
 from palm_dist.tensor.solvers.driver import Goal, Progress, Run
 from palm_dist.tensor.solvers.palm import Sweep
 from palm_dist.tensor.solvers.quadratic import Secant
 from palm_dist.tensor.solvers.surrogate import Round
 
 Snapshot = dict[str, Any]
+_NOISE_KEYS = ("s", "q", "c", "observations", "by slice", "tau", "degrees")
 
 
 def of_run(run: Run, history: dict[str, list[float]]) -> Snapshot:
@@ -27,11 +27,13 @@ def read_format_1_run(saved: Snapshot) -> tuple[Array, int]:
 
 
 def of_noise(noise: Noise) -> Snapshot:
-    return {"std": noise.std, "inflation": noise.inflation, "degrees": noise.degrees}
+    modes = [dict(zip(_NOISE_KEYS, mode, strict=True)) for mode in noise.modes]
+    return {"modes": modes, "expected tau": noise.expected_tau}
 
 
-def read_noise(saved: Snapshot, packing: Packing) -> Noise:
-    return Noise(packing, saved["std"], saved["inflation"], saved["degrees"])
+def read_noise(saved: Snapshot) -> Noise:
+    modes = [ModeNoise(*(mode[key] for key in _NOISE_KEYS)) for mode in saved["modes"]]
+    return Noise(modes, saved["expected tau"])
 
 
 def of_state(state: Round | Sweep) -> Snapshot:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.solvers.degeneracy import exact_dependence
 from palm_dist.tensor.solvers.objective import Iterate
 from palm_dist.tensor.solvers.preconditioners import (
     FIRST_RHO_SCALE,
@@ -61,6 +62,10 @@ def descend(
     preconditioner: Preconditioner | None = None
     while residuals[-1] > tol and len(residuals) <= most_steps:
         if surrogate.has_run_away(current.point):
+            break
+        if len(residuals) % PATIENCE == 1 and exact_dependence(
+            surrogate.data_grams, surrogate.packing.split(current.weights)
+        ):
             break
         is_slow = min(residuals) * REDUCTION > min(residuals[:-PATIENCE], default=np.inf)
         if not ill_conditioned and (is_slow or length < SHORTEST):

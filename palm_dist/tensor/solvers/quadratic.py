@@ -41,6 +41,10 @@ class Surrogate:
     def packing(self) -> Packing:
         return Packing(tuple(len(gram) for gram in self.grams))
 
+    @property
+    def data_grams(self) -> list[Array]:
+        return self.grams
+
     def has_run_away(self, point: Array) -> bool:
         """Whether the factors are so large that the data must hold an exact dependence."""
         modes = zip(self.packing.split(point), self.grams, self.packing.fibres, strict=True)
@@ -76,6 +80,27 @@ class ExplicitQuadratic(Surrogate):
         packed = [t.counts * b[t.rows, t.columns] for t, b in zip(triangles, factors, strict=True)]
         modes = zip(self.grams, factors, triangles, couple(self.blocks, packed), strict=True)
         return packing.join(symmetric(b @ s) + cross[t.places] for s, b, t, cross in modes)
+
+
+@dataclass(frozen=True)
+class ZeroQuadratic(Surrogate):
+    """The Q of a linear data term, whose slope is the Gram matrices `slopes`."""
+
+    slopes: list[Array]
+    is_exact = True
+
+    @classmethod
+    def of(cls, slopes: list[Array]) -> "ZeroQuadratic":
+        sizes = [len(slope) for slope in slopes]
+        couplings = [np.zeros(pair) for pair in itertools.combinations(sizes, 2)]
+        return cls([*map(np.zeros_like, slopes)], [*map(np.eye, sizes)], couplings, slopes)
+
+    @property
+    def data_grams(self) -> list[Array]:
+        return self.slopes
+
+    def __call__(self, point: Array) -> Array:
+        return np.zeros_like(point)
 
 
 class Secant(NamedTuple):

@@ -11,7 +11,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.runner import Shared
 from palm_dist.engine.subsets import Subset
 from palm_dist.tensor.data import statistics
-from palm_dist.tensor.data.noise import Noise, independent_variances
+from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import Question, TensorData
 from palm_dist.tensor.solvers.driver import Step
 from palm_dist.tensor.solvers.objective import DataTerm, QuadraticTerm
@@ -68,9 +68,8 @@ class SylvesterData(TensorData):
         question = self._product_question(0, factors, modes, error, None)
         return self._ask(label, [question], _with_only_answer, then, *arguments)
 
-    def _assumed_variances(self, variances: Array, observations: float) -> Array:
-        ones = np.ones_like(variances)  # as R has, if the slices are independent
-        return independent_variances(variances, ones, np.sqrt(variances), observations)
+    def _assumed_squares(self, variances: Array) -> Array:
+        return np.ones_like(variances)  # R is white noise
 
     def _whole_products(
         self, label: str, steps: list[tuple[int, Array, float, Subset | None]]

@@ -1,0 +1,1 @@
+"""The model whose precision is the Kronecker sum itself."""

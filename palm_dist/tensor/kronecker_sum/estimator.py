@@ -1,0 +1,50 @@
+"""`KroneckerSumGraphicalModel`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from palm_dist.arrays import Array
+from palm_dist.io.paths import PathLike
+from palm_dist.tensor.estimator import TensorGraphicalModel
+from palm_dist.tensor.kronecker_sum.data import KroneckerSumData
+from palm_dist.tensor.solvers.barriers import Barrier, LogDeterminant
+
+
+class KroneckerSumGraphicalModel(TensorGraphicalModel):
+    """One sparse graph per mode of a tensor, whose precision matrix is Ω = Ψ_1 ⊕ … ⊕ Ψ_K.
+
+    This is the model of TeraLasso (Greenewald, Zhou and Hero 2019) and of GmGM. With
+    Y = (X − `mean_`) / `scale_`, its Gram matrices S_k, B_k = `scale_`² · Ψ_k and m_k = d / d_k,
+    the fit minimises
+
+        −log det(⊕B_k) + Σ_k tr(S_k B_k) + Σ_k m_k Σ_{i≠j} P(B_k[i,j]; α_k)
+
+    The parameters are those of `SylvesterGraphicalModel`, but for `loss` and `solver`. See
+    `TensorGraphicalModel` for the attributes.
+    """
+
+    _job, _power, _data_class = "Kronecker-sum fit", KroneckerSumData.power, KroneckerSumData
+
+    def __init__(
+        self,
+        alpha: str | float | Sequence[float] = "auto",
+        *,
+        penalty: str = "l1",
+        center: bool = True,
+        cycles: Any = "auto",
+        rescale: Any = "auto",
+        tol: float = 1e-6,
+        max_passes: int = 5000,
+        checkpoint: PathLike | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.penalty = penalty
+        self.center = center
+        self.cycles = cycles
+        self.rescale = rescale
+        self.tol = tol
+        self.max_passes = max_passes
+        self.checkpoint = checkpoint
+
+    def _barrier(self) -> Callable[[list[Array]], Barrier]:
+        return LogDeterminant
