@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import palm_dist
 from palm_dist.cli.data import reading_options
 from palm_dist.cli.messages import note
 
@@ -19,7 +20,5 @@ from palm_dist.cli.messages import note
 )
 def convert(data: str, output: str, reading: dict[str, Any], **options: bool) -> None:
     """Copy DATA into a well-chunked zarr store, with its labels and in bounded memory."""
-    from palm_dist.io.write import convert as converting
-
-    for line in converting.convert(data, output, **options, **reading):
+    for line in palm_dist.convert(data, output, **options, **reading):
         note(line)

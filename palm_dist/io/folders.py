@@ -2,16 +2,12 @@
 
 import glob
 import posixpath
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from palm_dist.errors import InputError
 from palm_dist.io.formats import format_of
 from palm_dist.io.options import listing
-from palm_dist.io.paths import absolute, exists, filesystem_of, is_url, names_in, open_file
+from palm_dist.io.paths import absolute, exists, filesystem_of, is_url, names_in
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
@@ -37,16 +33,3 @@ def files_of(path: str) -> tuple[str | None, list[str]]:
     if any(format_of(name) == "Parquet" or "=" in name for name in names):
         return "Parquet", [path]
     return None if Path(absolute(path)).is_file() else "zarr", [path]
-
-
-@contextmanager
-def on_disk(path: str) -> Iterator[str]:
-    """For a library that opens only local files: a URL is copied for the length of the block."""
-    if not is_url(path):
-        yield absolute(path)
-        return
-    with tempfile.TemporaryDirectory() as folder, open_file(path) as remote:
-        copy = Path(folder, posixpath.basename(path.partition("?")[0]))
-        with copy.open("wb") as local:
-            shutil.copyfileobj(remote, local)
-        yield str(copy)

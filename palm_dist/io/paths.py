@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -64,6 +66,19 @@ def file_size(path: PathLike) -> int:
 def open_file(path: PathLike, mode: str = "rb", **options: Any) -> Any:
     """Open one file in a `with` block."""
     return fsspec.core.OpenFile(*filesystem_of(path), mode, **options)
+
+
+@contextlib.contextmanager
+def on_disk(path: str) -> Iterator[str]:
+    """For a library that opens only local files: a URL is copied for the length of the block."""
+    if not is_url(path):
+        yield absolute(path)
+        return
+    with tempfile.TemporaryDirectory() as folder, open_file(path) as remote:
+        copy = Path(folder, path.partition("?")[0].rpartition("/")[2])
+        with copy.open("wb") as local:
+            shutil.copyfileobj(remote, local)
+        yield str(copy)
 
 
 def names_in(path: PathLike) -> list[str]:

@@ -21,13 +21,13 @@ from palm_dist.io.arrays.npy import npy_source
 from palm_dist.io.arrays.npz import npz_source
 from palm_dist.io.arrays.xarray_source import dataset_source, xarray_source
 from palm_dist.io.arrays.zarr_source import open_store, up_to_date, zarr_source
-from palm_dist.io.folders import files_of, on_disk
+from palm_dist.io.folders import files_of
 from palm_dist.io.formats import format_of, unknown_format
 from palm_dist.io.omics import anndata, cell_ranger
 from palm_dist.io.omics.biom import biom_source
 from palm_dist.io.omics.loom import loom_source
 from palm_dist.io.options import ReadOptions
-from palm_dist.io.paths import exists, explained_access
+from palm_dist.io.paths import exists, explained_access, on_disk
 from palm_dist.io.source import Source
 from palm_dist.io.tables.parquet import parquet_table
 from palm_dist.io.tables.sheets import excel_table, text_table

@@ -13,9 +13,9 @@ import zarr
 from palm_dist.io.arrays.hdf5 import datasets, hdf5_file, hdf5_region
 from palm_dist.io.arrays.memory import array_source, canonical_csr, read_if_small
 from palm_dist.io.arrays.zarr_region import ZarrRegion, refuse_pickle
-from palm_dist.io.folders import on_disk
 from palm_dist.io.formats import import_extra
 from palm_dist.io.options import choose_layer
+from palm_dist.io.paths import on_disk
 from palm_dist.io.region import Region
 from palm_dist.io.sizes import require_declared_room
 from palm_dist.io.source import Axis, Source

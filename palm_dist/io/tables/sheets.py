@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -37,13 +36,14 @@ def text_table(path: str, options: ReadOptions) -> Iterator[Table]:
         )
 
     def blocks(text_columns: list[int]) -> Iterator[pd.DataFrame]:
-        with opened() as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.ParserWarning)  # about the spare column
+        # With a spare column, a cell beyond the header is seen and not dropped.
+        width = max(header.width + 1, *map(len, rows[header.start :]))
+        with opened() as file:
             for block in pd.read_csv(
                 file,
                 sep=r"\s+" if separator == " " else separator,
                 skiprows=header.start,
-                names=range(header.width + 1),
+                names=range(width),
                 index_col=False,
                 converters=dict.fromkeys(text_columns, str),
                 decimal=style.decimal,
