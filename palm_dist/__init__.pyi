@@ -28,6 +28,7 @@ from .tensor.kronecker_sum.estimator import KroneckerSumGraphicalModel as Kronec
 from .tensor.sylvester.estimator import SylvesterGraphicalModel as SylvesterGraphicalModel
 from .views.live.dashboard import live_dashboard as live_dashboard
 from .views.plots.backtest import plot_backtest as plot_backtest
+from .views.plots.check import plot_check as plot_check
 from .views.plots.curves import plot_convergence as plot_convergence
 from .views.plots.curves import plot_path as plot_path
 from .views.plots.factors import plot_factors as plot_factors

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 
-def reading_options(command: Command) -> Command:
+def reading_options(command: Command, is_required: bool = True) -> Command:
     """Give `command` the path `data`, and the options of `open_source` as the dict `reading`."""
 
-    @click.argument("data")
+    @click.argument("data", required=is_required)
     @click.option(
         "--variable",
         metavar="A,B",
@@ -70,8 +70,8 @@ def reading_options(command: Command) -> Command:
     return with_reading
 
 
-def reads_data(command: Command) -> Command:
-    """Give `command` the opened DATA as `source`.
+def reads_data(command: Command, is_required: bool = True) -> Command:
+    """Give `command` the opened DATA as `source`, or None if it may be left out and is.
 
     A MODEL argument is loaded and given as `fitted`, and DATA is read as that model needs it.
     """
@@ -90,7 +90,11 @@ def reads_data(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_source(
-        data: str, reading: dict[str, Any], window: int | None, stride: int | None, **others: Any
+        data: str | None,
+        reading: dict[str, Any],
+        window: int | None,
+        stride: int | None,
+        **others: Any,
     ) -> None:
         from palm_dist.io.open import open_source, windows
 
@@ -102,6 +106,13 @@ def reads_data(command: Command) -> Command:
             reading["like"] = others["fitted"] = load(others.pop("model"))
         reading |= {name: others.pop(name) for name in ("exposure", "metadata")}
         reading["covariates"] = _names(others.pop("covariates"))
+        if data is None:
+            if window or any(
+                v not in (None, False, (), "auto") for k, v in reading.items() if k != "like"
+            ):
+                raise click.UsageError("The options for reading data need DATA.")
+            command(source=None, **others)
+            return
         source: Source = (
             windows(data, window, stride or 1, **reading)
             if window
@@ -111,7 +122,7 @@ def reads_data(command: Command) -> Command:
             note(line)
         command(source=source, **others)
 
-    return reading_options(with_source)
+    return reading_options(with_source, is_required)
 
 
 def _names(lists: tuple[str, ...]) -> list[str] | None:

@@ -1,27 +1,48 @@
 """`palm-dist report`."""
 
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from palm_dist.cli.cluster import on_cluster
+from palm_dist.cli.data import Command, reads_data
 from palm_dist.cli.messages import note
 from palm_dist.cli.nodes import node_data_option
+
+if TYPE_CHECKING:
+    from palm_dist.io.source import Source
+
+
+def _writes_page(command: Command) -> Command:
+    @click.option("-o", "--output", required=True, metavar="FILE", help="The .html file to write.")
+    @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+    @functools.wraps(command)
+    def with_free_output(output: str, overwrite: bool, **others: Any) -> None:
+        from palm_dist.views.report import require_report_target
+
+        require_report_target(output, overwrite)
+        command(output=output, overwrite=overwrite, **others)
+
+    return with_free_output
 
 
 @click.command()
 @click.argument("model")
-@click.option("-o", "--output", required=True, metavar="FILE", help="The .html file to write.")
-@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+@_writes_page
 @node_data_option
 @click.option("--color-by", metavar="COLUMN", help="Colour the nodes by this column, or by module.")
-@click.option(
-    "--positions", metavar="FILE", help="A table of each node's longitude and latitude, or x and y."
-)
-def report(model: str, output: str, overwrite: bool, **options: Any) -> None:
-    """Write a summary and an explorer of MODEL as one web page that works offline."""
-    from palm_dist.loading import load
-    from palm_dist.views.report import require_report_target, write_report
+@click.option("--positions", metavar="FILE", help="A table of longitude and latitude, or x and y.")
+@functools.partial(reads_data, is_required=False)
+@on_cluster
+def report(fitted: Any, source: "Source | None", output: str, **options: Any) -> None:
+    """Write a summary and an explorer of MODEL as one web page that works offline.
 
-    require_report_target(output, overwrite)
-    write_report(load(model), output, overwrite=overwrite, **options)
+    With DATA, the page also shows how closely the model's samples resemble them.
+    """
+    from palm_dist.progress.terminal import progress_bar
+    from palm_dist.views.report import write_report
+
+    with progress_bar():
+        write_report(fitted, output, data=source, **options)
     note(f"Wrote {output}. Open it in a browser.")

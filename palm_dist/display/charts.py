@@ -1,4 +1,4 @@
-"""Small line charts for SVG. They need no script, so they show wherever HTML does."""
+"""Small charts for SVG. They need no script, so they show wherever HTML does."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,11 +10,14 @@ from palm_dist.arrays import Array
 # The plotting area, in pixels. The labels of the y axis stand to the left of zero.
 LEFT, RIGHT, TOP, BOTTOM = 0, 150, 8, 84
 DIGIT_WIDTH = 7  # at most, in the charts' font
-MOST_POINTS = 150
+MOST_POINTS, MOST_DOTS = 150, 1000  # more could not be told apart
 
 
 class Chart(NamedTuple):
-    """`lines` holds each series' points in pixels. The ends of the axes are text."""
+    """`lines` holds each series' points in pixels, and `dots` single points with their labels.
+
+    The ends of the axes are text.
+    """
 
     title: str
     x_name: str
@@ -22,6 +25,7 @@ class Chart(NamedTuple):
     y_ends: list[str]
     lines: list[list[list[float]]]
     marker: float | None
+    dots: Sequence[tuple[float, float, str]] = ()
 
     @property
     def label_width(self) -> int:
@@ -48,12 +52,24 @@ def line_chart(
     usable = np.flatnonzero((np.isfinite(ys) & ((ys > 0) | (not log_y))).all(axis=1))
     if not len(usable):
         return None
-    kept = usable[np.linspace(0, len(usable) - 1, min(len(usable), MOST_POINTS)).astype(int)]
+    kept = usable[_spaced(len(usable), MOST_POINTS)]
     xs, ys = xs[kept], ys[kept]
     across = _pixels(xs if mark is None else np.append(xs, mark), LEFT, RIGHT, log_x)
     heights = _pixels(ys, BOTTOM, TOP, log_y).T
     lines = [np.column_stack([across[: len(xs)], height]).tolist() for height in heights]
     return Chart(title, x_name, _ends(xs), _ends(ys), lines, None if mark is None else across[-1])
+
+
+def scatter_chart(title: str, labels: list[str], data: Array, model: Array, is_log: bool) -> Chart:
+    """`model` against `data`, on one scale."""
+    both = np.array([data, model])
+    across, heights = _pixels(both, LEFT, RIGHT, is_log)[0], _pixels(both, BOTTOM, TOP, is_log)[1]
+    dots = [(across[k], heights[k], labels[k]) for k in _spaced(len(labels), MOST_DOTS)]
+    return Chart(title, "", _ends(both), _ends(both), [], None, dots)
+
+
+def _spaced(count: int, most: int) -> Array:
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
 
 
 def _pixels(values: Array, start: float, stop: float, is_log: bool) -> Array:

@@ -118,7 +118,7 @@ def _rows(graph: ModeGraph, keys: pd.Index, name: str) -> Array:
     needed = keys.isin(wanted)
     if len(repeated := keys[needed & keys.duplicated()]):
         raise InputError(f"{name} has several rows for {listing(repeated.unique())}.")
-    return np.append(np.flatnonzero(needed), -1)[keys[needed].get_indexer(wanted)]
+    return np.asarray(np.append(np.flatnonzero(needed), -1)[keys[needed].get_indexer(wanted)])
 
 
 def _plain(table: pd.DataFrame) -> pd.DataFrame:
@@ -128,8 +128,8 @@ def _plain(table: pd.DataFrame) -> pd.DataFrame:
         if column.dtype.kind in "biuf":
             values = np.array(column.astype(float) if column.hasnans else column.tolist())
         else:
-            text = column.astype(str).to_numpy(object)
-            values = np.where(column.isna().to_numpy() | (text == ""), None, text)  # type: ignore[call-overload]
+            values = column.astype(str).to_numpy(object, copy=True)
+            values[column.isna().to_numpy() | (values == "")] = None
         columns[f"{name} (given)" if name in _OWN_COLUMNS else str(name)] = values
     return pd.DataFrame(columns)
 

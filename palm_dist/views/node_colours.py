@@ -30,8 +30,7 @@ def coloured_columns(
 ) -> list[str | None]:
     """For each graph: `color_by` if it has that column, or the first of use in `node_data`."""
     if color_by is None:
-        tables = [graph.node_data if node_data is not None else {} for graph in graphs]
-        return [max(t, key=lambda name: is_informative(t[name]), default=None) for t in tables]
+        return [None if node_data is None else _first_of_use(graph.node_data) for graph in graphs]
     known = list(dict.fromkeys(name for graph in graphs for name in graph.nodes))
     if color_by not in known:
         raise InputError(f"The nodes have no column {color_by!r}. They have: {listing(known)}.")
@@ -55,6 +54,10 @@ def node_colours(column: pd.Series) -> NodeColours:
         if not is_few and column.nunique() > 1:
             return _by_quantile(column.to_numpy(float))
     return _by_group(column, "unknown")
+
+
+def _first_of_use(table: pd.DataFrame) -> str | None:
+    return max(table, key=lambda name: is_informative(table[name]), default=None)
 
 
 def _by_group(column: pd.Series, missing: str) -> NodeColours:

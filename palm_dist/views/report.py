@@ -11,6 +11,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.formats import compression_of, suffix_of
 from palm_dist.io.paths import PathLike
 from palm_dist.io.write.atomic import require_writable, staged_file
+from palm_dist.views.check import check_html
 from palm_dist.views.explorer.content import explorer_content
 from palm_dist.views.fitted import Fitted, best_model, search_of
 
@@ -48,6 +49,7 @@ def write_report(
     model: Fitted,
     path: PathLike,
     *,
+    data: Any = None,
     positions: Any = None,
     node_data: Any = None,
     color_by: str | None = None,
@@ -55,12 +57,13 @@ def write_report(
 ) -> None:
     """Write the summary and the explorer of a fitted model or search as one offline HTML file.
 
-    The file appears whole or not at all. `positions`, `node_data` and `color_by` are as in
-    `plot_network`.
+    The file appears whole or not at all. With `data`, it also shows `model.check(data)`; give
+    covariates through `open_source`. The other options are as in `plot_network`.
     """
     require_report_target(path, overwrite)
     content = explorer_content(model, positions, node_data, color_by)
-    page = _page(content, (search_of(model) or best_model(model))._summary().html())
+    check = "" if data is None else check_html(best_model(model).check(data))
+    page = _page(content, (search_of(model) or model)._summary().html(), check)
     with staged_file(path, overwrite) as draft:
         draft.write_text(page, encoding="utf-8")
 

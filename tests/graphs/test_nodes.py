@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from click.testing import CliRunner
 
 from palm_dist import InputError, SylvesterGraphicalModel, load, write_nodes
@@ -78,3 +79,11 @@ def test_the_command_joins_a_file(model, tmp_path):
     assert nodes["Size"].dropna().to_dict() == {"007": 2}
     write_nodes(load(store), tmp_path / "nodes.csv", node_data=file)
     assert (tmp_path / "nodes.csv").read_text() == printed
+
+
+def test_a_fit_keeps_and_saves_what_the_data_say_about_the_nodes(tmp_path):
+    about = {"site": [*"abc"], "kind": ("site", ["x", "", "y"]), "height": ("site", [1.5, 2, 3])}
+    data = xr.DataArray(np.random.default_rng(0).normal(size=(40, 2, 3)), about, ("t", "k", "site"))
+    SylvesterGraphicalModel().fit(data).save(tmp_path / "model.zarr")
+    nodes = load(tmp_path / "model.zarr").nodes("site").sort_values("node")
+    assert nodes[["kind", "height"]].to_numpy().tolist() == [["x", 1.5], [None, 2], ["y", 3]]

@@ -58,7 +58,13 @@ def find(page, typed):
     return page.inner_text("#list-title")
 
 
+def is_chromium(page):
+    return page.context.browser.browser_type.name == "chromium"
+
+
 def saved(page, button, path):
+    if not is_chromium(page):
+        pytest.skip("Playwright hears of no downloads from a stock Firefox")
     with page.expect_download() as download:
         page.get_by_role("button", name=button).click()
     download.value.save_as(path)
@@ -209,10 +215,9 @@ def test_a_saved_picture_has_a_title_and_a_key(page, show, tensor, tmp_path):
 def test_the_layout_holds_from_a_phone_to_a_desk_and_on_paper(page, show, search):
     search = copy.copy(search)
     search.results_ = search.results_.assign(score=np.linspace(-2.41e9, 1, len(search.results_)))
-    show(search, color_by="module")
+    show(search, color_by="module", data=datasets.airport_hours()[:20])
     parts = "#controls > div, #status, #network, #key, #tools, #matrix, #list, svg, table"
-    is_chromium = page.context.browser.browser_type.name == "chromium"
-    for width in (390, 640, 900, 1400, *["paper"] * is_chromium):
+    for width in (390, 640, 900, 1400, *["paper"] * is_chromium(page)):
         if width == "paper":
             page.emulate_media(media="print")
         page.set_viewport_size({"width": 718 if width == "paper" else width, "height": 900})
@@ -225,10 +230,11 @@ def test_the_layout_holds_from_a_phone_to_a_desk_and_on_paper(page, show, search
         )
         for one, other in itertools.combinations(np.array(boxes), 2):
             assert (np.minimum(one[2:], other[2:]) <= np.maximum(one[:2], other[:2]) + 0.5).any()
-        assert max(box[2] for box in boxes) <= page.viewport_size["width"]
-        assert page.evaluate("network.size[0]") > 0.6 * page.viewport_size["width"]
+        room = page.evaluate("document.documentElement.clientWidth")
+        assert max(box[2] for box in boxes) <= room
+        assert page.evaluate("network.size[0]") > 0.6 * room
         assert page.evaluate(CLIPPED) == []
-    if is_chromium:
+    if is_chromium(page):
         page.emulate_media(media="screen")
 
 

@@ -14,6 +14,7 @@ from palm_dist import (
     SylvesterGraphicalModel,
     ar1_factor,
     datasets,
+    plot_check,
     plot_convergence,
     plot_factors,
     plot_forecast,
@@ -21,6 +22,7 @@ from palm_dist import (
     plot_path,
 )
 from palm_dist.display.text import LONGEST_LABEL, shortened
+from palm_dist.model.check import comparison
 from palm_dist.views.node_colours import node_colours
 
 
@@ -47,6 +49,8 @@ def test_a_heat_map_of_weights_is_the_factor_without_its_diagonal(tensor):
         np.testing.assert_array_equal(cells.mask, np.eye(len(factor), dtype=bool))
         np.testing.assert_allclose(cells.filled(0), factor - np.diag(factor.diagonal()))
         assert sum(ax.images[0].get_clim()) == 0
+        red, _, blue, _ = ax.images[0].to_rgba(cells.min())
+        assert red > blue  # these neighbours move together
 
 
 def test_clustering_moves_the_labels_with_the_cells(tensor):
@@ -173,6 +177,16 @@ def test_the_path_shows_the_scores_the_edges_and_the_choice(search):
     assert (chosen.get_xdata()[0], ax.get_ylabel()) == (search.best_alpha_, "extended BIC")
 
 
+def test_a_check_has_a_panel_for_each_statistic_that_tells_something():
+    data = np.random.default_rng(0).gamma(2, [1, 10, 1000], (50, 3))
+    check = comparison(data, 2 * data, list("abc"))
+    mean, variance, correlation = plot_check(check)
+    assert (mean.get_xscale(), correlation.get_xscale()) == ("log", "linear")
+    np.testing.assert_allclose(
+        variance.collections[0].get_offsets().T, [[1], [4]] * data.var(axis=0)
+    )
+
+
 def test_forecast_and_truth_share_a_scale_and_are_matched_by_label():
     grid = {"lat": [52.0, 51.0], "lon": [0.0, 1.0, 2.0]}
     truth = xr.DataArray(np.arange(6.0).reshape(2, 3), grid)
@@ -203,6 +217,7 @@ def test_a_forecast_along_one_axis_is_a_line():
         (lambda m: plot_network(m, positions=np.zeros((7, 3))), "two columns"),
         (lambda m: plot_network(m, positions=np.full((7, 2), np.nan)), "not finite"),
         (lambda m: plot_network(m, color_by="city"), "no column 'city'. They have: 'degree'"),
+        (lambda m: plot_check(m), "table of model.check"),
         (lambda m: plot_path(m), "needs an AlphaSearch"),
         (lambda m: plot_convergence(type(m).from_parameters(m.psi_)), "no history"),
         (lambda m: plot_forecast(np.ones((2, 3)), np.ones((3, 2))), r"\(2, 3\), but truth"),

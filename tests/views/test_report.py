@@ -2,14 +2,26 @@
 
 import copy
 import html
+import json
+import re
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sklearn
 from click.testing import CliRunner
 
-from palm_dist import AlphaSearch, SquareRootGraphicalModel, SylvesterGraphicalModel, datasets, load
+from palm_dist import (
+    AlphaSearch,
+    SquareRootGraphicalModel,
+    SylvesterGraphicalModel,
+    datasets,
+    load,
+    write_report,
+)
 from palm_dist.cli import main
+from palm_dist.model.check import verdict
 
 
 def run(*arguments):
@@ -69,6 +81,29 @@ def test_the_command_replaces_a_file_only_when_told_to(tensor, tmp_path):
     assert str(report) in run("report", model, "-o", report, "--overwrite").stderr
     assert "30 nodes" in report.read_text(encoding="utf-8")
     assert sorted(tmp_path.iterdir()) == [model, report]
+
+
+def test_the_command_takes_data_a_map_and_colours(tensor, tmp_path):
+    model, report = tmp_path / "model.zarr", tmp_path / "report.html"
+    tensor.save(model)
+    assert "need DATA" in run("report", model, "-o", report, "--transpose").stderr
+    data, airports = datasets.FOLDER / "airport_hours.zarr", datasets.FOLDER / "airports.csv"
+    options = ["--positions", airports, "--node-data", airports, "--color-by", "state"]
+    assert run("report", model, data, "-o", report, *options).exit_code == 0
+    page = html.unescape(report.read_text(encoding="utf-8"))
+    assert all(sentence in page for sentence in verdict(tensor.check(data)))
+    _, mode = json.loads(re.search("const content = (.*)", page)[1])["modes"]
+    assert mode["color_by"] == "state"
+    assert mode["labels"][np.argmax(mode["y"])] == "SEA"
+
+
+@pytest.mark.parametrize("name", ["sqr-1", "sylvester-1"])
+def test_models_of_the_first_format_are_reported(name, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / f"io/stored/{name}.zip", tmp_path / "model")
+    model = load(tmp_path / "model")
+    write_report(model, tmp_path / "report.html", color_by="module")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"{model.edges()['strength'][0]:+.3f}" in page
 
 
 @pytest.mark.parametrize(

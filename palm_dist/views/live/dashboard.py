@@ -71,7 +71,8 @@ class Dashboard:
     def _draw(self, block_ending: str = "") -> None:
         link = None if self._has_ended else self._gauge.link  # its cluster may close next
         self._show("link", render("dashboard_link.html", link=link), link or "")
-        *earlier, last = self._tracker.timelines[-EARLIER_JOBS - 1 :] or [None]
+        earlier = self._tracker.timelines[-EARLIER_JOBS - 1 :]
+        last = earlier.pop() if earlier else None
         page = render(
             "dashboard.html",
             earlier=earlier,

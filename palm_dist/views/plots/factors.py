@@ -42,7 +42,7 @@ def plot_factors(
     mode
         The name or position of one mode. By default, all of them.
     values : "strength" or "weight"
-        The column of `model.edges()` to show.
+        The column of `model.edges()` to show. Either way, red is where nodes move together.
     cluster
         Reorder the nodes, so that strongly linked ones are adjacent.
     node_data, color_by
@@ -74,9 +74,11 @@ def _draw(ax: "Axes", graph: ModeGraph, values: str, order: Array) -> None:
     limit, end = np.abs(cells).max() or 1.0, len(cells) * block - 0.5
     if block == 1:
         np.fill_diagonal(cells, np.nan)
+    # Red always means moving together, which a tensor's factors write as a negative entry.
+    is_opposite = values == "weight" and graph.mode is not None
     image = ax.imshow(
         cells,
-        cmap=canvas.signed_colours(),
+        cmap=canvas.signed_colours().reversed() if is_opposite else canvas.signed_colours(),
         vmin=-limit,
         vmax=limit,
         origin="upper",
