@@ -1,11 +1,13 @@
-"""Products along the modes of a tensor, as BLAS calls on views. Nothing here transposes a copy."""
+"""Products along the modes of a tensor, as BLAS calls on views. Only sparse ones transpose."""
 
 import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from palm_dist.arrays import Array
 
@@ -15,9 +17,15 @@ STRIP_ENTRIES, SHORT_MODE = 2**13, 32
 SUMMED_ENTRIES = 2**17
 
 
-def mode_product(tensor: Array, matrix: Array, axis: int, out: Array | None = None) -> Array:
+def mode_product(tensor: Array, matrix: Any, axis: int, out: Array | None = None) -> Array:
     """`tensor` ×_axis `matrix`: each fibre along `axis` is multiplied by the square `matrix`."""
     out = np.empty(tensor.shape, tensor.dtype) if out is None else out
+    if scipy.sparse.issparse(matrix):
+        if matrix.shape[0] <= SHORT_MODE:
+            return mode_product(tensor, matrix.toarray(), axis, out)
+        moved = np.moveaxis(out, axis, 0)
+        moved[...] = (matrix @ unfolded(tensor, axis)).reshape(moved.shape)
+        return out
     fibres, result = _around(tensor, axis), _around(out, axis)
     if fibres.shape[2] == 1:
         runs = _in_runs(fibres)
@@ -25,6 +33,11 @@ def mode_product(tensor: Array, matrix: Array, axis: int, out: Array | None = No
     else:
         np.matmul(matrix, _in_strips(fibres), out=_in_strips(result))
     return out
+
+
+def unfolded(tensor: Array, axis: int) -> Array:
+    """tensor_(k): a contiguous matrix with a row for each slice along `axis`."""
+    return np.ascontiguousarray(np.moveaxis(tensor, axis, 0)).reshape(tensor.shape[axis], -1)
 
 
 def mode_gram(left: Array, right: Array, axis: int) -> Array:

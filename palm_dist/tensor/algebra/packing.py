@@ -33,6 +33,12 @@ class Packing:
         """m_k = d / d_k: how many fibres along each mode one sample has."""
         return [self.entries // size for size in self.sizes]
 
+    @functools.cached_property
+    def diagonal(self) -> Array:
+        """Where the matrices' diagonals lie."""
+        modes = zip(self.slices, self.sizes, strict=True)
+        return np.concatenate([np.arange(part.start, part.stop, d + 1) for part, d in modes])
+
     def split(self, point: Array) -> list[Array]:
         """The matrices, as views."""
         return [point[part].reshape(d, d) for part, d in zip(self.slices, self.sizes, strict=True)]

@@ -34,6 +34,9 @@ class Splitting(Protocol):
     def relaxed_solve(self, target: Array) -> Array:
         """RELAXATION · (P + ρ)⁻¹ ρ `target`."""
 
+    def symmetric(self, vector: Array) -> Array:
+        """Each pair's mean. If `relaxed_solve` keeps symmetry, that is `vector` itself."""
+
     def is_accurate(self, step: Array, slope: Array) -> bool:
         """Whether `step` nearly minimises ⟨slope, step⟩ + ½‖step‖²_P."""
 
@@ -52,10 +55,14 @@ def proximal_point(splitting: Splitting, point: Array, gradient: Array, weights:
             )
             share = splitting.entry_scales[curved] / (splitting.entry_scales[curved] + rho[curved])
             mixing.restart(np.sqrt(rho).astype(np.float32))
-        shifted = state + origin
+        mean = splitting.symmetric(state)
+        shifted = mean + origin
         dual = np.minimum(np.maximum(shifted, low), high)
         dual[curved] = share * state[curved]
-        step, slope = state - dual, offset + dual
+        step = mean - dual
+        if mean is not state:
+            dual += state - mean
+        slope = offset + dual
         if iteration and iteration % CHECK_EVERY == 0 and splitting.is_accurate(step, slope * rho):
             break
         wanted = _balanced(splitting, step, dual) if iteration in TUNE_AT else rho_scale

@@ -64,6 +64,8 @@ class Objective:
         If given, each entry's α is its mode's times this.
     support
         If given, all other entries are held at zero.
+    rounding
+        How far the barrier's value may err, per entry of a sample.
     """
 
     packing: Packing
@@ -73,6 +75,7 @@ class Objective:
     penalty: Penalty = L1()  # noqa: RUF009  (frozen)
     pair_scales: Array | None = None
     support: Array | None = None
+    rounding: float = ROUNDING
 
     def with_l1(self) -> "Objective":
         return replace(self, penalty=L1())
@@ -94,8 +97,7 @@ class Objective:
             alphas *= self.pair_scales
         if self.support is not None:
             alphas[~self.support] = BARRED
-        for matrix in self.packing.split(alphas):
-            np.fill_diagonal(matrix, 0)
+        alphas[self.packing.diagonal] = 0
         return alphas
 
     @functools.cached_property
@@ -145,7 +147,7 @@ class Iterate:
         step = self.point - other.point
         in_data = float(step @ self.data_gradient + step @ other.data_gradient) / 2
         rise = self.barrier.value - other.barrier.value + in_data + self.penalty - other.penalty
-        if abs(rise) > ROUNDING * self.objective.packing.entries:
+        if abs(rise) > self.objective.rounding * self.objective.packing.entries:
             return rise
         bend = step @ (self.gradient - other.gradient)
         bend += (np.abs(self.point) - np.abs(other.point)) @ (self.weights - other.weights)

@@ -107,6 +107,9 @@ class SpectralPreconditioner:
         self._diagonal_filter = np.linalg.inv(system) * (half * rho)
         self.rho_scale, self.rho = rho_scale, self._packing.broadcast(rhos)
 
+    def symmetric(self, vector: Array) -> Array:
+        return vector
+
     def is_accurate(self, step: Array, slope: Array) -> bool:
         """Compare the duality gap, ½‖P step + slope‖² in the norm of P⁻¹, with the step."""
         images, length = self._apply(step)
