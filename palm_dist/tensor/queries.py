@@ -14,12 +14,14 @@ from palm_dist.engine.finite import find_bad_values, is_not_infinite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab, slab_bounds, slab_graph
-from palm_dist.errors import InputError, require_room
+from palm_dist.errors import InputError, require_count, require_room
 from palm_dist.io.source import Source
 from palm_dist.tensor.fields.field import Aligned, Field
 
 # Chunks of samples have a fixed size, so that one seed gives one result on every scheduler.
 CHUNK_BYTES = 16 * 2**20
+# The driver holds a task for each chunk and a time for each sample: at these limits, a GB or two.
+MOST_CHUNKS, MOST_SAMPLES = 2**20, 10**8
 # A probe reads its samples in so many runs, spread evenly over the data.
 PROBED_RUNS = 8
 
@@ -51,6 +53,7 @@ def lazy_samples(
 ) -> da.Array:
     """`aligned(positions)` gives the design and the times of those samples."""
     rows = max(1, CHUNK_BYTES // field.mean.average.nbytes)
+    require_count("n_samples", count, most=min(MOST_SAMPLES, MOST_CHUNKS * rows))
     sizes = [min(rows, count - start) for start in range(0, count, rows)]
     inputs = [
         (size, np.random.SeedSequence([seed, i]), aligned(i * rows + np.arange(size)))
