@@ -131,7 +131,10 @@ def job(title: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def stage(portion: float) -> Iterator[None]:
-    """The work inside should take `portion` of what is left of the job, or of the outer stage."""
+    """The work inside should take `portion` of what is left of the job, or of the outer stage.
+
+    Portions are rough measurements on typical data. They move the bar, and nothing else.
+    """
     if not (timeline := _declared()):
         yield
         return

@@ -25,6 +25,7 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.model.base import root_seed
 from palm_dist.model.path import Path
 from palm_dist.penalties import PENALTIES, penalty_named
+from palm_dist.progress import timeline
 from palm_dist.tensor import queries
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data.cycles import candidates
@@ -100,17 +101,19 @@ class TensorGraphicalModel(ForecastMethods):
         """
         source = self._open_source(open_source(X, covariates=covariates))
         checkpoint = self._open_checkpoint(source)
-        with Runner() as runner:
+        with timeline.job(self._job), Runner() as runner:
             intake, modes = self._intake(source, runner, checkpoint), list[int]()
             completion = Completion(intake.passes.source)
             if (data := intake.plain()) is not None:
-                fit = self._fit_data(data, checkpoint)
+                with timeline.stage(0.7):
+                    fit = self._fit_data(data, checkpoint)
                 is_likelihood = self._barrier() is type(self)()._barrier()
                 if fit.run.has_converged:
                     modes = intake.miscaled(data, fit.run.point if is_likelihood else None)
             if data is None or modes:
                 stage = checkpoint.stage("prepared")
-                data, completion = intake.prepared(modes, stage)
+                with timeline.stage(0.6):
+                    data, completion = intake.prepared(modes, stage)
                 fit = self._fit_data(data, stage)
             self._keep(fit, completion)
         return self

@@ -14,6 +14,7 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.distribution import TensorNormal
@@ -78,7 +79,7 @@ class Rounds:
             not state.is_settled and state.rounds < MOST_ROUNDS and self._stored.count < max_passes
         ):
             emit(Event("Gaps and scales", "round", state.rounds))
-            with self._stored.runner.scope():
+            with timeline.stage(0.3), self._stored.runner.scope():
                 state = self._next(state)
             if self._stored.count < max_passes:  # or its fit was cut short
                 checkpoint.save("rounds", _snapshot(state) | {"passes": self._stored.count})

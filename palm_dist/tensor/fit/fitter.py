@@ -9,6 +9,7 @@ from palm_dist.arrays import Array
 from palm_dist.io.options import listing
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import is_l1
+from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
@@ -66,7 +67,8 @@ class Fitter:
         if "run" not in self.checkpoint.names():
             emit(Event(self.job, "pass", self.data.passes.count))
         tol = self._goals(objective, start)[0].tol
-        found = calibrate(self.data, objective, is_auto, tol, self.max_passes, self.checkpoint)
+        with timeline.stage(0.6):
+            found = calibrate(self.data, objective, is_auto, tol, self.max_passes, self.checkpoint)
         return self.minimise(found, start)
 
     def minimise(self, calibration: Calibration, start: Array | None = None) -> Fit:

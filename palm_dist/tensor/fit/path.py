@@ -19,6 +19,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.penalties import is_l1
+from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.edges import edge_table
@@ -65,9 +66,10 @@ class TensorPath:
         if not all(objective.alphas):
             raise InputError("In a search, alpha gives the modes' ratios, so none may be 0.")
         rough = max(tol, PATH_TOL * data.assumed_noise().alphas.min())
-        chance, self._noise, pilot = calibrate(
-            data, objective, True, rough, np.inf, Checkpoint(None, {})
-        )
+        with timeline.stage(0.7):
+            chance, self._noise, pilot = calibrate(
+                data, objective, True, rough, np.inf, Checkpoint(None, {})
+            )
         objective = chance if is_auto else objective
         self._data, self._objective, self._tol, self._splits = data, objective, tol, splits
         self.inflation, self._completion = self._noise.inflation, completion
@@ -100,7 +102,8 @@ class TensorPath:
         cells = [(number, alpha) for number in range(len(self._splits)) for alpha in alphas]
         fits = []
         for start in range(0, len(cells), room):
-            fits += self._trace_cells(cells[start : start + room], refit)
+            with timeline.stage(min(1, room / (len(cells) - start))):
+                fits += self._trace_cells(cells[start : start + room], refit)
         return [fits[start : start + len(alphas)] for start in range(0, len(fits), len(alphas))]
 
     def warm_start(self, alpha: float) -> WarmStart:
@@ -112,7 +115,8 @@ class TensorPath:
 
     def _trace_cells(self, cells: list[tuple[int, float]], refit: bool) -> list[PathFit]:
         runs = [self._run(number, alpha) for number, alpha in cells]
-        self._start_chains(runs)
+        with timeline.stage(0.25):
+            self._start_chains(runs)
         self._converge(runs)
         if not is_l1(penalty := self._objective.penalty):
             for run in runs:
@@ -187,7 +191,8 @@ class TensorPath:
             done = sum(run.is_finished or bool(run.error) for run in runs)
             emit(Event("α search", "fit", done, len(runs)))
 
-        drive(SOLVER, self._data, runs, lambda steps: steps < MOST_ROUNDS, report)
+        with timeline.stage(0.5):  # another penalty, refits or held-out losses may follow
+            drive(SOLVER, self._data, runs, lambda steps: steps < MOST_ROUNDS, report)
 
 
 def _chain(goals: list[Goal], pilot: Round, surrogate: Surrogate) -> list[Round]:
