@@ -52,3 +52,8 @@ def require_within(needed: float, memory: int, holder: str, purpose: str, remedy
             f"{purpose} needs about {format_bytes(int(needed))} of memory, but {holder} has "
             f"{format_bytes(memory)}. {remedy}"
         )
+
+
+def require_rate(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) <= 1):
+        raise InputError(f"{name} must be above 0 and at most 1; got {value!r}.")

@@ -35,6 +35,7 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
         help="The penalty's strength; or search for it, with ebic, cv or stars.  [default: auto]",
     )
     @click.option("--edges", type=click.IntRange(0), help="Search for about this many edges.")
+    @click.option("--fdr", type=float, help="Search for the largest graph with this false share.")
     @click.option("--penalty", type=click.Choice(["l1", "scad", "mcp"]), help="[default: l1]")
     @click.option("--tol", type=float, help="Optimality residual to reach.  [default: 1e-6]")
     @click.option("--max-passes", type=int, help="Stop after this many reads of the data.")
@@ -47,12 +48,14 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
 
         if edges is not None and options["alpha"] is not None:
             raise click.UsageError("Give --alpha or --edges, not both.")
+        if (fdr := options.pop("fdr")) is not None and options["alpha"] not in (None, "stars"):
+            raise click.UsageError("Give --fdr by itself, or with --alpha stars.")
         criterion = options.pop("alpha") if options["alpha"] in CRITERIA else None
         model = build(**{key: value for key, value in options.items() if value is not None})
         start = time.perf_counter()
-        if criterion or edges is not None:
+        if criterion or edges is not None or fdr is not None:
             fitted: GraphicalModel | AlphaSearch
-            fitted = search = _search(model, source, criterion or "ebic", edges)
+            fitted = search = _search(model, source, criterion or "ebic", n_edges=edges, fdr=fdr)
             model = search.best_estimator_
         else:
             with progress_bar():
@@ -71,12 +74,12 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
 
 
 def _search(
-    model: "GraphicalModel", source: "Source", criterion: str, edges: int | None
+    model: "GraphicalModel", source: "Source", criterion: str, **goal: Any
 ) -> "AlphaSearch":
     from palm_dist.progress.terminal import progress_bar
     from palm_dist.selection.search import AlphaSearch
 
-    search = AlphaSearch(model, criterion, n_edges=edges)
+    search = AlphaSearch(model, criterion, **goal)
     with progress_bar(), warnings.catch_warnings():
         warnings.simplefilter("ignore", SearchWarning)  # the explanation below says the same
         search.fit(source)

@@ -39,6 +39,11 @@ class PathFit:
     refit_loss: float = np.nan
     error: str = ""
 
+    @property
+    def size(self) -> int:
+        """The number of edges."""
+        return 0 if self.edges is None else len(self.edges)
+
 
 class Path(Protocol):
     """Made by `estimator._open_path(source, runner, splits)`. The first split is all the rows.

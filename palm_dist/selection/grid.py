@@ -1,7 +1,5 @@
 """The values of α that a search tries, and their scores."""
 
-import functools
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +13,7 @@ from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
 from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.progress.timeline import stage
-from palm_dist.selection.criteria import PAIR, Criterion, EdgeCount
+from palm_dist.selection.criteria import Criterion, EdgeCount, Evidence, FalseDiscoveryRate
 
 # Each extension adds this many values, and ends this many times lower.
 EXTENSION, REACH, MOST_EXTENSIONS = 5, 4.0, 4
@@ -35,15 +33,7 @@ class Point:
 
     @property
     def edges(self) -> int:
-        return 0 if self.whole.edges is None else len(self.whole.edges)
-
-    @functools.cached_property
-    def graph(self) -> bytes | None:
-        """Equal for two points whose fits have the same edges."""
-        if self.whole.edges is None:
-            return None
-        pairs = np.array([self.whole.edges[column] for column in PAIR], np.int64)
-        return pairs[:, np.lexsort(pairs)].tobytes()
+        return self.whole.size
 
 
 class Grid:
@@ -52,10 +42,12 @@ class Grid:
     def __init__(
         self, estimator: GraphicalModel, source: Source, runner: Runner, criterion: Criterion
     ) -> None:
-        self._source, self._criterion = source, criterion
-        self._pairs = sum(math.comb(size, 2) for size in source.shape[1:])
         with stage(OPENING_PORTION):
             self.path = estimator._open_path(source, runner, [Split(), *criterion.splits(source)])
+        self._criterion, self._evidence = (
+            criterion,
+            Evidence(source, getattr(self.path, "inflation", np.ones(1))),
+        )
         self.points: list[Point] = []
 
     def explore(self, count: int) -> None:
@@ -67,15 +59,17 @@ class Grid:
                 break
             last = self.points[-1].alpha
             self.add(np.geomspace(last, last / REACH, EXTENSION + 1)[1:])
-        if isinstance(self._criterion, EdgeCount):
-            self._refine(self._criterion.wanted)
+        for _ in range(MOST_REFINEMENTS):
+            if (ends := self._bracket()) is None:
+                break
+            self.add(np.geomspace(ends[0].alpha, ends[1].alpha, EXTENSION + 2)[1:-1])
 
     def add(self, alphas: Array) -> None:
         with stage(LATER_PORTION if self.points else FIRST_PORTION):
             by_split = self.path.trace(alphas.tolist(), self._criterion.refits)
         for alpha, (whole, *others) in zip(alphas, zip(*by_split, strict=True), strict=True):
             has_failed = any(_failure(fit, alpha) for fit in (whole, *others))
-            score = np.nan if has_failed else self._criterion.score(self._source, whole, others)
+            score = np.nan if has_failed else self._criterion.score(self._evidence, whole, others)
             self.points.append(Point(float(alpha), whole, others, score))
         self.points.sort(key=lambda point: -point.alpha)
 
@@ -84,23 +78,18 @@ class Grid:
         if np.isnan(scores).all():
             reasons = {reason for reason in self.table()["error"] if reason}
             raise InputError(f"No α could be scored. {' '.join(sorted(reasons))}")
-        densities = np.array([point.edges for point in self.points]) / max(1, self._pairs)
-        best = self.points[self._criterion.choose(scores, densities)]
-        if self._criterion.refits and best.edges:
-            # One graph has one refit. Its smallest α shrinks the weights least.
-            best = [
-                point
-                for point in self.points
-                if point.edges == best.edges and point.graph == best.graph
-            ][-1]
-        return best
+        fits = [point.whole for point in self.points]
+        return self.points[self._criterion.choose(self._evidence, scores, fits)]
 
     def is_cut_short(self) -> bool:
         """Whether a smaller α than any so far might be better."""
         last = self.points[-1]
         if isinstance(self._criterion, EdgeCount):
-            return last.edges < min(self._criterion.wanted, self._pairs) and not last.whole.error
-        return self.best() is last and last.edges < self._pairs
+            return (
+                last.edges < min(self._criterion.wanted, self._evidence.pairs)
+                and not last.whole.error
+            )
+        return self.best() is last and last.edges < self._evidence.pairs
 
     def table(self) -> pd.DataFrame:
         rows = []
@@ -120,14 +109,23 @@ class Grid:
             )
         return pd.DataFrame(rows)
 
-    def _refine(self, wanted: int) -> None:
-        for _ in range(MOST_REFINEMENTS):
-            fitted = [point for point in self.points if point.whole.edges is not None]
-            above = next((i for i, point in enumerate(fitted) if point.edges > wanted), 0)
-            if above == 0 or self.best().score <= wanted / 100:
-                return
-            between = np.geomspace(fitted[above - 1].alpha, fitted[above].alpha, EXTENSION + 2)
-            self.add(between[1:-1])
+    def _bracket(self) -> tuple[Point, Point] | None:
+        """Two neighbours between which a better graph may lie, for a criterion that has a goal."""
+        fitted, best = (
+            [point for point in self.points if point.whole.edges is not None],
+            self.best(),
+        )
+        match self._criterion:
+            case EdgeCount(wanted) if best.score > wanted / 100:
+                beyond = [k for k, point in enumerate(fitted) if point.edges > wanted]
+            case FalseDiscoveryRate():
+                beyond = [k for k, point in enumerate(fitted) if point.edges > best.edges]
+                beyond = (
+                    beyond if beyond and fitted[beyond[0]].edges > 1.01 * best.edges + 1 else []
+                )
+            case _:
+                return None
+        return (fitted[beyond[0] - 1], fitted[beyond[0]]) if beyond and beyond[0] else None
 
 
 def _failure(fit: PathFit, alpha: float) -> str:

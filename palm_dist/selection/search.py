@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from palm_dist.arrays import Array
 from palm_dist.display.summary import Summary, search_summary
 from palm_dist.engine.runner import Runner
-from palm_dist.errors import InputError, SearchWarning, require_choice, require_count
+from palm_dist.errors import InputError, SearchWarning, require_choice, require_count, require_rate
 from palm_dist.graphs.mode_graph import ModeGraph
 from palm_dist.graphs.tables import labelled_edges
 from palm_dist.io.open import open_source
@@ -28,6 +28,7 @@ from palm_dist.selection.criteria import (
     CrossValidation,
     EdgeCount,
     ExtendedBIC,
+    FalseDiscoveryRate,
     StARS,
     edge_shares,
 )
@@ -35,10 +36,11 @@ from palm_dist.selection.grid import Grid
 from palm_dist.selection.storage import settings_of, write_search
 
 MOST_FITS = 10_000  # along a path, or for one α: a hundred times what a careful search takes
+STARS_FDR = 0.25  # on pure noise, it lets about half an edge through on average
 
 
 class AlphaSearch(GraphEstimator):
-    """Choose α for either model, from one warm-started path of fits.
+    """Choose α for any model, from one warm-started path of fits.
 
     The path falls from the smallest α that gives an empty graph to half the noise level, and goes
     on if the best α is its last. For tensors, each mode's α keeps a fixed ratio to it: the ratios
@@ -47,11 +49,14 @@ class AlphaSearch(GraphEstimator):
     Parameters
     ----------
     estimator
-        A `SylvesterGraphicalModel` or a `SquareRootGraphicalModel`. It is not changed.
+        Any palm_dist model. It is not changed.
     criterion : "ebic", "cv" or "stars"
         Extended BIC on refitted supports; cross-validation in blocks; or stability selection.
     n_edges : int, optional
         Instead of a criterion: look for a graph with about this many edges.
+    fdr : float, optional
+        Instead of a criterion: the largest graph with this false discovery rate. With "stars", the
+        most that it accepts, which is 0.25 by default; 1 leaves the choice to stability alone.
     alphas : int or sequence of float
         How many values the path starts with; or the values themselves, and then no others.
     gamma : float
@@ -85,6 +90,7 @@ class AlphaSearch(GraphEstimator):
         criterion: str = "ebic",
         *,
         n_edges: int | None = None,
+        fdr: float | None = None,
         alphas: int | Sequence[float] = 20,
         gamma: float = 0.5,
         cv: int = 5,
@@ -95,6 +101,7 @@ class AlphaSearch(GraphEstimator):
         self.estimator = estimator
         self.criterion = criterion
         self.n_edges = n_edges
+        self.fdr = fdr
         self.alphas = alphas
         self.gamma = gamma
         self.cv = cv
@@ -126,7 +133,10 @@ class AlphaSearch(GraphEstimator):
         self._tables = [point.whole.edges for point in grid.points]
         # An edge or two may come or go on the way from the path's tolerance to the estimator's.
         self.results_.loc[self.best_index_, "edges"] = found = len(model._edge_table())
-        self.explanation_, self._score_name = self._explain(grid, found), self._name_score()
+        self.explanation_, self._score_name = (
+            self._explain(criterion, grid, found),
+            criterion.measure,
+        )
         if (failed := self.results_["error"].astype(bool)).any():
             warnings.warn(
                 f"{failed.sum()} of {len(failed)} values of α could not be scored. "
@@ -149,10 +159,10 @@ class AlphaSearch(GraphEstimator):
             raise InputError(f"The fit in row {index} failed: {self.results_['error'].iloc[index]}")
         return labelled_edges(self.best_estimator_._graphs(table))
 
-    def score(self, X: Any, y: None = None) -> float:
-        """The best estimator's mean log-likelihood."""
+    def score(self, X: Any, y: None = None, **given: Any) -> float:
+        """The best estimator's mean log-likelihood. `given` may be `covariates` and `exposure`."""
         check_is_fitted(self)
-        return self.best_estimator_.score(X)
+        return self.best_estimator_.score(X, **given)
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the best model as its own `save` does, and the path with it.
@@ -169,17 +179,8 @@ class AlphaSearch(GraphEstimator):
         best, name = self.best_estimator_._summary(), self._score_name
         return search_summary(best, self.results_, name, self.best_alpha_, self.explanation_)
 
-    def _name_score(self) -> str:
-        """What the `score` column of `results_` measures."""
-        if self.n_edges is not None:
-            return f"distance from {self.n_edges} edges"
-        names = {"ebic": "extended BIC", "cv": "held-out loss", "stars": "instability"}
-        return names[self.criterion]
-
-    def _explain(self, grid: Grid, found: int) -> str:
+    def _explain(self, who: Criterion, grid: Grid, found: int) -> str:
         best, path = grid.best(), grid.path
-        names = {"ebic": "The extended BIC", "cv": "Cross-validation", "stars": "StARS"}
-        who = names[self.criterion] if self.n_edges is None else f"Asking for {self.n_edges} edges"
         text = f"{who} chose α = {best.alpha:.3g} of {len(grid.points)} values: {found} edges."
         if self.results_["error"].astype(bool).any():
             text += " Some values could not be scored, so it may not be the best."
@@ -205,15 +206,27 @@ class AlphaSearch(GraphEstimator):
         for name, value, most in (("gamma", self.gamma, 1), ("instability", self.instability, 0.5)):
             if not (isinstance(value, Real) and 0 <= value <= most):
                 raise InputError(f"{name} must be from 0 to {most}; got {value!r}.")
+        if (fdr := self.fdr) is not None:
+            require_rate("fdr", fdr)
         criteria: dict[str, Criterion] = {
             "ebic": ExtendedBIC(self.gamma),
             "cv": CrossValidation(self.cv),
-            "stars": StARS(self.n_subsamples, self.instability, self.random_state),
+            "stars": StARS(
+                self.n_subsamples, self.instability, fdr or STARS_FDR, self.random_state
+            ),
         }
         require_choice("criterion", self.criterion, criteria)
         if self.n_edges is not None and self.criterion != "ebic":
             raise InputError(f"Give n_edges or criterion={self.criterion!r}, not both.")
-        return criteria[self.criterion] if self.n_edges is None else EdgeCount(self.n_edges)
+        if fdr is not None and (self.n_edges is not None or self.criterion == "cv"):
+            raise InputError("Give fdr by itself, or with criterion='stars'.")
+        if self.n_edges is not None:
+            return EdgeCount(self.n_edges)
+        return (
+            FalseDiscoveryRate(fdr)
+            if fdr and self.criterion == "ebic"
+            else criteria[self.criterion]
+        )
 
     def _given_alphas(self) -> Array | None:
         if isinstance(self.alphas, Integral) and int(self.alphas) >= 2:

@@ -87,13 +87,16 @@ def test_the_best_estimator_is_a_full_fit(small, settings):
     assert not hasattr(estimator, "psi_")
 
 
-def test_ebic_scores_are_those_of_dense_refits(small, either_product):
+def test_ebic_scores_are_those_of_dense_refits(small, either_product, monkeypatch):
+    monkeypatch.setattr(path.TensorPath, "inflation", inflation := np.array([1.0, 2.5]))
     search = AlphaSearch(SylvesterGraphicalModel(1.0), alphas=[0.6, 0.3, 0.1, 0.01]).fit(small)
     covariance = oracle.standardise(small)[0]
     for index, score in search.results_["score"].items():
         support = graphs(search.edges(index), (4, 5))
         loss = oracle.optimum(covariance, (4, 5), [0, 0], "likelihood", support)[1]
-        cost = sum(s.sum() * (np.log(29 * 20 / len(s)) + 2 * np.log(len(s))) for s in support)
+        cost = inflation @ [
+            s.sum() * (np.log(29 * 20 / len(s)) + 2 * np.log(len(s))) for s in support
+        ]
         assert score == pytest.approx(2 * 29 * loss + cost, abs=0.2)
 
 
@@ -120,7 +123,7 @@ def test_no_training_window_shares_a_step_with_a_test_window(steps, length, stri
 
 @pytest.mark.parametrize(("n", "size"), [(50, 40), (900, 300), (10**6, 10**4)])
 def test_subsamples_have_the_size_that_stars_prescribes(n, size):
-    splits = StARS(3, 0.05, 0).splits(open_source(np.zeros((n, 1))))
+    splits = StARS(3, 0.05, 1.0, 0).splits(open_source(np.zeros((n, 1))))
     assert [split.train.size for split in splits] == [size] * 3
     assert len({tuple(split.train.starts) for split in splits}) == 3
 
@@ -188,6 +191,9 @@ def test_little_memory_gives_the_same_path(small, monkeypatch):
         ({"alphas": [0.1, -1]}, "alphas"),
         ({"estimator": SylvesterGraphicalModel([0.1, 0])}, "ratios"),
         ({"gamma": 2}, "gamma"),
+        ({"fdr": 0}, "fdr must"),
+        ({"fdr": 0.1, "criterion": "cv"}, "by itself"),
+        ({"fdr": 0.1, "n_edges": 3}, "by itself"),
         ({"estimator": SylvesterGraphicalModel(checkpoint="folder")}, "checkpoint"),
     ],
 )
@@ -226,7 +232,8 @@ def test_stars_passes_the_alpha_at_which_a_small_graphs_edges_all_enter():
     assert len(edges) <= 16
 
 
-def test_refits_converge_on_sparse_graphs_of_smooth_data(shared_data):
+def test_refits_converge_on_sparse_graphs_of_smooth_data(shared_data, monkeypatch):
+    monkeypatch.setattr(path.TensorPath, "inflation", np.ones(2))
     search = AlphaSearch(SylvesterGraphicalModel(), alphas=[0.701, 0.55])
     with pytest.warns(SearchWarning, match="smallest α tried"):
         search.fit(shared_data / "eeg.zarr")
