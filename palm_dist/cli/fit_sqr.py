@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     "--family", metavar="F", help="poisson, exponential, gaussian or bernoulli.  [default: poisson]"
 )
 @click.option(
+    "--depth/--no-depth",
+    default=None,
+    help="Adjust counts for a factor that a whole row shares; or never.  [default: where the data"
+    " show one]",
+)
+@click.option(
     "--standardize/--no-standardize",
     default=True,
     help="Scale the penalty so that alpha reads as a correlation.  [default: standardize]",

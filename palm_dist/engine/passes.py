@@ -158,11 +158,11 @@ class Passes:
         return [result for result, _ in pairs]
 
     def gather(self, label: str, function: Callable[..., Any], *arguments: Any) -> Shared:
-        """Leave `function(parts, *arguments)` on the workers; `parts` lists the slabs' values."""
+        """Leave `function(slabs, *arguments)` on the workers, with the list of all the slabs."""
         self.verify()
         graph, key = self._slabs(), self.runner.name(label)
-        parts = Task(None, _values, *map(TaskRef, self._keys))
-        graph[key] = Task(key, function, parts, *self.runner.references(graph, arguments))
+        slabs = Task(None, _listed, *map(TaskRef, self._keys))
+        graph[key] = Task(key, function, slabs, *self.runner.references(graph, arguments))
         self.count += 1
         return Shared(key, self.runner.hold(graph, [key]))
 
@@ -291,5 +291,5 @@ def _combine_digested(combine: Combine, left: Any, right: Any) -> tuple[Any, int
     return combine(left[0], right[0]), left[1] + right[1]
 
 
-def _values(*slabs: Slab) -> list[Any]:
-    return [slab.values for slab in slabs]
+def _listed(*slabs: Slab) -> list[Slab]:
+    return list(slabs)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -13,26 +13,29 @@ import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist.arrays import Array
+from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError
+from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import penalty_named
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.drivers.calendar import days_of
 from palm_dist.sqr.families import FAMILIES, Family, family_named
-from palm_dist.sqr.fit.default_alpha import HANDFUL, Isolation, PenaltyRule, too_rare
 from palm_dist.sqr.fit.fitter import Fitter
+from palm_dist.sqr.fit.inference import refits
 from palm_dist.sqr.fit.path import SquareRootPath, WarmStart
-from palm_dist.sqr.fit.symmetrise import Remedy, in_data_units, symmetrise
-from palm_dist.sqr.fit.validation import open_table, passes_over
+from palm_dist.sqr.fit.symmetrise import Remedy, averaged, in_data_units, symmetrise
+from palm_dist.sqr.fit.validation import open_table
+from palm_dist.sqr.noise.levels import PenaltyRule
 from palm_dist.sqr.parameters import Parameters, edge_table
 from palm_dist.sqr.queries import SquareRootDistribution
 from palm_dist.sqr.schedule.snapshots import format_1_start
 from palm_dist.sqr.schedule.task_graph import PassBudget
-from palm_dist.sqr.solver.penalty import SlopePenalty
 from palm_dist.sqr.solver.state import Solution, TraceEntry
 
 DENSE_UP_TO = 2000  # variables; beyond, `phi_` and `node_phi_` are sparse
@@ -52,7 +55,11 @@ class SquareRootGraphicalModel(SquareRootDistribution):
     ----------
     family : {"poisson", "exponential", "gaussian", "bernoulli"}
     alpha : float or "auto"
-        The penalty's strength. "auto" is a little above the largest chance correlation.
+        The penalty's strength. "auto" gives each pair a level a little above what chance can give
+        it, as measured on the data, and takes out a trend and cycles if the rows are dated.
+    depth : bool or "auto"
+        Adjust counts for a factor that all the columns of a row share. "auto" does so where the
+        data show one. Unless it is False, empty rows that are unlike the rest are left out.
     penalty : {"l1", "scad", "mcp"}
     standardize : bool
         If true, w_st = 2 σ_s σ_t with σ the standard deviations of z, and α reads as a
@@ -76,6 +83,11 @@ class SquareRootGraphicalModel(SquareRootDistribution):
     node_phi_, node_theta_ : (p, p) and (p,)
         The separate regressions; row s is node s.
     alpha_ : float
+        For "auto", the level of a pair of normal columns with the table's average noise.
+    depth_ : (n,) or None
+        Each training row's depth or exposure, near 1 on average; None if there was no adjustment.
+    effective_samples_ : float or None
+        How many independent rows would give correlations as precise; None without training data.
     shrinkage_ : float
         Off the diagonal, `phi_` is this factor times the regressions' average; usually 1.
         The positive entries of heavy-tailed exponential columns may be weakened besides.
@@ -88,6 +100,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         family: str = "poisson",
         alpha: float | str = "auto",
         *,
+        depth: bool | str = "auto",
         penalty: str = "l1",
         standardize: bool = True,
         stabilize: bool | str = "auto",
@@ -97,6 +110,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
     ) -> None:
         self.family = family
         self.alpha = alpha
+        self.depth = depth
         self.penalty = penalty
         self.standardize = standardize
         self.stabilize = stabilize
@@ -104,13 +118,23 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         self.max_passes = max_passes
         self.checkpoint = checkpoint
 
-    def fit(self, X: Any, y: None = None) -> Self:
-        """Fit to a table (n, p): anything that `open_source` takes."""
-        source = self._open_source(X)
+    def fit(self, X: Any, y: None = None, *, covariates: Any = None, exposure: Any = None) -> Self:
+        """Fit to a table (n, p): anything that `open_source` takes.
+
+        Parameters
+        ----------
+        covariates
+            Numbers, categories or dates that drive the columns, and get no node: values aligned
+            with the rows, or names of columns, of `obs` or of coordinates.
+        exposure
+            Each row's known depth, size or duration, given likewise.
+        """
+        source = self._open_source(open_source(X, covariates=covariates, exposure=exposure))
         checkpoint = self._open_checkpoint(source)
         with Runner() as runner:
             fitter = self._fitter(source, runner, checkpoint, self.max_passes)
-            return self._fit(fitter, format_1_start(checkpoint, fitter.problem, fitter.independent))
+            start = format_1_start(checkpoint, fitter.problem, fitter.edgeless)
+            return self._fit(fitter, self._rule, start)
 
     @classmethod
     def from_parameters(cls, phi: Any, theta: Any, family: str = "poisson") -> Self:
@@ -143,8 +167,9 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         return tags
 
     def _edge_table(self) -> pd.DataFrame:
-        regressions, std = self._parameters.regressions, self._parameters.conditional_std
-        return edge_table(self._joint().coupling, regressions.coupling, std)
+        fitted = self._parameters
+        couplings = self._joint().coupling, fitted.regressions.coupling
+        return edge_table(*couplings, fitted.conditional_std, fitted.statistics)
 
     def _open_source(self, X: Any) -> Source:
         family_named(self.family)
@@ -156,69 +181,87 @@ class SquareRootGraphicalModel(SquareRootDistribution):
             raise InputError(f"standardize must be True or False; got {self.standardize!r}.")
         if self.stabilize not in (True, False, "auto"):
             raise InputError(f"stabilize must be True, False or 'auto'; got {self.stabilize!r}.")
-        return open_table(X)
+        if self.depth not in (True, False, "auto"):
+            raise InputError(f"depth must be True, False or 'auto'; got {self.depth!r}.")
+        return self._learn_covariates(open_table(X))
+
+    def _require_codes_suit(self, levels: Mapping[str, Sequence[str]]) -> None:
+        is_binary = family_named(self.family).binary
+        unsuited = {
+            name: texts for name, texts in levels.items() if not is_binary or len(texts) > 2
+        }
+        super()._require_codes_suit(unsuited)
 
     def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> SquareRootPath:
         fitter = self._fitter(source, runner, self._open_checkpoint(source), math.inf)
         return SquareRootPath(fitter, self._rule, splits)
 
     def _finish_search(self, start: WarmStart) -> None:
+        rule = self._rule
         # This α is no more the user's own than "auto" is.
         self.alpha, self.stabilize = start.alpha, bool(self.stabilize)
         start.fitter.budget.allow(self.max_passes)
-        self._fit(start.fitter, start.solution)
+        self._fit(start.fitter, rule, start.solution)
 
     @property
     def _rule(self) -> PenaltyRule:
-        return PenaltyRule(penalty_named(self.penalty), bool(self.standardize))
+        return PenaltyRule(
+            penalty_named(self.penalty), bool(self.standardize), self.alpha == "auto"
+        )
 
     def _fitter(
         self, source: Source, runner: Runner, checkpoint: Checkpoint, most_passes: float
     ) -> Fitter:
-        family = family_named(self.family)
-        budget = PassBudget(passes_over(source, family, runner, checkpoint), most_passes)
-        return Fitter.open(budget, family, self.tol, self.max_passes, checkpoint)
+        if self.alpha == "auto":  # a number asks for the stated objective, and no other
+            source = source.aligning(days=days_of(source.axes[0]))
+        budget = PassBudget(Passes(source, runner, checkpoint=checkpoint), most_passes)
+        depth = "auto" if self.depth == "auto" else bool(self.depth)
+        return Fitter.open(
+            budget, family_named(self.family), depth, self.tol, self.max_passes, checkpoint
+        )
 
-    def _fit(self, fitter: Fitter, start: Solution) -> Self:
-        passes, problem = fitter.passes, fitter.problem
+    def _fit(self, fitter: Fitter, rule: PenaltyRule, start: Solution) -> Self:
+        passes, problem, table = fitter.passes, fitter.problem, fitter.preparation
         _warn_if_too_spread(problem.family, problem.margins)
-        penalty = self._penalty(problem.margins)
-        nodes, rounds = fitter.regress(penalty, start)
+        alpha = rule.noise_alpha(table.levels) if self.alpha == "auto" else float(self.alpha)
+        nodes, rounds = fitter.regress(rule.at(alpha, problem.margins, table.levels), start)
         regressed, axis = passes.count, passes.source.axes[1]
+        works = (
+            averaged(fitter, nodes),
+            fitter.independent(nodes),
+            refits(fitter, [nodes], [slice(1)]),
+        )
+        average, independent, [refit] = fitter.run("refit", *works)
         remedy: Remedy = "any" if self.stabilize else "none"
         if self.stabilize == "auto" and self.alpha != "auto":
             remedy = "diagonal"
-        joined = symmetrise(fitter, nodes, remedy)
+        joined = symmetrise(fitter, average, independent, remedy)
         passes.verify()
+        joint = joined.joint
         parameters = Parameters(
             axis,
-            joined.joint,
+            joint,
             in_data_units(problem, nodes),
-            in_data_units(problem, fitter.independent),
-            problem.margins.std * np.sqrt(joined.unmended_variance),
-            penalty.alpha,
+            in_data_units(problem, independent),
+            problem.margins.std * np.sqrt(average.variance),
+            alpha,
             joined.shrinkage,
             joined.runaway,
             problem.margins.largest_total,
+            refit.of_edges(joint.coupling, table.levels, problem.family.signed),
+            table.levels.effective_samples,
+            table.adjustment,
+            table.depths,
         )
         self._adopt(parameters)
+        self.notes_ += table.notes(
+            len(passes.source), self._covariates.names if self._covariates else []
+        )
         _warn_if_weakened(nodes, joined.solution)
         self._report(axis, nodes, joined.solution, rounds, regressed, passes.count)
+        if self.converged_ and not joint.coupling.nnz:
+            self.notes_.append(table.why_empty(None if rule.by_pair else alpha))
         return self
-
-    def _penalty(self, margins: Margins) -> SlopePenalty:
-        if self.alpha != "auto":
-            return self._rule.at(float(self.alpha), margins)
-        if len(rare := np.flatnonzero(too_rare(margins))):
-            warnings.warn(
-                f"{len(rare):,} columns have under {HANDFUL} non-zeros, too few to tell an edge "
-                "from chance, and are left isolated. Give alpha as a number to include them.",
-                stacklevel=4,
-            )
-        isolation = Isolation(too_rare(margins)) if len(rare) else None
-        return replace(
-            self._rule.at(self._rule.noise_alpha(margins), margins), pair_weights=isolation
-        )
 
     def _adopt(self, parameters: Parameters) -> None:
         self._parameters = parameters
@@ -227,6 +270,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         self.phi_, self.theta_ = _matrix(joint), joint.theta
         self.node_phi_, self.node_theta_ = _matrix(regressions), regressions.theta
         self.alpha_, self.shrinkage_ = parameters.alpha, parameters.shrinkage
+        self.depth_, self.effective_samples_ = parameters.depths, parameters.effective_samples
 
     def _report(
         self,

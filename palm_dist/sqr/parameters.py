@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,20 @@ from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.log_partition import LogPartition
 from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.distribution.normalisability import require_normalisable
+from palm_dist.sqr.drivers.adjustment import Adjustment
 from palm_dist.sqr.families import Family, family_named
+from palm_dist.sqr.row_partitions import RowPartitions
+
+# In standard errors. Below, the refit is mostly luck, and the penalised fit ranks edges better.
+UNSHRUNK_SCORES = (3.0, 5.0)
+
+
+class EdgeStatistics(NamedTuple):
+    """One value for each edge, in order of source and target."""
+
+    strength: Array
+    stderr: Array
+    p_value: Array
 
 
 @dataclass(frozen=True)
@@ -37,8 +50,14 @@ class Parameters:
         The nodes of a mode far from the training data.
     largest_total
         The largest row total of the training data.
+    statistics, effective_samples
+        None for given parameters, and for models of format 1.
+    depths : (n,) or None
+        Of the training rows.
     estimates
         The log-partitions found so far, by seed and settings, less the joint's offset.
+    row_partitions
+        With covariates: those of single rows, once a score has needed them.
     """
 
     axis: Axis
@@ -50,7 +69,12 @@ class Parameters:
     shrinkage: float = 1.0
     runaway: Array = field(default_factory=lambda: np.empty(0, np.int64))
     largest_total: float = math.inf
+    statistics: EdgeStatistics | None = None
+    effective_samples: float | None = None
+    adjustment: Adjustment = field(default_factory=Adjustment.none)
+    depths: Array | None = None
     estimates: dict[Any, LogPartition] = field(default_factory=dict)
+    row_partitions: list[RowPartitions] = field(default_factory=list)
 
     @classmethod
     def given(cls, family: Family, phi: Any, theta: Any) -> "Parameters":
@@ -75,6 +99,8 @@ class Parameters:
             if joint is not None:
                 entries = joint.phi.tocoo()
                 content[f"{prefix}theta"] = "variable", joint.theta
+                if joint.effects is not None:
+                    content[f"{prefix}effects"] = ("variable", "design_column"), joint.effects
                 for name in ("row", "col", "data"):
                     content[f"{prefix}phi_{name}"] = f"{prefix}entry", getattr(entries, name)
         content["centre"] = "variable", self.joint.centre
@@ -83,7 +109,19 @@ class Parameters:
         content["largest_total"] = self.largest_total
         if (best := self.best_estimate) is not None:
             content["log_partition"] = "log_partition_field", np.array(best, float)
+        if self.statistics is not None:
+            content = content.assign(
+                {f"edge_{k}": ("edge", v) for k, v in self.statistics._asdict().items()}
+            )
+        if self.depths is not None:
+            content["depth"] = "row", self.depths
+        plain = self.adjustment.to_plain()
+        for name in [name for name, value in plain.items() if isinstance(value, np.ndarray)]:
+            dims = [f"adjustment_{name}_{k}" for k in range(plain[name].ndim)]
+            content[f"adjustment_{name}"] = dims, plain.pop(name)
         return content.assign_attrs(
+            adjustment=plain,
+            effective_samples=self.effective_samples,
             family=self.joint.family.name,
             axis_name=None if self.axis.name is None else str(self.axis.name),
             alpha=self.alpha,
@@ -96,11 +134,16 @@ class Parameters:
         family = family_named(attributes["family"])
         axis = stored_axis(content, "variable", attributes["axis_name"])
 
+        def values(name: str) -> Any:
+            return content[name].values if name in content else None
+
         def joint(prefix: str) -> Joint:
             data, *places = (content[f"{prefix}phi_{n}"].values for n in ("data", "row", "col"))
             phi = sp.csr_array((data, tuple(places)), shape=(axis.size, axis.size))
             stored = Joint.from_phi(family, phi, content[f"{prefix}theta"].values)
-            return replace(stored, centre=content["centre"].values)
+            return replace(
+                stored, centre=content["centre"].values, effects=values(f"{prefix}effects")
+            )
 
         independent = joint("independent_") if "independent_theta" in content else None
         estimates = {}
@@ -109,6 +152,15 @@ class Parameters:
             estimates["saved"] = LogPartition(
                 value, stderr, effective, int(n_steps), bool(converged)
             )
+        statistics, adjustment = None, Adjustment.none()
+        if "edge_strength" in content:
+            statistics = EdgeStatistics(
+                *(values(f"edge_{name}") for name in EdgeStatistics._fields)
+            )
+        if "adjustment" in attributes:
+            names = [str(name) for name in content if str(name).startswith("adjustment_")]
+            arrays = {name.removeprefix("adjustment_"): values(name) for name in names}
+            adjustment = Adjustment.from_plain(attributes["adjustment"] | arrays)
         return cls(
             axis,
             joint(""),
@@ -119,33 +171,47 @@ class Parameters:
             attributes["shrinkage"],
             np.flatnonzero(content["runaway"].values),
             float(content["largest_total"]),
+            statistics,
+            attributes.get("effective_samples"),
+            adjustment,
+            values("depth"),
             estimates,
         )
 
 
-def edge_table(coupling: sp.csr_array, regressions: sp.csr_array, std: Array) -> pd.DataFrame:
-    """The columns of `GraphicalModel.edges`, with positions for labels.
+def upper_pairs(matrix: sp.csr_array) -> tuple[Array, Array, Array]:
+    """The rows, columns and values of the entries above the diagonal, in that order."""
+    entries = matrix.sorted_indices().tocoo()
+    upper = entries.row < entries.col
+    return entries.row[upper], entries.col[upper], entries.data[upper]
 
-    The strength is the regressions' mean 2Φ_st, times the conditional standard deviations `std`
-    of z_s and z_t. For the Gaussian family that is the partial correlation. Mending the joint says
-    nothing about the dependencies, so it changes the weights alone.
+
+def edge_table(
+    coupling: sp.csr_array, regressions: sp.csr_array, std: Array, statistics: EdgeStatistics | None
+) -> pd.DataFrame:
+    """The columns of `GraphicalModel._edge_table`.
+
+    The strength is the regressions' mean 2Φ_st, times the conditional standard deviations `std` of
+    z_s and z_t. For the Gaussian family that is the partial correlation. The `statistics` of a
+    refit undo the penalty's shrinkage, for edges that are clear of the noise.
     """
-    pairs = coupling.tocoo()
-    upper = pairs.row < pairs.col
-    rows, columns, values = pairs.row[upper], pairs.col[upper], pairs.data[upper]
+    rows, columns, values = upper_pairs(coupling)
     one = other = np.empty(0)
     if len(rows):
         one, other = regressions[rows, columns], regressions[columns, rows]
-    return pd.DataFrame(
-        {
-            "mode": np.zeros(len(rows), np.int64),
-            "source": rows.astype(np.int64),
-            "target": columns.astype(np.int64),
-            "weight": values / 2,
-            "strength": (one + other) / 2 * std[rows] * std[columns],
-            "both": (one != 0) & (other != 0),
-        }
-    )
+    table = {
+        "mode": np.zeros(len(rows), np.int64),
+        "source": rows.astype(np.int64),
+        "target": columns.astype(np.int64),
+        "weight": values / 2,
+        "strength": (one + other) / 2 * std[rows] * std[columns],
+    }
+    if statistics is not None:
+        scores = np.abs(statistics.strength) / np.maximum(statistics.stderr, 1e-300)
+        share = np.interp(np.nan_to_num(scores), UNSHRUNK_SCORES, (0, 1))
+        strength = share * statistics.strength + (1 - share) * table["strength"]
+        table |= statistics._replace(strength=strength)._asdict()
+    return pd.DataFrame(table | {"both": (one != 0) & (other != 0)})
 
 
 def _checked_joint(family: Family, phi: Any, theta: Any) -> tuple[Joint, Axis]:

@@ -1,6 +1,7 @@
 """The questions that a fitted or given Square Root model answers."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,28 +19,44 @@ from palm_dist.sqr import likelihood
 from palm_dist.sqr.distribution.conditionals import NodeConditional, RadialConditional
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.log_partition import LogPartition, anneal
+from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.distribution.runaway import REMEDY, RunawayWarning
 from palm_dist.sqr.distribution.sampling import Mixing, draw_samples, measure_mixing
-from palm_dist.sqr.fit.fitter import fit_independent, survey
+from palm_dist.sqr.drivers.calendar import days_of
+from palm_dist.sqr.drivers.survey import survey
+from palm_dist.sqr.fit.fitter import fit_independent
 from palm_dist.sqr.fit.symmetrise import in_data_units
-from palm_dist.sqr.fit.validation import open_table, passes_over
+from palm_dist.sqr.fit.validation import open_table
 from palm_dist.sqr.parameters import Parameters
+from palm_dist.sqr.row_partitions import RowPartitions
 from palm_dist.sqr.solver.problem import Problem
+
+# Between rows with different designs, a chain forgets its state over this many of its usual steps.
+SETTLING = 12
+LOG_PARTITION_TOL, MAX_UPDATES = 0.05, 2e9
 
 
 class SquareRootDistribution(GraphicalModel):
-    """The methods of `SquareRootGraphicalModel` that use its parameters and fit nothing."""
+    """The methods of `SquareRootGraphicalModel` that use its parameters and fit nothing.
+
+    A model that was fitted with `covariates` or an `exposure` needs them for new rows, unless it
+    can find the covariates by name. A depth that it estimated, it estimates again.
+    """
 
     _parameters: Parameters
 
-    def conditional(self, X: Any, column: Any) -> NodeConditional:
+    def conditional(
+        self, X: Any, column: Any, *, covariates: Any = None, exposure: Any = None
+    ) -> NodeConditional:
         """The law of one variable given the others, in each row of `X` (n, p).
 
         `column` is a label, or else a position. That column of `X` is not used, and may hold NaN.
         """
         joint, node = self._joint(), self._position(column)
         with Runner() as runner:
-            eta2 = likelihood.fields(self._passes(X, runner), joint, node)
+            eta2 = likelihood.fields(
+                self._passes(runner, X, covariates, exposure, node), joint, node
+            )
         return NodeConditional(
             joint.family, float(joint.diagonal[node]), eta2, float(joint.centre[node])
         )
@@ -65,6 +82,8 @@ class SquareRootDistribution(GraphicalModel):
         n_samples: int = 1,
         random_state: Any = None,
         *,
+        covariates: Any = None,
+        exposure: Any = None,
         burn_in: int | None = None,
         thinning: int | None = None,
     ) -> Array:
@@ -72,6 +91,9 @@ class SquareRootDistribution(GraphicalModel):
 
         Parameters
         ----------
+        covariates, exposure
+            One for each row, or one for all. An estimated depth is given in the unit of `depth_`.
+            By default they are drawn from those of the training rows.
         burn_in, thinning
             The sweeps before a chain's first row, and between its rows. By default they come from
             `mixing`, and a `ConvergenceWarning` says if the chains did not mix.
@@ -84,10 +106,11 @@ class SquareRootDistribution(GraphicalModel):
         with Runner() as runner:
             needed = 24 * int(n_samples) * len(joint.theta) / runner.workers
             runner.require_memory(needed, f"Drawing {n_samples:,} rows", "Draw them in batches.")
+            design = self._sampled_design(int(n_samples), seed, covariates, exposure)
             if burn_in is None or thinning is None:
                 mixing = measure_mixing(runner, joint, self._parameters.base, seed)
                 burn_in = mixing.burn_in if burn_in is None else burn_in
-                thinning = thinning or mixing.thinning
+                thinning = thinning or mixing.thinning * (1 if design is None else SETTLING)
                 if not mixing.mixed:
                     _warn(
                         f"The Gibbs chains did not mix: R̂ is {mixing.r_hat:.3g} after "
@@ -96,8 +119,8 @@ class SquareRootDistribution(GraphicalModel):
                         "burn_in and thinning, or fit with a larger alpha."
                     )
             effort = int(n_samples), int(burn_in), int(thinning)
-            rows = draw_samples(runner, joint, self._parameters.base, *effort, seed)
-        if joint.family.may_run_away and not len(self._parameters.runaway):
+            rows = draw_samples(runner, joint, self._parameters.base, *effort, seed, design)
+        if joint.family.may_run_away and not len(self._parameters.runaway) and exposure is None:
             largest, seen = rows.sum(axis=1).max(), self._parameters.largest_total
             if largest > 10 * max(seen, 1):
                 _warn(
@@ -108,12 +131,17 @@ class SquareRootDistribution(GraphicalModel):
         return rows
 
     def log_partition(
-        self, random_state: Any = 0, *, tol: float = 0.05, max_updates: float = 2e9
+        self,
+        random_state: Any = 0,
+        *,
+        tol: float = LOG_PARTITION_TOL,
+        max_updates: float = MAX_UPDATES,
     ) -> LogPartition:
         """A(θ, Φ), with its standard error. It is exact for the Gaussian and for isolated nodes.
 
         Annealing runs grow until the standard error is within `tol`. If that would take more than
-        `max_updates` node updates in one run, a `ConvergenceWarning` says so.
+        `max_updates` node updates in one run, a `ConvergenceWarning` says so. With covariates, it
+        is that of the average design.
         """
         joint, seed = self._joint(), root_seed(random_state)
         require_positive("tol", tol)
@@ -129,46 +157,97 @@ class SquareRootDistribution(GraphicalModel):
                     )
         return self._with_warnings(known[key])._replace(value=known[key].value + joint.offset)
 
-    def score_samples(self, X: Any) -> Array:
-        """The log-likelihood of each row, (n,), under the best `log_partition` found so far."""
-        with Runner() as runner:
-            weights = likelihood.log_weights(self._passes(X, runner), self._joint())
-        if best := self._parameters.best_estimate:
-            return weights - self._with_warnings(best).value
-        self.log_partition()
-        return weights - next(iter(self._parameters.estimates.values())).value
+    def score(
+        self, X: Any, y: None = None, *, covariates: Any = None, exposure: Any = None
+    ) -> float:
+        """The mean log-likelihood of the rows of `X`."""
+        return float(self.score_samples(X, covariates=covariates, exposure=exposure).mean())
 
-    def relative_likelihood(self, X: Any) -> float:
+    def score_samples(self, X: Any, *, covariates: Any = None, exposure: Any = None) -> Array:
+        """The log-likelihood of each row, (n,), under the best `log_partition` found so far.
+
+        It is conditional on the row's covariates and depth.
+        """
+        with Runner() as runner:
+            passes = self._passes(runner, X, covariates, exposure)
+            return likelihood.log_likelihoods(passes, self._joint(), self._log_partitions(runner))
+
+    def relative_likelihood(self, X: Any, *, covariates: Any = None, exposure: Any = None) -> float:
         """exp of the mean gain in log-likelihood over the independent model; above 1 is better.
 
-        The independent model is this family's, with no edges. It is fitted to the training data, or
-        to `X` if the parameters were given.
+        The independent model is this family's, with no edges but the same covariates. It is fitted
+        to the training data, or to `X` if the parameters were given.
         """
-        family, independent = self._joint().family, self._parameters.independent
-        source = open_table(X)
+        joint, alone = self._joint(), self._parameters.independent
         with Runner() as runner:
-            passes = self._passes(source, runner)
-            if independent is None:
-                problem = Problem(family, survey(passes, family), self.tol)
-                independent = in_data_units(problem, fit_independent(problem))
-            baseline = likelihood.log_weights(passes, independent).mean()
-        gain = self.score(source) - baseline + independent.node_log_partitions().sum()
+            passes = self._passes(runner, X, covariates, exposure)
+            if alone is None:
+                problem = Problem(joint.family, survey(passes, joint.family).margins, self.tol)
+                alone = in_data_units(problem, fit_independent(problem))
+            partitions: float | RowPartitions = float(alone.node_log_partitions().sum())
+            if alone.effects is not None:
+                partitions = RowPartitions(alone, alone, np.empty(0), np.empty(0))
+            baseline = likelihood.log_likelihoods(passes, alone, partitions)
+            scores = likelihood.log_likelihoods(passes, joint, self._log_partitions(runner))
         with np.errstate(over="ignore"):
-            return float(np.exp(gain))
+            return float(np.exp(np.mean(scores - baseline)))
 
-    def pseudo_score(self, X: Any) -> float:
+    def pseudo_score(self, X: Any, *, covariates: Any = None, exposure: Any = None) -> float:
         """The mean over rows of Σ_s log Pr(x_s | the rest). It needs no sampling."""
         with Runner() as runner:
-            return likelihood.mean_pseudo_likelihood(self._passes(X, runner), self._joint())
+            passes = self._passes(runner, X, covariates, exposure)
+            return likelihood.mean_pseudo_likelihood(passes, self._joint())
 
     def _joint(self) -> Joint:
         check_is_fitted(self, "phi_")
         return self._parameters.joint
 
-    def _passes(self, X: Any, runner: Runner) -> Passes:
-        family, source = self._joint().family, open_table(X)
+    def _passes(
+        self, runner: Runner, X: Any, covariates: Any, exposure: Any, without: int | None = None
+    ) -> Passes:
+        """Over new rows, with their design. Their depth is estimated `without` that column."""
+        source = open_table(self._open_new(X, covariates, exposure))
         self._require_same_axes(source)
-        return passes_over(source, family, runner)
+        adjustment = self._parameters.adjustment
+        if adjustment.exposure_unit is None and "exposure" in source.aligned:
+            raise InputError("The model was fitted without an exposure, so it takes none.")
+        if adjustment.exposure_unit is not None and "exposure" not in source.aligned:
+            raise InputError("The model was fitted with an exposure. Give it for these data.")
+        if adjustment.calendar is not None:
+            source = source.aligning(days=days_of(source.axes[0]))
+        passes = Passes(source, runner)
+        if adjustment.mixing is None:
+            return passes
+        return passes.derived(partial(adjustment.attach_new, without=without))
+
+    def _sampled_design(
+        self, count: int, seed: int, covariates: Any, exposure: Any
+    ) -> Array | None:
+        given, rng = self._design_for(covariates, count), np.random.default_rng([seed, 2])
+        design = self._parameters.adjustment.typical_design(count, rng, given, exposure)
+        return design if design.size else None
+
+    def _log_partitions(self, runner: Runner) -> float | RowPartitions:
+        """What normalises the joint's log weights: a number, or with covariates one per row."""
+        fitted = self._parameters
+        if fitted.joint.effects is None or fitted.independent is None:
+            if best := fitted.best_estimate:
+                return self._with_warnings(best).value
+            self.log_partition()
+            return next(iter(fitted.estimates.values())).value
+
+        def annealed(joint: Joint, independent: Joint) -> float:
+            base = closest_independent(joint, independent)
+            found = anneal(runner, joint, base, LOG_PARTITION_TOL, MAX_UPDATES, root_seed(0))
+            return self._with_warnings(found).value
+
+        if not fitted.row_partitions:
+            adjustment = fitted.adjustment
+            typical = adjustment.typical_design(len(adjustment.typical), np.random.default_rng(0))
+            fitted.row_partitions.append(
+                RowPartitions.of(fitted.joint, fitted.independent, typical, annealed)
+            )
+        return fitted.row_partitions[0]
 
     def _position(self, column: Any) -> int:
         axis = self.axes_[0]

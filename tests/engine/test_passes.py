@@ -73,7 +73,7 @@ def test_map_and_gather_keep_the_order(form):
         passes = Passes(open_source(form(table)), runner)
         assert passes.map("start", lambda slab: slab.start) == [start for start, _ in passes.bounds]
         parts = runner.call("fetch", list, passes.gather("twice", operator.mul, 2))
-    joined = scipy.sparse.vstack(list(map(scipy.sparse.csr_array, parts)))
+    joined = scipy.sparse.vstack([scipy.sparse.csr_array(slab.values) for slab in parts])
     np.testing.assert_array_equal(joined.toarray(), np.vstack([table, table]))
     assert passes.count == 2
 

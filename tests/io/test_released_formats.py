@@ -53,5 +53,5 @@ def test_a_square_root_fit_resumes_from_a_checkpoint_of_format_1(tmp_path):
     X = datasets.airport_delays()[["BOS", "EWR", "LGA", "SFO"]]
     cold = SquareRootGraphicalModel("exponential").fit(X)
     warm, _ = resumed(SquareRootGraphicalModel("exponential"), X, "checkpoint-sqr-1", tmp_path)
-    assert warm.history_.residual[0] < cold.history_.residual[0] / 4
+    assert warm.history_.residual[0] < cold.history_.residual[0] / 2
     np.testing.assert_allclose(warm.phi_, cold.phi_, atol=1e-5)

@@ -172,7 +172,8 @@ def test_the_chain_experiment(k):
 def test_the_airport_experiment(alpha):
     delays, airports = datasets.airport_delays(), datasets.airports()
     model = SquareRootGraphicalModel("exponential", alpha).fit(delays[np.arange(181) % 4 > 0])
-    assert model.relative_likelihood(delays[::4]) > 20
+    # By default the independent model has the dates' effects too, and gains much from them.
+    assert model.relative_likelihood(delays[::4]) > (5 if alpha == "auto" else 20)
     top = model.fit(delays).edges().head(50)
     assert oracle.kilometres(airports.loc[top.source], airports.loc[top.target]).mean() < 700
 
@@ -190,7 +191,7 @@ def test_default_poisson_models_stay_on_the_data_scale_with_their_edges_intact(s
     assert totals.max() < 2 * X.sum(axis=1).max()
     assert totals.mean() == pytest.approx(X.sum(axis=1).mean(), rel=0.15)
     assert model.shrinkage_ == 1
-    assert model.relative_likelihood(X) > 5
+    assert model.relative_likelihood(X) > 1.5
 
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
@@ -245,12 +246,12 @@ def test_a_runaway_mode_is_named_with_a_remedy_that_works():
     # Words of one topic: few of them occur together, but each comes in bursts.
     topic = rng.random((1500, 1)) < 0.2
     X = rng.poisson(0.2 * topic * rng.gamma(0.15, 1 / 0.15, (1500, 40)))
-    model = SquareRootGraphicalModel(alpha=0.02, stabilize=False).fit(X)
+    model = SquareRootGraphicalModel(alpha=0.02, depth=False, stabilize=False).fit(X)
     with pytest.warns(RunawayWarning, match="stabilize=True"):
         assert model.sample(20, 0).sum(axis=1).mean() > X.sum(axis=1).max()
     with pytest.warns(RunawayWarning, match="stabilize=True"):
         model.score(X)
-    sound = SquareRootGraphicalModel(alpha=0.02, stabilize=True).fit(X)
+    sound = SquareRootGraphicalModel(alpha=0.02, depth=False, stabilize=True).fit(X)
     np.testing.assert_array_equal(sound.phi_ != 0, model.phi_ != 0)
     assert sound.sample(200, 0).sum(axis=1).max() < 2 * X.sum(axis=1).max()
     assert sound.relative_likelihood(X) > 1

@@ -49,8 +49,7 @@ def test_independent_columns_give_at_most_a_couple_of_edges(family, draw, standa
 def test_a_crowd_of_very_rare_columns_neither_hides_edges_nor_adds_any():
     rare = np.random.default_rng(0).poisson(0.001, (2000, 600))
     X = sp.csr_array(np.hstack([oracle.correlated_table("poisson", 2000, 8), rare]))
-    with pytest.warns(UserWarning, match="under 10 non-zeros"):
-        model = SquareRootGraphicalModel().fit(X)
+    model = SquareRootGraphicalModel().fit(X)
     assert len(pairs(model) & {(s, s + 1) for s in range(7)}) >= 6
     assert max(map(max, pairs(model))) < 8
     assert max(map(max, pairs(model.set_params(alpha=model.alpha_).fit(X)))) > 8
@@ -80,12 +79,15 @@ def test_columns_far_from_zero_are_fitted_in_any_layout():
         np.testing.assert_allclose(far.phi_[:4, :4], near, atol=1e-6)
 
 
-def test_gaussian_strengths_are_partial_correlations():
-    model = SquareRootGraphicalModel("gaussian").fit(oracle.correlated_table("gaussian", 300, 6))
-    edges, scale = model.edges(), np.sqrt(-model.phi_.diagonal())
-    np.testing.assert_allclose(
-        edges.strength, edges.weight / scale[edges.source] / scale[edges.target]
-    )
+def test_gaussian_strengths_are_partial_correlations_that_the_penalty_has_not_shrunk():
+    X = oracle.correlated_table("gaussian", 300, 6)
+    edges = SquareRootGraphicalModel("gaussian").fit(X).edges()
+    linked, slopes = np.zeros((6, 6), bool), np.zeros((6, 6))
+    linked[edges.source, edges.target] = linked[edges.target, edges.source] = True
+    for s, others in enumerate(linked):
+        slopes[s, others] = np.linalg.lstsq(X[:, others] - X[:, others].mean(axis=0), X[:, s])[0]
+    partial = np.sign(slopes) * np.sqrt(np.abs(slopes * slopes.T))
+    np.testing.assert_allclose(edges.strength, partial[edges.source, edges.target], atol=0.005)
 
 
 def test_phi_is_the_average_with_node_terms_refitted(family):

@@ -12,6 +12,7 @@ from palm_dist import SquareRootGraphicalModel
 from palm_dist.penalties import PENALTIES
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import SparseDesign, standardised
+from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.solver import prox_newton
 from palm_dist.sqr.solver.problem import Problem, Regressions
@@ -77,7 +78,7 @@ def test_sparse_counts_stop_on_the_true_residual():
 def test_derivatives_match_finite_differences(family, layout):
     X = oracle.correlated_table(family, 300, 5) * (np.random.default_rng(1).random((300, 5)) < 0.4)
     problem = Problem(FAMILIES[family], Margins.of(oracle.root(family, X)), 1e-11)
-    rows, free = standardised(problem, layout(X)), np.array([3])
+    rows, free = standardised(problem, Rows(layout(X), np.empty((300, 0)))), np.array([3])
     assert isinstance(rows, SparseDesign) or layout is np.array
     point = np.array([0.2, -0.3 * FAMILIES[family].curved, 0.25, 0.0, -0.1])
 

@@ -16,6 +16,7 @@ from palm_dist import InputError, ResourceError, SquareRootGraphicalModel, liste
 from palm_dist.sqr.design import tiles
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import PortableDesign
+from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.schedule import by_nodes
 from palm_dist.sqr.schedule.by_rows import RowPasses
@@ -45,7 +46,7 @@ def test_both_shapes_give_one_answer(family, penalty, use_row_passes, monkeypatc
     use_row_passes()
     monkeypatch.setattr(tiles, "TILE_ENTRIES", 9 * 300)
     passes = fit(X, family=family, penalty=penalty, tol=1e-9)
-    assert blocks.n_passes_ == 2 < passes.n_passes_ == passes.history_.passes.iloc[-1]
+    assert blocks.n_passes_ == 3 < passes.n_passes_ == passes.history_.passes.iloc[-1]
     for name in ("phi_", "theta_", "node_phi_", "node_theta_"):
         np.testing.assert_allclose(getattr(passes, name), getattr(blocks, name), atol=1e-7)
 
@@ -149,7 +150,7 @@ def test_node_groups_resume_even_on_workers_of_another_size(tmp_path, use_row_pa
 
 def test_rows_travel_as_they_were_given_and_are_laid_out_once():
     problem = Problem(FAMILIES["poisson"], Margins.of(np.sqrt(COUNTS)), 1e-6)
-    rows = PortableDesign([COUNTS.astype(np.int16)], problem)
+    rows = PortableDesign([Rows(COUNTS.astype(np.int16), np.empty((len(COUNTS), 0)))], problem)
     assert rows.laid_out() is rows.laid_out()
     assert len(sent := cloudpickle.dumps(rows)) < 4 * COUNTS.size
     assert b"numba" not in sent

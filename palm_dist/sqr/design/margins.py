@@ -93,11 +93,14 @@ class Margins:
         return np.asarray(self.varies / self.std)
 
     @cached_property
+    def kurtosis(self) -> Array:
+        return np.asarray(self.fourths / self.n_rows * self.inverse_std**4)
+
+    @cached_property
     def jump(self) -> Array:
         """How many σ the column's rare values lie out: 1/√rate for rare events, 0 if normal."""
         skewness = self.cubes / self.n_rows * self.inverse_std**3
-        kurtosis = self.fourths / self.n_rows * self.inverse_std**4
-        return np.asarray(np.sqrt(np.maximum(skewness**2, kurtosis - 3)))
+        return np.asarray(np.sqrt(np.maximum(skewness**2, self.kurtosis - 3)))
 
     @cached_property
     def density(self) -> float:

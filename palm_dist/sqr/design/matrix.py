@@ -1,4 +1,7 @@
-"""The design matrix: rows of data, standardised and laid out for the regressions."""
+"""The design matrix: rows of data, standardised and laid out for the regressions.
+
+The q columns of the covariates' design follow the table's p.
+"""
 
 import threading
 from abc import ABC, abstractmethod
@@ -10,8 +13,9 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.design.dense import dense_derivatives
+from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.design.sparse import sparse_correlations, sparse_derivatives
-from palm_dist.sqr.design.tiles import Table, compressed, entrywise, tiles
+from palm_dist.sqr.design.tiles import as_dense, as_sparse, compressed, entrywise
 from palm_dist.sqr.solver.problem import (
     Derivatives,
     Problem,
@@ -74,15 +78,17 @@ class Design(ABC):
 class DenseDesign(Design):
     _kernel = dense_derivatives
 
-    def __init__(self, problem: Problem, n_rows: int, roots: Iterable[Array]):
-        margins, start = problem.margins, 0
-        self._columns = np.empty((len(margins.mean), n_rows))
-        for z in roots:
+    def __init__(self, problem: Problem, n_rows: int, roots: Iterable[tuple[Array, Array]]):
+        margins, start, p = problem.margins, 0, len(problem.margins.mean)
+        stacked = np.empty((p + problem.n_covariates, n_rows))
+        self._columns = stacked[:p]
+        for z, design in roots:
             columns = self._columns[:, start : start + len(z)]
             np.subtract(z.T, margins.mean[:, None], out=columns)
             columns *= margins.inverse_std[:, None]
+            stacked[p:, start : start + len(z)] = design.T
             start += len(z)
-        super().__init__(problem, n_rows, self._columns)
+        super().__init__(problem, n_rows, stacked)
 
     def _correlate(self, residuals: Array, which: Array) -> Array:
         chosen = residuals if len(which) == len(residuals) else residuals[which]
@@ -92,12 +98,15 @@ class DenseDesign(Design):
 class SparseDesign(Design):
     _kernel = sparse_derivatives
 
-    def __init__(self, problem: Problem, z: sp.csr_array):
-        inverse_std = problem.margins.inverse_std
-        scaled = sp.csr_array((z.data * inverse_std[z.indices], z.indices, z.indptr), shape=z.shape)
-        self._by_row, self._shift = compressed(scaled), problem.margins.mean * inverse_std
-        by_column = compressed(scaled.tocsc())
-        super().__init__(problem, z.shape[0], by_column, self._shift)
+    def __init__(self, problem: Problem, z: sp.csr_array, design: Array):
+        scales = problem.margins.inverse_std
+        scaled = sp.csr_array((z.data * scales[z.indices], z.indices, z.indptr), shape=z.shape)
+        self._by_row, self._shift = compressed(scaled), problem.margins.mean * scales
+        columns = scaled.tocsc()
+        if problem.n_covariates:
+            columns = sp.hstack([columns, sp.csc_array(design)], format="csc")
+        shift = np.pad(self._shift, (0, problem.n_covariates))
+        super().__init__(problem, z.shape[0], compressed(columns), shift)
 
     def _correlate(self, residuals: Array, which: Array) -> Array:
         result = np.zeros((len(which), len(self._shift)))
@@ -105,9 +114,9 @@ class SparseDesign(Design):
         return result
 
 
-def standardised(problem: Problem, tile: Table) -> Design:
-    """Lay one of `tiles` out for the kernels."""
-    return _lay_out(problem, [tile], tile.shape[0], sp.issparse(tile))
+def standardised(problem: Problem, tile: Rows) -> Design:
+    """Lay one of `Rows.tiles` out for the kernels."""
+    return _lay_out(problem, [tile], len(tile.design), sp.issparse(tile.values))
 
 
 class PortableDesign:
@@ -116,39 +125,26 @@ class PortableDesign:
     As the user gave them they are often several times smaller, and so quicker to send.
     """
 
-    def __init__(self, parts: Sequence[Table], problem: Problem) -> None:
+    def __init__(self, parts: Sequence[Rows], problem: Problem) -> None:
         self._parts, self._problem, self._lock = parts, problem, threading.Lock()
-        self._rows: Design | None = None
+        self._design: Design | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PortableDesign, (self._parts, self._problem)
 
     def laid_out(self) -> Design:
         with self._lock:
-            if self._rows is None:
-                pieces = (tile for part in self._parts for tile in tiles(part))
-                n_rows, is_sparse = self._problem.margins.n_rows, sp.issparse(self._parts[0])
-                self._rows = _lay_out(self._problem, pieces, n_rows, is_sparse)
-            return self._rows
+            if self._design is None:
+                pieces = (tile for part in self._parts for tile in part.tiles())
+                n_rows, is_sparse = self._problem.margins.n_rows, sp.issparse(self._parts[0].values)
+                self._design = _lay_out(self._problem, pieces, n_rows, is_sparse)
+            return self._design
 
 
-def _lay_out(problem: Problem, pieces: Iterable[Table], n_rows: int, is_sparse: bool) -> Design:
+def _lay_out(problem: Problem, pieces: Iterable[Rows], n_rows: int, is_sparse: bool) -> Design:
     root = problem.family.root
     if not problem.stays_sparse(is_sparse):
-        return DenseDesign(problem, n_rows, map(root, map(_as_dense, pieces)))
-    roots = [entrywise(root, _as_sparse(tile)) for tile in pieces]
-    return SparseDesign(problem, sp.vstack(roots, format="csr") if roots[1:] else roots[0])
-
-
-def _as_dense(tile: Table) -> Array:
-    return tile if isinstance(tile, np.ndarray) else np.asarray(tile.toarray())
-
-
-def _as_sparse(tile: Table) -> sp.csr_array:
-    if not isinstance(tile, np.ndarray):
-        return tile
-    n, p = tile.shape
-    places = np.flatnonzero(tile != 0)  # several times faster than SciPy's conversion
-    rows, columns = np.divmod(places, p)
-    pointers = np.searchsorted(places, p * np.arange(n + 1))
-    return sp.csr_array((tile[rows, columns], columns, pointers), shape=tile.shape)
+        return DenseDesign(problem, n_rows, ((root(as_dense(x)), w) for x, w, _ in pieces))
+    roots, designs = zip(*((entrywise(root, as_sparse(x)), w) for x, w, _ in pieces), strict=True)
+    z = sp.vstack(roots, format="csr") if roots[1:] else roots[0]
+    return SparseDesign(problem, z, np.vstack(designs))

@@ -39,3 +39,21 @@ def entrywise(function: Callable[[Array], Array], x: Table) -> Table:
 def compressed(matrix: sp.csr_array | sp.csc_array) -> CompressedArrays:
     """Unsigned indices spare numba the test for negative ones in its inner loops."""
     return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data
+
+
+def as_dense(tile: Table) -> Array:
+    return tile if isinstance(tile, np.ndarray) else np.asarray(tile.toarray())
+
+
+def as_sparse(tile: Table) -> sp.csr_array:
+    if not isinstance(tile, np.ndarray):
+        return tile
+    n, p = tile.shape
+    places = np.flatnonzero(tile != 0)  # several times faster than SciPy's conversion
+    rows, columns = np.divmod(places, p)
+    pointers = np.searchsorted(places, p * np.arange(n + 1))
+    return sp.csr_array((tile[rows, columns], columns, pointers), shape=tile.shape)
+
+
+def nonzeros_by_row(table: Table) -> Array:
+    return np.asarray((table != 0).sum(axis=1))

@@ -1,42 +1,37 @@
-"""One table, made ready for fits: its margins, its independent model and its task graph."""
+"""One table, made ready for fits: its preparation, its independent model and its task graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.subsets import Subset
-from palm_dist.errors import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import L1, is_l1
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import DenseDesign
-from palm_dist.sqr.design.tiles import Table, entrywise
 from palm_dist.sqr.families import Family
-from palm_dist.sqr.fit.validation import checked
+from palm_dist.sqr.fit.preparation import Preparation, adjusted
 from palm_dist.sqr.schedule.choice import choose_graph
-from palm_dist.sqr.schedule.snapshots import save_margins, saved_margins
-from palm_dist.sqr.schedule.task_graph import PassBudget, TaskGraph
+from palm_dist.sqr.schedule.task_graph import BlockJob, PassBudget, TaskGraph
 from palm_dist.sqr.solver.penalty import SlopePenalty
-from palm_dist.sqr.solver.problem import NODE_TERMS, Problem, Regressions, SolverCoroutine
+from palm_dist.sqr.solver.problem import (
+    CURVATURE,
+    INTERCEPT,
+    NODE_TERMS,
+    Problem,
+    Regressions,
+    SolverCoroutine,
+)
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 from palm_dist.sqr.solver.state import Solution, SolverState, TraceEntry
 
+POISSON_VARIANCE = 0.25  # of z, and the most that a yes-or-no column has
 BYTES_PER_COLUMN = 4000  # the least that a task needs: a tile of rows, and a block's gradients
-
-
-def survey(passes: Passes, family: Family) -> Margins:
-    """Check every value against the family, and summarise the columns, in one pass."""
-    margins: Margins = checked(passes, "margins", family, margins_of, family)
-    extent = np.maximum(margins.highest, -margins.lowest)
-    extreme = (extent > 1e60) | ((extent > 0) & (extent < 1e-60))
-    if extreme.any():
-        column = passes.source.axes[1].describe(int(extreme.argmax()))
-        raise InputError(f"Column {column} is too large or too small to work with. Rescale it.")
-    return margins
 
 
 def fit_independent(problem: Problem) -> Solution:
@@ -53,43 +48,68 @@ def fit_independent(problem: Problem) -> Solution:
     # Two rows at u = ±1 have the same mean and variance as the data.
     pair = replace(margins, n_rows=2, squares=margins.squares * 2 / margins.n_rows)
     stand_in = replace(problem, margins=pair, tol=problem.tol / 10, max_rounds=100)
-    rows = DenseDesign(stand_in, 2, [margins.mean + np.outer([-1, 1], margins.std)])
+    rows = DenseDesign(
+        stand_in, 2, [(margins.mean + np.outer([-1, 1], margins.std), np.empty((2, 0)))]
+    )
     state = rows.answer(NodeSolver(stand_in, scope="node terms").solve(start))
     # Its stricter tolerance only gives the regressions a good start; they judge convergence.
     state.converged[:] = True
     return Solution.edgeless(np.zeros((len(margins.mean), NODE_TERMS))).updated([state])
 
 
+class Work(NamedTuple):
+    """Jobs that may share their passes with others, and what makes one result of theirs."""
+
+    jobs: list[BlockJob[Any]]
+    finish: Callable[[list[Any]], Any]
+
+
 @dataclass(frozen=True)
 class Fitter:
+    """`edgeless` is the independent model or, with covariates, a start from which to fit it."""
+
     budget: PassBudget
+    preparation: Preparation
     problem: Problem
-    independent: Solution
+    edgeless: Solution
     graph: TaskGraph
 
     @classmethod
     def open(
-        cls, budget: PassBudget, family: Family, tol: float, max_rounds: int, checkpoint: Checkpoint
+        cls,
+        budget: PassBudget,
+        family: Family,
+        depth: bool | str,
+        tol: float,
+        max_rounds: int,
+        checkpoint: Checkpoint,
     ) -> "Fitter":
         p = budget.passes.source.shape[1]
         budget.passes.runner.require_memory(
             BYTES_PER_COLUMN * p, f"A fit to {p:,} columns", "Drop columns, or use larger workers."
         )
-        if (margins := saved_margins(checkpoint)) is None:
-            save_margins(checkpoint, margins := survey(budget.passes, family))
-        problem = Problem(family, margins, tol, max_rounds)
-        return cls(
-            budget, problem, fit_independent(problem), choose_graph(budget, problem, checkpoint)
+        if saved := checkpoint.load("preparation"):
+            preparation = Preparation.from_snapshot(saved)
+            passes = adjusted(budget.passes, preparation.adjustment)
+        else:
+            preparation, passes = Preparation.of(budget, family, depth)
+            if not budget.is_spent:  # or it may have been cut short
+                checkpoint.save("preparation", preparation.to_snapshot())
+        budget = replace(budget, passes=passes)
+        problem = Problem(
+            family, preparation.residual_margins, tol, max_rounds, preparation.loadings
         )
+        graph = choose_graph(budget, problem, checkpoint)
+        return cls(budget, preparation, problem, _edgeless(problem, preparation.margins), graph)
 
     @property
     def passes(self) -> Passes:
         return self.budget.passes
 
     def on_subset(self, rows: Subset, margins: Margins) -> "Fitter":
-        problem = replace(self.problem, margins=margins)
+        problem = replace(self.problem, margins=self.preparation.residual_margins_of(margins))
         graph = self.graph.on_subset(problem, rows)
-        return Fitter(self.budget, problem, fit_independent(problem), graph)
+        return replace(self, problem=problem, edgeless=_edgeless(problem, margins), graph=graph)
 
     def regress(self, penalty: SlopePenalty, start: Solution) -> tuple[Solution, list[TraceEntry]]:
         """Every node's regression, and the totals after each round."""
@@ -101,10 +121,28 @@ class Fitter:
             list(filter(None, traces))
         )
 
-    def refit(self, solution: Solution, nodes: Array, ceiling: Array) -> Solution:
-        """Refit the node terms of `nodes`, with a under its `ceiling` (p,)."""
-        jobs = [partial(_refit, solution.block(b), ceiling[b]) for b in self.graph.blocks(nodes)]
-        return solution.updated([state for (state,) in self.graph.run("refit", jobs)])
+    def node_terms(self, solution: Solution, nodes: Array, ceiling: Array | None = None) -> Work:
+        """Refit the c, a and γ of `nodes`, with a under its `ceiling` (p,), for a `Solution`."""
+        jobs: list[BlockJob[Any]] = [
+            partial(_refit, solution.block(block), None if ceiling is None else ceiling[block])
+            for block in self.graph.blocks(nodes)
+        ]
+        return Work(jobs, solution.updated)
+
+    def independent(self, regressions: Solution | None = None) -> Work:
+        """The independent model's `Solution`. `regressions` with no neighbour are part of it."""
+        if not self.problem.n_covariates:
+            return Work([], lambda _: self.edgeless)
+        start, is_due = self.edgeless, self.problem.margins.varies
+        if regressions is not None:
+            is_due = np.diff(regressions.slopes.indptr) > 0
+            terms = np.where(is_due[:, None], start.node_terms, regressions.node_terms)
+            start = replace(regressions, node_terms=terms, slopes=start.slopes)
+        return self.node_terms(start, np.flatnonzero(is_due))
+
+    def run(self, label: str, *works: Work) -> list[Any]:
+        results = iter(self.graph.run(label, [job for work in works for job in work.jobs]))
+        return [work.finish([next(results) for _ in work.jobs]) for work in works]
 
 
 def regress(
@@ -118,14 +156,24 @@ def regress(
 
 
 def _refit(
-    block: Regressions, ceiling: Array, solver: NodeSolver
-) -> SolverCoroutine[list[SolverState]]:
-    return [(yield from replace(solver, scope="node terms").solve(block, ceiling))]
+    block: Regressions, ceiling: Array | None, solver: NodeSolver
+) -> SolverCoroutine[SolverState]:
+    return (yield from replace(solver, scope="node terms").solve(block, ceiling))
 
 
-def margins_of(tile: Table, family: Family) -> Margins:
-    with np.errstate(over="ignore", invalid="ignore"):  # `survey` names such a column
-        return Margins.of(entrywise(family.root, tile))
+def _edgeless(problem: Problem, raw: Margins) -> Solution:
+    """With covariates, γ starts at least squares, which is exact for the Gaussian family."""
+    if problem.loadings is None:
+        return fit_independent(problem)
+    # Small counts cannot have less variance at their mean than they do, whatever explains it.
+    least = np.minimum(raw.squares, POISSON_VARIANCE * raw.n_rows) * problem.family.discrete
+    margins = replace(problem.margins, squares=np.maximum(problem.margins.squares, least))
+    alone = fit_independent(replace(problem, margins=margins, loadings=None))
+    ratios = problem.margins.std / margins.std
+    terms = np.column_stack(
+        [alone.node_terms[:, INTERCEPT] / ratios, alone.node_terms[:, CURVATURE], problem.loadings]
+    )
+    return replace(alone, node_terms=terms * ratios[:, None] ** 2)
 
 
 def _totals(traces: Sequence[list[TraceEntry]]) -> list[TraceEntry]:

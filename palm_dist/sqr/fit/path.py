@@ -16,19 +16,22 @@ from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.subsets import Split, Subset
 from palm_dist.engine.sums import add, combine_present
+from palm_dist.errors import InputError
 from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.tiles import tiles
+from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.drivers.survey import margins_of
 from palm_dist.sqr.families import Family
-from palm_dist.sqr.fit.default_alpha import PenaltyRule
-from palm_dist.sqr.fit.fitter import Fitter, margins_of, regress
+from palm_dist.sqr.fit.fitter import Fitter, regress
+from palm_dist.sqr.fit.inference import Refit, refits
 from palm_dist.sqr.fit.symmetrise import in_data_units
 from palm_dist.sqr.likelihood import pseudo_likelihood
+from palm_dist.sqr.noise.levels import PenaltyRule
 from palm_dist.sqr.parameters import edge_table
 from palm_dist.sqr.solver.penalty import SlopePenalty
-from palm_dist.sqr.solver.problem import NODE_TERMS, DerivativeRequest, Regressions, SolverCoroutine
+from palm_dist.sqr.solver.problem import DerivativeRequest, Regressions, SolverCoroutine
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 from palm_dist.sqr.solver.state import Solution, SolverState
 
@@ -47,15 +50,19 @@ class SquareRootPath:
     """Implements `model.path.Path`."""
 
     def __init__(self, whole: Fitter, rule: PenaltyRule, splits: list[Split]) -> None:
+        whole = replace(whole, edgeless=whole.run("independent", whole.independent())[0])
         self._whole, self._rule, self._splits = whole, rule, splits
         self._solutions: dict[float, Solution] = {}
-        self._passes, margins = whole.passes, whole.problem.margins
+        self._passes, self._levels = whole.passes, whole.preparation.levels
         self._fitters = [whole]
         if subsets := [split.train for split in splits if split.train is not None]:
             arguments, merge = (whole.problem.family, subsets), partial(combine_present, add)
             found = self._passes.reduce("margins", _margins, *arguments, combine=merge)
+            if not all(found):
+                raise InputError("Too many rows are empty to split the table. Use ebic instead.")
             self._fitters += map(whole.on_subset, subsets, found)
-        self.noise_alpha = rule.noise_alpha(margins)
+        self.noise_alpha = rule.noise_alpha(self._levels)
+        self.inflation = np.array([self._levels.inflation])
         self._entries = self._entry_alphas(whole)
         self.empty_alpha = float(self._entries.max())
 
@@ -67,14 +74,14 @@ class SquareRootPath:
         fits, joints = [], []
         for k, solutions in enumerate(self._descend(alphas)):
             fitter, split = self._fitters[k], self._splits[k]
-            margins = fitter.problem.margins
             models = [in_data_units(fitter.problem, solution) for solution in solutions]
+            found: list[Refit | None] = [None] * len(alphas)
             if not k:
                 self._solutions.update(zip(alphas, solutions, strict=True))
-            losses = self._refit(solutions, alphas) if refit and not k else [np.nan] * len(alphas)
-            fits.append(
-                [_summary(*cell, margins) for cell in zip(solutions, models, losses, strict=True)]
-            )
+                if refit:
+                    work = refits(fitter, solutions, self._stretches(len(alphas), splits=1))
+                    [found] = fitter.run("path-refit", work)
+            fits.append(list(map(partial(self._summary, fitter), solutions, models, found)))
             if split.test is not None:
                 joints.append((k, split.test, models))
             emit(Event("SQR path", "split", k + 1, len(self._splits)))
@@ -94,8 +101,8 @@ class SquareRootPath:
         """For each node, the α below which it has a neighbour."""
         margins = fitter.problem.margins
         blocks = fitter.graph.blocks(np.flatnonzero(margins.varies))
-        penalty, entries = self._rule.at(1.0, margins), np.zeros(len(margins.mean))
-        jobs = [partial(_entry, fitter.independent.block(nodes), penalty) for nodes in blocks]
+        penalty, entries = self._penalty(1.0, fitter), np.zeros(len(margins.mean))
+        jobs = [partial(_entry, fitter.edgeless.block(nodes), penalty) for nodes in blocks]
         for nodes, found in zip(blocks, fitter.graph.run("entry", jobs), strict=True):
             entries[nodes] = found
         return entries
@@ -114,9 +121,9 @@ class SquareRootPath:
             entries = (
                 self._entries if fitter is self._whole else np.where(margins.varies, np.inf, 0)
             )
-            penalties = [self._rule.at(alpha, margins) for alpha in alphas]
+            penalties = [self._penalty(alpha, fitter) for alpha in alphas]
             jobs = [
-                partial(_descend, fitter.independent.block(nodes), entries[nodes], penalties[part])
+                partial(_descend, fitter.edgeless.block(nodes), entries[nodes], penalties[part])
                 for nodes in fitter.graph.blocks(np.flatnonzero(entries > min(alphas)))
                 for part in stretches
             ]
@@ -125,26 +132,24 @@ class SquareRootPath:
             self._fitters, self._whole.graph.run_together("path", work), strict=True
         ):
             states = [state for result in results for state in result]  # by block, then by α
-            yield [fitter.independent.updated(states[i :: len(alphas)]) for i in range(len(alphas))]
+            yield [fitter.edgeless.updated(states[i :: len(alphas)]) for i in range(len(alphas))]
 
-    def _refit(self, solutions: list[Solution], alphas: Sequence[float]) -> list[float]:
-        """Half the regressions' loss on each graph, without a penalty: each edge is in two."""
-        fitter = self._whole
-        supports = [sp.csr_array(abs(s.slopes) + abs(s.slopes.T)) for s in solutions]
-        blocks = fitter.graph.blocks(np.flatnonzero(sum(np.diff(s.indptr) for s in supports)))
-        penalties = [self._rule.at(alpha, fitter.problem.margins) for alpha in alphas]
-        jobs = [
-            partial(
-                _refit,
-                fitter.independent.block(nodes),
-                [support[nodes] for support in supports[part]],
-                penalties[part],
-            )
-            for nodes in blocks
-            for part in self._stretches(len(alphas), splits=1)
-        ]
-        losses = np.concatenate([np.zeros(len(alphas)), *fitter.graph.run("path-refit", jobs)])
-        return list(losses.reshape(-1, len(alphas)).sum(axis=0) / 2)
+    def _penalty(self, alpha: float, fitter: Fitter) -> SlopePenalty:
+        return self._rule.at(alpha, fitter.problem.margins, self._levels)
+
+    def _summary(
+        self, fitter: Fitter, solution: Solution, regressions: Joint, refit: Refit | None
+    ) -> PathFit:
+        average = sp.csr_array((regressions.coupling + regressions.coupling.T) / 2)
+        statistics, loss = None, np.nan
+        if refit is not None:
+            statistics = refit.of_edges(average, self._levels, fitter.problem.family.signed)
+            # Half the regressions' loss, since each edge is in two.
+            loss = float((refit.solution.loss - fitter.edgeless.loss).sum() / 2)
+        std = fitter.problem.margins.std * np.sqrt(solution.variance)
+        edges = edge_table(average, regressions.coupling, std, statistics)
+        converged, residual = bool(solution.converged.all()), float(solution.residual.max())
+        return PathFit(edges, converged, residual, refit_loss=loss)
 
 
 def _loosened(solver: NodeSolver, penalty: SlopePenalty) -> NodeSolver:
@@ -154,7 +159,7 @@ def _loosened(solver: NodeSolver, penalty: SlopePenalty) -> NodeSolver:
 
 def _entry(block: Regressions, penalty: SlopePenalty, _: NodeSolver) -> SolverCoroutine[Array]:
     positions = np.arange(len(block.nodes))
-    answer = yield DerivativeRequest(block, np.zeros_like(positions), True)
+    answer = yield DerivativeRequest(block, block.sizes, True)
     assert answer is not None  # a path has no budget of passes
     gradients = answer[1](positions)
     ratios = np.abs(gradients) / penalty.thresholds(
@@ -177,7 +182,7 @@ def _descend(
             before[entered], block[entered], np.where(ratios < LONGEST_EXTRAPOLATION, ratios, 0.0)
         )
         states = yield from regress(start, penalty, _loosened(solver, penalty))
-        before, block = block, block.overwritten(entered, states[0].polished)
+        before, block = block, block.overwritten(entered, states[0].polished.block)
         alphas = alphas[1], penalty.alpha
         results.append(states[-1])
     return results
@@ -185,42 +190,15 @@ def _descend(
 
 def _extrapolated(before: Regressions, last: Regressions, ratios: Array) -> Regressions:
     values = last.values + ratios[:, None] * (last.values - before.values_at(last.members))
-    values[:, NODE_TERMS:][values[:, NODE_TERMS:] * last.values[:, NODE_TERMS:] <= 0] = 0.0
-    return replace(last, values=values)
-
-
-def _refit(
-    block: Regressions,
-    supports: list[sp.csr_array],
-    penalties: list[SlopePenalty],
-    solver: NodeSolver,
-) -> SolverCoroutine[Array]:
-    """The block's total loss on each support (b, p), less its loss with no edges."""
-    solver = replace(solver, scope="support")
-    answer = yield DerivativeRequest(block, np.zeros_like(block.nodes), False)
-    assert answer is not None
-    empty = answer[0].loss
-    losses, totals = empty.copy(), []
-    for support, penalty in zip(supports, penalties, strict=True):
-        block, changed = block.on_support(support)
-        state = yield from _loosened(solver, penalty).solve(block[changed])
-        block, losses[changed] = block.overwritten(changed, state.block), state.loss
-        totals.append((losses - empty).sum())
-    return np.array(totals)
-
-
-def _summary(
-    solution: Solution, regressions: Joint, refit_loss: float, margins: Margins
-) -> PathFit:
-    average = sp.csr_array((regressions.coupling + regressions.coupling.T) / 2)
-    edges = edge_table(average, regressions.coupling, margins.std * np.sqrt(solution.variance))
-    converged, residual = bool(solution.converged.all()), float(solution.residual.max())
-    return PathFit(edges, converged, residual, refit_loss=refit_loss)
+    block = replace(last, values=values)
+    block.slopes[block.slopes * last.slopes <= 0] = 0.0
+    return block
 
 
 def _margins(slab: Slab, family: Family, subsets: list[Subset]) -> list[Margins | None]:
     parts = (
-        [margins_of(tile, family) for tile in tiles(slab.take(rows).values)] for rows in subsets
+        [margins_of(tile.values, family) for tile in Rows.fitted(slab, rows).tiles()]
+        for rows in subsets
     )
     return [sum(part[1:], part[0]) if part else None for part in parts]
 
@@ -228,6 +206,6 @@ def _margins(slab: Slab, family: Family, subsets: list[Subset]) -> list[Margins 
 def _held_out(slab: Slab, folds: list[tuple[int, Subset, list[Joint]]]) -> list[Array]:
     totals = [np.zeros(len(joints)) for _, _, joints in folds]
     for total, (_, test, joints) in zip(totals, folds, strict=True):
-        for tile in tiles(slab.take(test).values):
+        for tile in Rows.fitted(slab, test).tiles():
             total += [pseudo_likelihood(tile, joint) for joint in joints]
     return totals

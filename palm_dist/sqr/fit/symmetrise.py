@@ -15,8 +15,8 @@ from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint, scaled
 from palm_dist.sqr.distribution.normalisability import CERTAIN, positive_coupling, spectral_bound
 from palm_dist.sqr.distribution.runaway import runaway_nodes
-from palm_dist.sqr.fit.fitter import Fitter
-from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, Problem
+from palm_dist.sqr.fit.fitter import Fitter, Work
+from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, NODE_TERMS, Problem
 from palm_dist.sqr.solver.state import Solution
 
 # What may be changed to remove a runaway mode.
@@ -33,7 +33,7 @@ SHRINK_STEP, LEAST_SHRINKAGE = 0.93, 1e-3
 
 
 def in_data_units(problem: Problem, solution: Solution) -> Joint:
-    """Convert each node's c, a and β."""
+    """Convert each node's c, a, γ and β."""
     family, margins, terms = problem.family, problem.margins, solution.node_terms
     coupling = scaled(solution.slopes, margins.inverse_std)
     diagonal = terms[:, CURVATURE] * margins.inverse_std**2
@@ -41,7 +41,8 @@ def in_data_units(problem: Problem, solution: Solution) -> Joint:
     theta = theta - 2 * diagonal * margins.mean - coupling @ margins.mean
     constant = ~margins.varies
     diagonal[constant], theta[constant] = family.point_mass(margins.highest[constant])
-    joint = Joint(family, theta, diagonal, coupling, np.zeros(len(theta)))
+    effects = terms[:, NODE_TERMS:] * margins.inverse_std[:, None] if problem.n_covariates else None
+    joint = Joint(family, theta, diagonal, coupling, np.zeros(len(theta)), effects)
     return joint.centred(margins.mean, np.where(constant, np.inf, margins.std))
 
 
@@ -55,8 +56,6 @@ class Symmetriser:
         The factor on the averaged slopes.
     ceiling : (p,)
         The bounds on a under which the nodes are refitted.
-    unmended_variance : (p,)
-        The conditional variances of u before any mending.
     runaway : int array
         The nodes of a far mode that was left.
     """
@@ -64,21 +63,19 @@ class Symmetriser:
     fitter: Fitter
     solution: Solution
     ceiling: Array
-    unmended_variance: Array
     shrinkage: float = 1.0
     runaway: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
     @property
     def margins(self) -> Margins:
-        return self.fitter.problem.margins
+        return self.fitter.preparation.margins
 
     @property
     def joint(self) -> Joint:
         return in_data_units(self.fitter.problem, self.solution)
 
     def refit_linked(self) -> None:
-        linked = np.flatnonzero(np.diff(self.solution.slopes.indptr))
-        self.solution = self.fitter.refit(self.solution, linked, self.ceiling)
+        self._refit(np.flatnonzero(np.diff(self.solution.slopes.indptr)))
 
     def shrink(self, factor: float) -> None:
         self.shrinkage *= factor
@@ -127,39 +124,52 @@ class Symmetriser:
             if self.shrinkage < shrinkage:
                 self.refit_linked()
             else:
-                capped = np.flatnonzero(cuts > before)
-                self.solution = self.fitter.refit(self.solution, capped, self.ceiling)
+                self._refit(np.flatnonzero(cuts > before))
         return True
 
+    def _refit(self, nodes: Array) -> None:
+        work = self.fitter.node_terms(self.solution, nodes, self.ceiling)
+        [self.solution] = self.fitter.run("refit", work)
+
     def _lower_diagonal(self, nodes: Array) -> None:
-        node_terms, drop = self.solution.node_terms.copy(), CAP_STEP * self.margins.std[nodes] ** 2
+        node_terms, drop = (
+            self.solution.node_terms.copy(),
+            CAP_STEP * self.fitter.problem.margins.std[nodes] ** 2,
+        )
         node_terms[nodes, CURVATURE] -= drop
         node_terms[nodes, INTERCEPT] += drop * self.solution.h_ca_over_h_cc[nodes]
         self.ceiling[nodes] = node_terms[nodes, CURVATURE]
         self.solution = replace(self.solution, node_terms=node_terms)
 
 
-def symmetrise(fitter: Fitter, nodes: Solution, remedy: Remedy) -> Symmetriser:
-    """Join the regressions into a normalisable model."""
-    family, average = fitter.problem.family, sp.csr_array((nodes.slopes + nodes.slopes.T) / 2)
+def averaged(fitter: Fitter, nodes: Solution) -> Work:
+    """The `Solution` whose slopes are averaged, and whose node terms are refitted."""
+    average = sp.csr_array((nodes.slopes + nodes.slopes.T) / 2)
     average.eliminate_zeros()
-    unbounded = np.full(len(nodes.node_terms), np.inf)
-    model = Symmetriser(fitter, replace(nodes, slopes=average), unbounded, nodes.variance)
-    model.refit_linked()
-    model.unmended_variance = model.solution.variance
+    return fitter.node_terms(
+        replace(nodes, slopes=average), np.flatnonzero(np.diff(average.indptr))
+    )
+
+
+def symmetrise(
+    fitter: Fitter, average: Solution, independent: Solution, remedy: Remedy
+) -> Symmetriser:
+    """Mend the `averaged` regressions into a sound model."""
+    family, unbounded = fitter.problem.family, np.full(len(average.node_terms), np.inf)
+    model = Symmetriser(fitter, average, unbounded)
     if not family.always_normalisable:
         model.make_normalisable()
-    if not (family.may_run_away and average.nnz):
+    if not (family.may_run_away and average.slopes.nnz):
         return model
     mended = replace(model, ceiling=unbounded.copy())
     if remedy == "none" or not mended.remove_runaway(CAP_STEPS, may_shrink=remedy == "any"):
         model.runaway = np.flatnonzero(runaway_nodes(model.joint, model.margins, cautious=False))
         return model
     # Large, overdispersed counts need their diagonal. The regressions count each edge twice, so it
-    # is worth half their gain; if mending cost more than that, only shrink.
+    # is worth half their gain; if mending cost half of that, only shrink.
     linked, loss = model.joint.linked, model.solution.loss
-    cost, gain = (mended.solution.loss - loss)[linked], (fitter.independent.loss - loss)[linked]
-    if remedy == "any" and cost.sum() > gain.sum() / 2:
+    cost, gain = (mended.solution.loss - loss)[linked], (independent.loss - loss)[linked]
+    if remedy == "any" and cost.sum() > gain.sum() / 4:
         shrunk = replace(model, ceiling=unbounded.copy())
         if shrunk.remove_runaway(0, may_shrink=True):
             return shrunk

@@ -9,13 +9,12 @@ import numpy as np
 
 from palm_dist.engine.finite import find_bad_values
 from palm_dist.engine.passes import Passes
-from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.open import open_source
 from palm_dist.io.source import Source
-from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.sqr.design.tiles import Table, tiles
+from palm_dist.sqr.design.rows import Rows
+from palm_dist.sqr.design.tiles import Table
 from palm_dist.sqr.families import FAMILIES, Family
 
 Result = TypeVar("Result")
@@ -40,12 +39,6 @@ def open_table(data: Any) -> Source:
     return source
 
 
-def passes_over(
-    source: Source, family: Family, runner: Runner, checkpoint: Checkpoint | None = None
-) -> Passes:
-    return Passes(source, runner, checkpoint=checkpoint)
-
-
 def checked(
     passes: Passes,
     label: str,
@@ -55,7 +48,7 @@ def checked(
     combine: Callable[[Result, Result], Result] = operator.add,
     ignore: int | None = None,
 ) -> Result:
-    """One pass that combines `function(tile, *arguments)`, or names a forbidden value.
+    """One pass that combines `function(tile, *arguments)` over `Rows`, or names a forbidden value.
 
     The column `ignore` is read as zeros.
     """
@@ -77,16 +70,17 @@ def _check_slab(
     function: Callable[..., Any],
     *arguments: Any,
 ) -> Any:
-    total, start = None, slab.start
-    for tile in tiles(slab.values):
+    total = None
+    for tile in Rows.of(slab).tiles():
         if ignore is not None:
-            tile = tile.copy()
-            if isinstance(tile, np.ndarray):
-                tile[:, ignore] = 0.0
+            values = tile.values.copy()
+            if isinstance(values, np.ndarray):
+                values[:, ignore] = 0.0
             else:
-                tile.data[tile.indices == ignore] = 0.0
-        found = _first_fault(tile, start, family) or function(tile, *arguments)
-        total, start = found if total is None else merge(total, found), start + tile.shape[0]
+                values.data[values.indices == ignore] = 0.0
+            tile = tile._replace(values=values)
+        found = _first_fault(tile.values, tile.start, family) or function(tile, *arguments)
+        total = found if total is None else merge(total, found)
     return total
 
 

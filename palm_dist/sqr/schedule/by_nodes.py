@@ -12,7 +12,7 @@ from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.matrix import PortableDesign
-from palm_dist.sqr.design.tiles import Table
+from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.schedule.snapshots import save_states, saved_states
 from palm_dist.sqr.schedule.task_graph import TITLE, BlockJob
 from palm_dist.sqr.solver.problem import Problem, Result
@@ -36,7 +36,7 @@ class NodeBlocks:
     ) -> None:
         self._passes, self._problem, self._checkpoint = passes, problem, checkpoint
         self._subset = subset
-        self._rows = passes.gather("rows", PortableDesign, problem) if subset is None else None
+        self._rows = passes.gather("rows", _portable, problem) if subset is None else None
 
     def on_subset(self, problem: Problem, subset: Subset) -> "NodeBlocks":
         return NodeBlocks(self._passes, problem, Checkpoint(None, {}), subset)
@@ -81,8 +81,8 @@ class NodeBlocks:
         passes = self._passes
         waiting = [graph._subset for graph, _ in work if graph._subset is not None]
         largest = max((subset.size for subset in waiting), default=1)
-        at_once = max(1, FETCHED_BYTES * len(passes.source) // (largest * passes.source.nbytes))
-        fetched: list[tuple[Table, ...]] = []
+        at_once = max(1, FETCHED_BYTES * len(passes.source) // (largest * passes.nbytes))
+        fetched: list[tuple[Rows, ...]] = []
         for graph, jobs in work:
             rows: Shared | PortableDesign | None = graph._rows
             if rows is None:
@@ -98,10 +98,14 @@ def block_size(n: int, p: int) -> int:
     return max(8, min(256, BLOCK_ENTRIES // (n + 2 * p)))
 
 
-def _select_each(slab: Slab, subsets: list[Subset]) -> list[Table]:
-    return [slab.take(subset).values for subset in subsets]
+def _select_each(slab: Slab, subsets: list[Subset]) -> list[Rows]:
+    return [Rows.fitted(slab, subset) for subset in subsets]
 
 
-def _run(job: BlockJob[Result], travelling: PortableDesign) -> Result:
-    rows = travelling.laid_out()
+def _portable(slabs: list[Slab], problem: Problem) -> PortableDesign:
+    return PortableDesign([Rows.fitted(slab) for slab in slabs], problem)
+
+
+def _run(job: BlockJob[Result], portable: PortableDesign) -> Result:
+    rows = portable.laid_out()
     return rows.answer(job(NodeSolver(rows.problem)))

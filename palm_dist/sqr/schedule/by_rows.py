@@ -17,7 +17,7 @@ from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.matrix import standardised
-from palm_dist.sqr.design.tiles import tiles
+from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.schedule.snapshots import save_answer, save_states, saved_answer, saved_states
 from palm_dist.sqr.schedule.task_graph import TITLE, BlockJob, PassBudget
 from palm_dist.sqr.solver.problem import (
@@ -147,7 +147,7 @@ def _derivatives(
     totals = [Derivatives.zeros(request.block, request.free) for _, request in requests]
     for number, (problem, subset) in enumerate(sets):
         own = [k for k, (wanted, _) in enumerate(requests) if wanted == number]
-        for tile in tiles(slab.take(subset).values) if own else ():
+        for tile in Rows.fitted(slab, subset).tiles() if own else ():
             rows = standardised(problem, tile)
             for k in own:
                 _, free, scans = request = requests[k][1]

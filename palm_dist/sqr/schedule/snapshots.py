@@ -6,33 +6,12 @@ from typing import Any
 import numpy as np
 
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.solver.problem import DerivativeRequest, Derivatives, Problem, Regressions
 from palm_dist.sqr.solver.state import Solution, SolverState, TraceEntry
 
-_MARGINS = (
-    "n_rows",
-    "mean",
-    "squares",
-    "cubes",
-    "fourths",
-    "lowest",
-    "highest",
-    "n_nonzero",
-    "largest_total",
-)
 _BLOCK = ("nodes", "members", "values")
 _STATE = ("loss", "variance", "h_ca_over_h_cc", "residual", "converged")
 _DERIVATIVES = ("loss", "gradient", "hessians", "free", "correlations")
-
-
-def save_margins(checkpoint: Checkpoint, margins: Margins) -> None:
-    checkpoint.save("margins", _picked(margins, _MARGINS))
-
-
-def saved_margins(checkpoint: Checkpoint) -> Margins | None:
-    saved = checkpoint.load("margins")
-    return saved and Margins(**saved)
 
 
 def save_states(checkpoint: Checkpoint, name: str, states: Any) -> None:
@@ -52,7 +31,11 @@ def saved_states(checkpoint: Checkpoint, name: str, problem: Problem) -> Any:
         entries = [
             TraceEntry(objective, residual, int(count)) for objective, residual, count in trace
         ]
-        return replace(SolverState.begin(problem, Regressions(**block)), trace=entries, **ends)
+        return replace(
+            SolverState.begin(problem, Regressions(**block, n_covariates=problem.n_covariates)),
+            trace=entries,
+            **ends,
+        )
 
     saved = checkpoint.load(name)
     return saved and [restored(**state) for state in saved]
@@ -82,7 +65,7 @@ def saved_answer(
 
 def format_1_start(checkpoint: Checkpoint, problem: Problem, cold: Solution) -> Solution:
     """`cold`, with each node as far as a checkpoint of format 1 had taken it."""
-    if checkpoint.format_1_settings.get("family") != problem.family.name:
+    if checkpoint.format_1_settings.get("family") != problem.family.name or problem.n_covariates:
         return cold
     names = [name for name in checkpoint.names() if name.startswith("regress-")]
     # Recorded passes in their order, and then the blocks that were finished.

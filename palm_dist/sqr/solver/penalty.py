@@ -1,5 +1,6 @@
 """The penalty on the regressions' slopes, in standard units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -38,15 +39,23 @@ class SlopePenalty:
     pair_weights: PairWeights | None = None
 
     def value(self, block: Regressions) -> float:
-        pairs = block.nodes[:, None], block.members
-        sizes = self._units(*pairs) * np.abs(block.values[:, NODE_TERMS:])
+        pairs = block.nodes[:, None], block.neighbours
+        sizes = self._units(*pairs) * np.abs(block.slopes)
         return float(self.shape.value(sizes, self._alphas(*pairs)).sum())
 
-    def weights(self, block: Regressions, slopes: Array) -> Array:
-        """The ℓ1 weights (b, k) that touch the penalty at `slopes`."""
-        pairs = block.nodes[:, None], block.members
-        units = self._units(*pairs)
-        return np.asarray(units * self.shape.slope(units * np.abs(slopes), self._alphas(*pairs)))
+    def tangent(self, block: Regressions) -> Callable[[Array], Array]:
+        """Gives the ℓ1 weights (b, k) that touch the penalty at any `values` of the block."""
+        pairs, q = (block.nodes[:, None], block.neighbours), block.n_covariates
+        units, alphas = self._units(*pairs), self._alphas(*pairs)
+
+        def weights(values: Array) -> Array:
+            result = np.zeros(block.members.shape)
+            result[:, q:] = units * self.shape.slope(
+                units * np.abs(values[:, NODE_TERMS + q :]), alphas
+            )
+            return result
+
+        return weights
 
     def thresholds(self, nodes: Array, columns: Array) -> Array | float:
         """The gradient at which each column enters the regression of its node."""

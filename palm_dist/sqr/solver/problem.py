@@ -1,7 +1,8 @@
 """A block of node regressions in standard units, and its loss with derivatives.
 
 With u = (z − mean) / σ, node s has the exponent a u_s² + (c + Σ_t β_t u_t) u_s. So a = σ_s² Φ_ss
-and β_t = 2 σ_s σ_t Φ_st: no parameter, gradient or tolerance has a unit.
+and β_t = 2 σ_s σ_t Φ_st: no parameter, gradient or tolerance has a unit. Covariates w add γᵀw to c,
+and σ is then the standard deviation that they leave unexplained.
 """
 
 from collections.abc import Callable, Generator
@@ -19,22 +20,57 @@ from palm_dist.sqr.families import Family
 INTERCEPT, CURVATURE, NODE_TERMS = 0, 1, 2  # `values` starts with the two node terms, c and a
 SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse kernels are the faster
 
+LEAST_UNEXPLAINED = 1e-6  # of a column's variance; a smaller unit would lose the gradient's digits
+PRIOR_STD = 5.0  # for a rare event, in log-odds per standard deviation of a covariate
+
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Problem:
-    """What all the regressions of one fit share."""
+    """What all the regressions of one fit share.
+
+    Attributes
+    ----------
+    loadings : (p, q) or None
+        The least-squares coefficients of each u on the design, if there are covariates.
+    """
 
     family: Family
     margins: Margins
     tol: float
     max_rounds: int = 100
+    loadings: Array | None = None
 
     @property
+    def n_covariates(self) -> int:
+        return 0 if self.loadings is None else int(self.loadings.shape[1])
+
+    @cached_property
+    def explained(self) -> Array:
+        """The variance of each u that the covariates explain; they leave 1."""
+        if self.loadings is None:
+            return np.zeros(len(self.margins.mean))
+        return np.asarray(np.square(self.loadings).sum(axis=1))
+
+    @cached_property
+    def ridge(self) -> Array:
+        """The precision of a vague normal prior on each node's γ, per row.
+
+        Only columns whose γ could be infinite have one: those that may be zero throughout a group,
+        and those that the covariates explain entirely.
+        """
+        margins = self.margins
+        has_zeros = (margins.n_nonzero < margins.n_rows) & (not self.family.signed)
+        variance = (PRIOR_STD / np.maximum(margins.jump, 1)) ** 2 * (1 + self.explained)
+        is_needed = has_zeros | (self.explained > 0.5 / LEAST_UNEXPLAINED)
+        return np.asarray(is_needed / (variance * margins.n_rows))
+
+    @cached_property
     def accuracy(self) -> float:
         """The error allowed in tabulated moments: well inside `tol`, and above rounding."""
-        return min(max(self.tol / 30, 1e-13), 1e-7)
+        scale = 1 + self.explained.max(initial=0)  # of u², to which the error is relative
+        return float(max(min(self.tol / 30, 1e-7) / scale, 1e-13))
 
     def stays_sparse(self, given_sparse: bool) -> bool:
         """Whether rows are laid out for the sparse kernels."""
@@ -59,60 +95,66 @@ class Regressions:
         The columns in each working set, padded with the node itself.
     values : (b, 2 + k)
         c, a, and the β of the members, padded with zeros.
+    n_covariates
+        The first so many members are the design's columns, and their β are γ. They always stay.
     """
 
     nodes: Array
     members: Array
     values: Array
+    n_covariates: int = 0
 
     @classmethod
     def from_matrix(cls, nodes: Array, node_terms: Array, slopes: sp.csr_array) -> "Regressions":
-        """The rows `nodes` of `slopes` (p, p), with their c and a in `node_terms` (b, 2)."""
-        sizes = np.diff(slopes.indptr)[nodes]
-        slots = np.arange(sizes.max(initial=0))
+        """The rows `nodes` of `slopes` (p, p), with their c, a and γ in `node_terms` (b, 2 + q)."""
+        sizes, (b, width) = np.diff(slopes.indptr)[nodes], node_terms.shape
+        slots, q = np.arange(sizes.max(initial=0)), width - NODE_TERMS
         used = slots < sizes[:, None]
         stored = (slopes.indptr[nodes, None] + slots)[used]
-        members = np.repeat(nodes[:, None], used.shape[1], axis=1)
-        values = np.zeros((len(nodes), NODE_TERMS + used.shape[1]))
-        members[used], values[:, NODE_TERMS:][used] = slopes.indices[stored], slopes.data[stored]
-        values[:, :NODE_TERMS] = node_terms
-        return cls(nodes, members, values)
+        members = np.repeat(nodes[:, None], q + len(slots), axis=1)
+        values = np.zeros((b, width + len(slots)))
+        members[:, q:][used], values[:, width:][used] = slopes.indices[stored], slopes.data[stored]
+        members[:, :q], values[:, :width] = slopes.shape[1] + np.arange(q), node_terms
+        return cls(nodes, members, values, q)
 
     @classmethod
     def isolated(cls, nodes: Array, node_terms: Array) -> "Regressions":
         return cls(nodes, np.empty((len(nodes), 0), np.int64), np.array(node_terms, order="C"))
 
     @property
+    def neighbours(self) -> Array:
+        """The members that are columns of the table."""
+        return self.members[:, self.n_covariates :]
+
+    @property
+    def slopes(self) -> Array:
+        """The β of `neighbours`."""
+        return self.values[:, NODE_TERMS + self.n_covariates :]
+
+    @property
     def sizes(self) -> Array:
         return np.asarray((self.members != self.nodes[:, None]).sum(axis=1))
 
+    def with_slopes(self, slopes: Array) -> "Regressions":
+        """The same members, with other numbers in the places of their β."""
+        block = replace(self, values=self.values.copy())
+        block.slopes[:] = np.where(self.neighbours == self.nodes[:, None], 0.0, slopes)
+        return block
+
     def entries(self) -> tuple[Array, Array, Array]:
         """The non-zero β, with their nodes and columns."""
-        rows, slots = np.nonzero(self.values[:, NODE_TERMS:])
-        return self.values[rows, slots + NODE_TERMS], self.nodes[rows], self.members[rows, slots]
+        rows, slots = np.nonzero(self.slopes)
+        return self.slopes[rows, slots], self.nodes[rows], self.neighbours[rows, slots]
 
     def __getitem__(self, which: Array | slice) -> "Regressions":
-        return Regressions(self.nodes[which], self.members[which], self.values[which])
+        parts = self.nodes[which], self.members[which], self.values[which]
+        return Regressions(*parts, self.n_covariates)
 
     def overwritten(self, positions: Array, part: "Regressions") -> "Regressions":
         """A copy in which `part`, which is at least as wide, stands at `positions`."""
         block = self.widened(part.members.shape[1] - self.members.shape[1])
         block.members[positions], block.values[positions] = part.members, part.values
         return block
-
-    def on_support(self, support: sp.csr_array) -> tuple["Regressions", Array]:
-        """The block with the members that `support` (b, p) marks, and the positions that changed.
-
-        Members that stay keep their β, and new ones start from zero.
-        """
-        positions = np.arange(len(self.nodes))
-        pattern = Regressions.from_matrix(positions, self.values[:, :NODE_TERMS], support)
-        used = pattern.values[:, NODE_TERMS:] != 0
-        members = np.where(used, pattern.members, self.nodes[:, None])
-        block = Regressions(self.nodes, members, self.values_at(members))
-        marked = replace(self, values=np.ones(self.values.shape)).values_at(members)[:, NODE_TERMS:]
-        joined = (used & (marked == 0)).any(axis=1)
-        return block, np.flatnonzero(joined | (block.sizes != self.sizes))
 
     def values_at(self, members: Array) -> Array:
         """`values` for other working sets (b, k); columns that are new get zero."""

@@ -12,7 +12,7 @@ the rows fit a worker, and a pass over row chunks when they do not. In a round e
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -46,16 +46,22 @@ RESCAN_SHARE = 0.3
 FAR_RESIDUAL, RESCAN_FLOOR = 0.01, 0.003
 REWEIGHTINGS, REWEIGHTING_ROUNDS = 40, 30  # per round, and the rounds that have so many
 
-# What may change besides c and a: any β, those in the working set, or none.
+# What may change besides c, a and γ: any β, those in the working set, or none.
 Scope = Literal["all", "support", "node terms"]
 
 
 @dataclass(frozen=True)
 class NodeSolver:
+    """`watch` is told of each round, and `observe` of the points that it accepted.
+
+    Its arguments are their positions in the block and among the `Derivatives`.
+    """
+
     problem: Problem
     penalty: SlopePenalty = SlopePenalty(0.0)  # noqa: RUF009 (immutable)
     scope: Scope = "all"
     watch: Callable[[SolverState], None] = lambda state: None
+    observe: Callable[[SolverState, Array, Derivatives, Array], None] = lambda *_: None
 
     def solve(
         self, block: Regressions, ceiling: Array | None = None
@@ -68,14 +74,16 @@ class NodeSolver:
 
     def _advance(self, state: SolverState) -> SolverCoroutine[bool]:
         """Make one round, unless the data may not be read again."""
-        free = state.block.sizes[state.live] * (self.scope != "node terms")
+        free = state.block.sizes[state.live]
+        if self.scope == "node terms":
+            free[:] = state.block.n_covariates
         turn = max(1, np.count_nonzero(np.cumsum(free**2) <= HESSIAN_ENTRIES))
         live, waiting, free = state.live[:turn], state.live[turn:], free[:turn]
         trial = state.block[live]
         trial.values[:] += state.length[live, None] * state.step[live]
         if (answer := (yield DerivativeRequest(trial, free, self.scope == "all"))) is None:
             return False
-        derivatives, scan = answer
+        derivatives, scan = self._with_prior(trial, answer[0]), answer[1]
         passed = accept_trials(
             live,
             (trial.values, derivatives.loss),
@@ -91,6 +99,23 @@ class NodeSolver:
         state.live = np.concatenate([live[goes_on[live]], waiting])
         return True
 
+    def _with_prior(self, block: Regressions, found: Derivatives) -> Derivatives:
+        if not block.n_covariates:
+            return found
+        places, ridge = (
+            NODE_TERMS + np.arange(block.n_covariates),
+            self.problem.ridge[block.nodes, None],
+        )
+        effects, gradient, hessians = (
+            block.values[:, places],
+            found.gradient.copy(),
+            found.hessians.copy(),
+        )
+        gradient[:, places] += ridge * effects
+        hessians[found.starts[:, None] + places * (NODE_TERMS + found.free[:, None] + 1)] += ridge
+        loss = found.loss + (ridge * effects**2).sum(axis=1) / 2
+        return replace(found, loss=loss, gradient=gradient, hessians=hessians)
+
     def _move(
         self,
         state: SolverState,
@@ -100,6 +125,7 @@ class NodeSolver:
         found: Derivatives,
         scan: Scan,
     ) -> None:
+        self.observe(state, at, found, moved)
         tol, starts = self.problem.tol, found.starts[moved]
         state.variance[at] = variance = np.maximum(found.hessians[starts], 1e-300)
         state.h_ca_over_h_cc[at] = (
@@ -113,7 +139,11 @@ class NodeSolver:
         due = (residual <= np.maximum(state.scan_below[at], tol)) | (not is_cheap)
         if due.any():
             at, residual = at[due], residual[due]
-            violation = self._renew(state, at, scan(moved[due]), is_cheap)
+            correlations = scan(moved[due])
+            if self.problem.loadings is not None:  # take out what the next step in γ will
+                in_effects = found.gradient[moved[due], NODE_TERMS:][:, : block.n_covariates]
+                correlations -= in_effects @ self.problem.loadings.T
+            violation = self._renew(state, at, correlations, is_cheap)
             state.residual[at] = np.maximum(residual, violation)
             state.converged[at] = state.residual[at] <= tol
             floor = np.where((residual > FAR_RESIDUAL) & (violation > 0), RESCAN_FLOOR, 0.0)
@@ -124,7 +154,7 @@ class NodeSolver:
     ) -> Array:
         """Set the next trials of the nodes `at`, and return their residuals on the working sets."""
         family, jump = self.problem.family, self.problem.margins.jump
-        curvature, slopes = block.values[:, CURVATURE], block.values[:, NODE_TERMS:]
+        curvature, weights_at = block.values[:, CURVATURE], self.penalty.tangent(block)
         rises = state.ceiling[at] - curvature
         if not family.curved:
             rises[:] = np.nan
@@ -132,7 +162,7 @@ class NodeSolver:
             # The loss blows up near a = 0, which Newton's model cannot see.
             rises = np.minimum(rises, -FLATTENING * curvature)
         gradient, step = found.gradient[moved], np.zeros(block.values.shape)
-        weights = self.penalty.weights(block, slopes)
+        weights = weights_at(block.values)
         residual = working_residuals(block.values, gradient, weights, rises)
         # Inner errors of the residual's square keep Newton's quadratic convergence.
         precisions = np.maximum(np.minimum(residual, 0.1) ** 2 / 100, self.problem.tol / 20)
@@ -145,17 +175,20 @@ class NodeSolver:
             for _ in range(REWEIGHTINGS):
                 last, change = (
                     change,
-                    self.penalty.weights(block, slopes + step[:, NODE_TERMS:]) - weights,
+                    weights_at(block.values + step) - weights,
                 )
                 if (np.abs(change) <= precisions[:, None]).all():
                     break
                 shares[change * last < 0] /= 2  # the weights of a convex penalty can overshoot
                 weights = np.maximum(weights + shares * change, 0.0)
                 newton_steps(*model, weights, rises, precisions, step)
+        jumps = np.zeros(weights.shape)
+        if family.discrete:
+            jumps[:, block.n_covariates :] = jump[block.neighbours] * jump[block.nodes, None]
         plan_trials(
             at,
             (block.values, gradient, weights, step),
-            jump[block.members] * (family.discrete * jump[block.nodes, None]),
+            jumps,
             (state.step, state.weights, state.predicted_change, state.length, state.rounds),
         )
         return residual
@@ -164,7 +197,7 @@ class NodeSolver:
         """How far the columns outside each working set violate optimality; admit those that do."""
         block = state.block[at]
         sizes = np.abs(correlations, out=correlations)
-        np.put_along_axis(sizes, np.column_stack([block.members, block.nodes]), 0.0, axis=1)
+        np.put_along_axis(sizes, np.column_stack([block.neighbours, block.nodes]), 0.0, axis=1)
         # Most pairs are far below the least threshold, and their own is never worked out.
         rows, columns = np.nonzero(sizes > NEARLY * self.penalty.least_threshold)
         thresholds = self.penalty.thresholds(block.nodes[rows], columns)

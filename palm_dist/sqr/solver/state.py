@@ -89,13 +89,22 @@ class SolverState:
         )
 
     @property
-    def polished(self) -> Regressions:
-        """The points after their next step, which is small and safe for nodes that converged."""
+    def polished(self) -> "SolverState":
+        """After the next step, which is small and safe for nodes that converged.
+
+        The loss is as with no penalty, and the variance as in a normal law.
+        """
         safe = self.converged & (np.abs(self.step).max(axis=1) < SAFE_STEP)
-        return replace(self.block, values=self.block.values + safe[:, None] * self.step)
+        step = safe[:, None] * self.step
+        return replace(
+            self,
+            block=replace(self.block, values=self.block.values + step),
+            loss=self.loss + safe * self.predicted_change / 2,
+            variance=self.variance * np.exp(2 * self.variance * step[:, CURVATURE]),
+        )
 
     def record(self, penalty: float) -> None:
-        n_slopes = int(np.count_nonzero(self.block.values[:, NODE_TERMS:]))
+        n_slopes = int(np.count_nonzero(self.block.slopes))
         self.trace.append(
             TraceEntry(self.loss.sum() + penalty, self.residual.max(initial=0), n_slopes)
         )
@@ -107,7 +116,8 @@ class SolverState:
         """
         block = self.block[at]
         kept = (block.values[:, NODE_TERMS:] != 0) | (self.step[at, NODE_TERMS:] != 0)
-        quotas = np.maximum(kept.sum(axis=1), quota)
+        kept[:, : block.n_covariates] = True
+        quotas = np.maximum(kept.sum(axis=1) - block.n_covariates, quota)
         most = min(int(quotas.max()), merit.shape[1])
         lines = np.arange(len(at))[:, None]
         best = np.argpartition(merit, -most, axis=1)[:, -most:]
@@ -138,8 +148,8 @@ class Solution:
 
     Attributes
     ----------
-    node_terms : (p, 2)
-        c and a.
+    node_terms : (p, 2 + q)
+        c, a and γ.
     slopes : (p, p) sparse
         β; row s is node s.
     """
@@ -170,19 +180,26 @@ class Solution:
             self.node_terms.copy(),
             {name: getattr(self, name).copy() for name in names},
         )
-        untouched = np.ones(len(node_terms), bool)
         for state in states:
             nodes = state.block.nodes
-            node_terms[nodes], untouched[nodes] = state.block.values[:, :NODE_TERMS], False
+            node_terms[nodes] = state.block.values[:, : node_terms.shape[1]]
             for name, field in fields.items():
                 # A node that had no round, for want of passes, keeps what was known of it.
                 known = (state.rounds > 0) | state.converged | (name == "converged")
                 field[nodes[known]] = getattr(state, name)[known]
-        rows = np.repeat(np.arange(len(node_terms)), np.diff(self.slopes.indptr))
-        stay = untouched[rows]
-        parts = [(self.slopes.data[stay], rows[stay], self.slopes.indices[stay])]
-        parts += [state.block.entries() for state in states]
-        values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
         return Solution(
-            node_terms, sp.csr_array((values, (rows, columns)), self.slopes.shape), **fields
+            node_terms, with_rows(self.slopes, [state.block for state in states]), **fields
         )
+
+
+def with_rows(matrix: sp.csr_array, blocks: Sequence[Regressions]) -> sp.csr_array:
+    """`matrix` (p, p), with the slopes of `blocks` as the rows of their nodes."""
+    untouched = np.ones(matrix.shape[0], bool)
+    for block in blocks:
+        untouched[block.nodes] = False
+    rows = np.repeat(np.arange(len(untouched)), np.diff(matrix.indptr))
+    stay = untouched[rows]
+    parts = [(matrix.data[stay], rows[stay], matrix.indices[stay])]
+    parts += [block.entries() for block in blocks]
+    values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    return sp.csr_array((values, (rows, columns)), matrix.shape)

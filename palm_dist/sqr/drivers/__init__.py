@@ -1,0 +1,1 @@
+"""Common drivers, which would join all that they drive: covariates, depth, trend and cycles."""

@@ -1,0 +1,183 @@
+"""What is learnt about a table before any regression: its drivers, its margins and its noise."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.engine.passes import Passes
+from palm_dist.errors import InputError
+from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.drivers.adjustment import Adjustment
+from palm_dist.sqr.drivers.depth import FEWEST_COLUMNS
+from palm_dist.sqr.drivers.survey import sample_positions, survey
+from palm_dist.sqr.families import Family
+from palm_dist.sqr.noise.levels import Levels
+from palm_dist.sqr.noise.measure import Noise, measure, project
+from palm_dist.sqr.schedule.task_graph import PassBudget
+from palm_dist.sqr.solver.problem import Problem
+
+NOTEWORTHY = 1.2  # a factor on the noise's variance
+STRONG = 0.6  # if chance can give a correlation this strong, the rows are too few
+
+_MARGINS = (
+    "n_rows",
+    "mean",
+    "squares",
+    "cubes",
+    "fourths",
+    "lowest",
+    "highest",
+    "n_nonzero",
+    "largest_total",
+)
+_NOISE = ("spectral", "by_design", "by_row")
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """A table, as the regressions will see it.
+
+    Attributes
+    ----------
+    margins, residual_margins
+        Of the rows that are fitted: of each z, and with the moments that the design leaves of it.
+    loadings
+        See `Problem`.
+    depths : (n,) or None
+        Each row's depth or exposure, over their mean.
+    """
+
+    adjustment: Adjustment
+    margins: Margins
+    residual_margins: Margins
+    loadings: Array | None
+    noise: Noise
+    depths: Array | None
+
+    @classmethod
+    def of(
+        cls, budget: PassBudget, family: Family, depth: bool | str
+    ) -> tuple["Preparation", Passes]:
+        """In two passes, or three with a design. Also returns the passes whose slabs carry it."""
+        adjustment, margins = _survey(budget.passes, family, depth)
+        passes, projection = adjusted(budget.passes, adjustment), None
+        problem, noise = Problem(family, margins, 0.0), Noise.assumed(len(margins.mean))
+        if adjustment.width:
+            problem = replace(problem, loadings=np.zeros((len(margins.mean), adjustment.width)))
+            if not budget.is_spent:
+                problem, projection = project(passes, problem)
+        if not budget.is_spent:
+            problem, noise = measure(passes, problem, projection)
+        depths = None if projection is None else projection.depths
+        return cls(adjustment, margins, problem.margins, problem.loadings, noise, depths), passes
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels(self.residual_margins, self.noise, self.adjustment.width)
+
+    def residual_margins_of(self, part: Margins) -> Margins:
+        """For some of the rows, taking the design to explain as much there as in all."""
+        if self.loadings is None:
+            return part
+        whole, share = self.residual_margins, part.n_rows / self.margins.n_rows
+        moments = {key: getattr(whole, key) * share for key in ("squares", "cubes", "fourths")}
+        return replace(part, **moments)
+
+    def notes(self, n_rows: int, names: list[str]) -> list[str]:
+        """What was decided about a table of `n_rows`, whose covariates have these `names`."""
+        adjustment, (tau, kappa), lines = self.adjustment, self.noise.means, []
+        if adjustment.skips_empty:
+            lines.append(
+                f"Left out {n_rows - self.margins.n_rows:,} empty row(s), "
+                "which would join every column."
+            )
+        if names:
+            lines.append(f"Adjusted for the covariate(s) {', '.join(names)}.")
+        if adjustment.calendar is not None:
+            lines.append(f"Adjusted for {adjustment.calendar.describe()} in the rows' dates.")
+        if self.depths is not None:
+            low, high = np.quantile(self.depths[self.depths > 0], [0.05, 0.95])
+            spread = f"which varies {high / low:.2g}-fold among the middle 90% of rows"
+            if adjustment.depth is None:
+                lines.append(f"Adjusted for the exposure, {spread}.")
+            else:
+                lines.append(
+                    f"Adjusted for depth, {spread}; depth=False (--no-depth) turns that off."
+                )
+        causes = {"are autocorrelated": tau, "differ in their variance": kappa}
+        if found := [cause for cause, factor in causes.items() if factor > NOTEWORTHY]:
+            lines.append(
+                f"The rows {' and '.join(found)}, so {self.margins.n_rows:,} count as about "
+                f"{self.levels.effective_samples:,.0f} independent ones."
+            )
+        return lines
+
+    def why_empty(self, alpha: float | None) -> str:
+        """The reason for a graph with no edge, at the user's `alpha` or else the default."""
+        levels = self.levels
+        if self.margins.varies.sum() < 2:
+            return "The graph is empty: fewer than two columns vary."
+        if levels.alpha > STRONG:
+            return (
+                f"The graph is empty: too few rows. With {levels.effective_samples:,.0f} "
+                f"independent ones, chance alone gives correlations up to {levels.alpha:.2f}."
+            )
+        if alpha is not None:
+            return f"The graph is empty: no pair passes alpha={alpha:.3g}."
+        return (
+            "The graph is empty: nothing stands above the noise, which reaches a correlation of "
+            f"{levels.alpha:.2g}, and more for rare or skewed columns."
+        )
+
+    def to_snapshot(self) -> dict[str, Any]:
+        """As a checkpoint holds it."""
+        return {
+            "adjustment": self.adjustment.to_plain(),
+            "margins": {key: getattr(self.margins, key) for key in _MARGINS},
+            "residual_margins": {key: getattr(self.residual_margins, key) for key in _MARGINS},
+            "loadings": self.loadings,
+            "noise": {key: getattr(self.noise, key) for key in _NOISE},
+            "depths": self.depths,
+        }
+
+    @classmethod
+    def from_snapshot(cls, saved: dict[str, Any]) -> "Preparation":
+        adjustment, noise = Adjustment.from_plain(saved["adjustment"]), Noise(**saved["noise"])
+        margins, residual_margins = (
+            Margins(**saved["margins"]),
+            Margins(**saved["residual_margins"]),
+        )
+        return cls(adjustment, margins, residual_margins, saved["loadings"], noise, saved["depths"])
+
+
+def adjusted(passes: Passes, adjustment: Adjustment) -> Passes:
+    """Passes over the training data, whose slabs carry the whole design."""
+    if not adjustment.changes_rows:
+        return passes
+    return passes.derived(
+        adjustment.attach, passes.nbytes + 8 * len(passes.source) * adjustment.width
+    )
+
+
+def _survey(passes: Passes, family: Family, depth: bool | str) -> tuple[Adjustment, Margins]:
+    source, (n, p) = passes.source, passes.source.shape
+    may_count = not (family.signed or family.binary)
+    seeks_depth = may_count and (depth is True or (bool(depth) and p >= FEWEST_COLUMNS))
+    positions = sample_positions(n, p) if seeks_depth or source.aligned else np.empty(0, int)
+    found = survey(passes, family, positions)
+    skips_empty = bool(depth) and found.has_failed_rows(family)
+    margins = found.filled if skips_empty and found.filled else found.margins
+    sample = found.sample
+    has_counts = seeks_depth and (family.discrete or bool((sample == np.rint(sample)).all()))
+    if depth is True and not (has_counts and "exposure" not in source.aligned):
+        raise InputError(
+            "depth=True estimates each row's depth from its counts, so it needs whole numbers, the "
+            "poisson or exponential family, and no exposure."
+        )
+    if not len(positions):
+        return replace(Adjustment.none(), skips_empty=skips_empty), margins
+    roots = family.root(sample)
+    return Adjustment.learn(source, positions, roots, has_counts and depth, skips_empty), margins

@@ -1,0 +1,1 @@
+"""How large a correlation chance can give each pair, measured on the table."""

@@ -1,0 +1,247 @@
+"""The passes that measure the noise, on what the covariates leave of each column."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+from palm_dist.engine.passes import Passes
+from palm_dist.engine.slabs import Slab
+from palm_dist.engine.sums import add, pairwise_sum
+from palm_dist.sqr.design.rows import Rows
+from palm_dist.sqr.design.tiles import Table, as_dense, as_sparse, entrywise
+from palm_dist.sqr.noise.spectrum import (
+    NEGLIGIBLE,
+    BlockSums,
+    block_sums,
+    doublings,
+    mean_product,
+    spectral_loadings,
+)
+from palm_dist.sqr.solver.problem import LEAST_UNEXPLAINED, Problem
+
+# A column's variance is compared with those of this many groups of the others. Its neighbours in
+# the graph are in few of them, so the median shows only what the whole row shares.
+GROUPS = 8
+RESIDUAL_ENTRIES = 2**17  # a sparse tile is made dense so much at a time
+
+
+@dataclass(frozen=True)
+class Noise:
+    """By what factors the variance of each pair's correlation exceeds that of independent rows.
+
+    Attributes
+    ----------
+    spectral : (p, k)
+        Autocorrelation gives τ_st = 1 + spectral_s · spectral_t.
+    by_design, by_row : (p, q) and (p, 1 or 0)
+        Variances that move together give κ_st = 1 + the larger of the same two products: for the
+        part that follows the covariates, and for a scale that the row shares.
+    """
+
+    spectral: Array
+    by_design: Array
+    by_row: Array
+
+    @classmethod
+    def assumed(cls, p: int) -> "Noise":
+        return cls(*np.empty((3, p, 0)))
+
+    def autocorrelation(self, sources: Array, targets: Array) -> Array | float:
+        return 1 + _products(self.spectral, sources, targets)
+
+    def shared_variance(self, sources: Array, targets: Array) -> Array | float:
+        by_design, by_row = (_products(x, sources, targets) for x in (self.by_design, self.by_row))
+        return 1 + np.maximum(by_design, by_row)
+
+    @cached_property
+    def means(self) -> tuple[float, float]:
+        """τ and κ, on average over the pairs."""
+        tau, *kappas = (
+            max(mean_product(x), 0) for x in (self.spectral, self.by_design, self.by_row)
+        )
+        return 1 + tau, 1 + max(kappas)
+
+
+class Projection(NamedTuple):
+    """With x = (1, w): the means of x xᵀ, and of x times each centred z. Also each row's depth."""
+
+    gram: Array
+    products: Array
+    depths: Array | None
+
+    @property
+    def coefficients(self) -> Array:
+        return np.asarray(np.linalg.pinv(self.gram, 1e-10, hermitian=True) @ self.products)
+
+    @property
+    def whitening(self) -> Array:
+        """Takes x to columns that are centred and orthonormal."""
+        mean = self.gram[0, 1:]
+        variances, directions = np.linalg.eigh(self.gram[1:, 1:] - np.outer(mean, mean))
+        scaled = directions[:, variances > 1e-10] / np.sqrt(variances[variances > 1e-10])
+        return np.vstack([-mean @ scaled, scaled])
+
+
+def project(passes: Passes, problem: Problem) -> tuple[Problem, Projection]:
+    """Regress each column on the design, in one pass. The problem's σ become what that leaves."""
+    margins = problem.margins
+    (gram, products), depths = passes.reduce("covariates", _project, problem, combine=_joined)
+    depth = np.concatenate(depths) if depths else None
+    found = Projection(gram / margins.n_rows, products / margins.n_rows, depth)
+    explained = (found.coefficients * found.products).sum(axis=0) * margins.inverse_std**2
+    left = replace(margins, squares=margins.squares * np.maximum(1 - explained, LEAST_UNEXPLAINED))
+    loadings = (found.coefficients[1:] * left.inverse_std).T
+    return replace(problem, margins=left, loadings=loadings), found
+
+
+def measure(
+    passes: Passes, problem: Problem, projection: Projection | None
+) -> tuple[Problem, Noise]:
+    """One pass. With covariates, the problem's skewness and kurtosis become the residuals'."""
+    margins, (n, p) = problem.margins, passes.source.shape
+    varying = np.flatnonzero(margins.varies)
+    # Dealt out by a figure that depends on neither the columns' order nor their units.
+    ranked = varying[np.argsort(margins.kurtosis[varying].astype(np.float32), kind="stable")]
+    groups = np.zeros((p, min(GROUPS, len(ranked))))
+    groups[ranked, np.arange(len(ranked)) % GROUPS] = 1.0
+    fitted = None if projection is None else projection.coefficients
+    sums: _Sums = passes.reduce("noise", _measure, problem, fitted, groups, doublings(n, p))
+    by_design = np.empty((p, 0))
+    if projection is not None:
+        cubes, fourths = sums.cubes * margins.std**3, sums.fourths * margins.std**4
+        margins = replace(margins, cubes=cubes, fourths=fourths)
+        by_design = sums.with_design @ projection.whitening / margins.n_rows
+    shift = _shift(problem)
+    energy = np.where(margins.varies, sums.with_design[:, 0] + n * shift**2, 0.0)
+    return replace(problem, margins=margins), Noise(
+        spectral_loadings(sums.blocks, n, shift, np.where(energy > 1e-9 * n, energy, 0.0)),
+        by_design,
+        _row_scale(sums, shift, groups, margins.kurtosis, margins.n_rows),
+    )
+
+
+class _Sums(NamedTuple):
+    """Over the rows, of the standardised residuals r and their squares, each plus a constant.
+
+    `with_design` holds the squares times (1, w), and `with_groups` each of r and its square times
+    their own sums over the groups of columns.
+    """
+
+    with_design: Array
+    with_groups: Array
+    cubes: Array
+    fourths: Array
+    blocks: list[BlockSums]
+
+
+def _products(loadings: Array, sources: Array, targets: Array) -> Array | float:
+    if not loadings.shape[1]:
+        return 0.0
+    return np.asarray(np.einsum("...k,...k->...", loadings[sources], loadings[targets]).clip(0))
+
+
+def _row_scale(sums: _Sums, shift: Array, groups: Array, kurtosis: Array, n: int) -> Array:
+    """The loadings on one factor that all the squared residuals share, if there is one."""
+    varies = groups.any(axis=1)
+    if varies.sum() < 2:
+        return np.empty((len(shift), 0))
+    others = groups.sum(axis=0) - groups
+    means, own = (shift, sums.with_design[:, 0] / n), (1.0, kurtosis[:, None] - 1)
+    correlations, covariances = (
+        (total / n - np.outer(mean, mean @ groups) - variance * groups) / np.maximum(others, 1)
+        for total, mean, variance in zip(sums.with_groups, means, own, strict=True)
+    )
+    # The squares of normal columns with correlation ρ have covariance 2ρ², with no shared scale.
+    ranked = np.sort(np.where(others > 0, covariances - 2 * correlations**2, np.inf), axis=1)
+    rows, count = np.arange(len(ranked)), (others > 0).sum(axis=1)
+    excess = varies * (ranked[rows, (count - 1) // 2] + ranked[rows, count // 2]) / 2
+    common = excess[varies].mean()
+    if common < max(NEGLIGIBLE, 2 * excess[varies].std() / np.sqrt(varies.sum())):
+        return np.empty((len(shift), 0))
+    # A column's own kurtosis is three times the κ that its scale can give it.
+    return np.asarray(np.clip(excess / np.sqrt(common), 0, np.sqrt(kurtosis / 2))[:, None])
+
+
+def _stays_sparse(problem: Problem) -> bool:
+    return not problem.n_covariates and problem.stays_sparse(False)
+
+
+def _shift(problem: Problem) -> Array:
+    """The constant by which `_standardised` exceeds r, so that zeros stay zeros."""
+    return np.asarray(problem.margins.mean * problem.margins.inverse_std * _stays_sparse(problem))
+
+
+def _project(slab: Slab, problem: Problem) -> tuple[list[Array], list[Array]]:
+    mean, width = problem.margins.mean, Rows.of(slab).design.shape[1] + 1
+    gram, products = np.zeros((width, width)), np.zeros((width, len(mean)))
+    for values, design, _ in Rows.fitted(slab).tiles():
+        x, z = (
+            np.column_stack([np.ones(len(design)), design]),
+            entrywise(problem.family.root, values),
+        )
+        gram += x.T @ x
+        if isinstance(z, np.ndarray):
+            products += x.T @ (z - mean)
+        else:
+            products += x.T @ z - np.outer(x.sum(axis=0), mean)
+    return [gram, products], [slab.aligned["depth"]] if "depth" in slab.aligned else []
+
+
+def _joined(
+    left: tuple[list[Array], ...], right: tuple[list[Array], ...]
+) -> tuple[list[Array], ...]:
+    return add(left[0], right[0]), left[1] + right[1]
+
+
+def _measure(
+    slab: Slab, problem: Problem, fitted: Array | None, groups: Array, count: int
+) -> _Sums:
+    kept = slab.aligned.get("kept")
+
+    def summed(tile: Rows) -> _Sums:
+        x = np.column_stack([np.ones(len(tile.design)), tile.design])
+        r, squares = _standardised(tile.values, problem, x, fitted)
+        if kept is not None and isinstance(r, np.ndarray):
+            left_out = ~kept[tile.start - slab.start :][: len(x)]
+            r[left_out] = squares[left_out] = 0.0
+        cubes = fourths = np.empty(0)
+        if fitted is not None:
+            cubes, fourths = (
+                np.einsum("ij,ij->j", squares, r),
+                np.einsum("ij,ij->j", squares, squares),
+            )
+        with_groups = np.array([part.T @ (part @ groups) for part in (r, squares)])
+        return _Sums(squares.T @ x, with_groups, cubes, fourths, block_sums(r, tile.start, count))
+
+    tiles = Rows.of(slab).tiles()
+    if not _stays_sparse(problem):
+        step = max(128, RESIDUAL_ENTRIES // len(groups))
+        tiles = (
+            Rows(values[i : i + step], design[i : i + step], start + i)
+            for values, design, start in tiles
+            for i in range(0, len(design), step)
+        )
+    total: _Sums = pairwise_sum(add, map(summed, tiles))
+    return total
+
+
+def _standardised(
+    values: Table, problem: Problem, x: Array, fitted: Array | None
+) -> tuple[Table, Table]:
+    """r + `_shift`, and r² less the square of that shift."""
+    margins, root = problem.margins, problem.family.root
+    if _stays_sparse(problem):
+        z = as_sparse(values)
+        r = root(z.data) * margins.inverse_std[z.indices]
+        squares = r * (r - 2 * _shift(problem)[z.indices])
+        r, squares = (sp.csr_array((data, z.indices, z.indptr), z.shape) for data in (r, squares))
+        return r, squares
+    r = root(as_dense(values)) - margins.mean
+    if fitted is not None:
+        r -= x @ fitted
+    r *= margins.inverse_std
+    return r, r * r
