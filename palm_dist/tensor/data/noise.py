@@ -31,7 +31,7 @@ PARTNERS = 32
 SLOW_DEGREES = 120
 # How many pairs of one mode, on average, noise alone may carry past `alpha="auto"`.
 # It is small because the shrinkage of true edges lets some false ones in as well.
-CHANCE_EDGES = 0.01
+CHANCE_EDGES = 0.003
 
 
 class ModeNoise(NamedTuple):
