@@ -46,6 +46,7 @@ def one_chunk(size):
 
 JOBS = {
     "a long mode": lambda scale: tensor_fit((3, 4, 15 * scale)),
+    "large samples": lambda scale: tensor_fit((8, *[6 * scale] * 3)),
     "many columns": lambda scale: table_fit(400 * scale),
     "many draws": lambda scale: table_sample(5000 * scale),
     "a large chunk": lambda scale: one_chunk(1000 * scale),

@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import SylvesterGraphicalModel, listening, windows
-from palm_dist.tensor.solvers import barriers, quadratic
+from palm_dist.tensor.solvers import barriers, preconditioners, quadratic
+from palm_dist.tensor.solvers.objective import Objective, QuadraticTerm
 from palm_dist.tensor.sylvester import estimator
 from tests.oracles import sylvester as oracle
+from tests.tensor.test_objective import surrogate_of
 
 LOSSES, SOLVERS = ["likelihood", "pseudolikelihood"], ["surrogate", "palm"]
 
@@ -157,3 +159,33 @@ def test_a_duplicate_slice_is_named_at_once(simulate, settings):
     X[:, :, 5] = X[:, :, 2]
     with pytest.warns(ConvergenceWarning, match="in mode 1, the slices '?2'?, '?5'? hold an exact"):
         assert SylvesterGraphicalModel(**settings).fit(X).n_passes_ <= 12
+
+
+@pytest.fixture
+def admm_iterations(monkeypatch):
+    calls, kind = [], preconditioners.SpectralPreconditioner
+    honest = kind.relaxed_solve
+    monkeypatch.setattr(kind, "relaxed_solve", lambda *call: calls.append(1) or honest(*call))
+    return calls
+
+
+def smooth(shape):
+    return np.random.default_rng(0).standard_normal(shape).cumsum(1).cumsum(2).cumsum(2)
+
+
+def test_anderson_mixing_keeps_admm_short(admm_iterations):
+    assert SylvesterGraphicalModel(0.3, rescale=False).fit(smooth((20, 8, 40))).converged_
+    assert 0 < len(admm_iterations) <= 1300  # over 3,000 without it
+
+
+def test_balancing_recovers_from_a_poor_rho(admm_iterations):
+    X = smooth((20, 4, 24))
+    model = SylvesterGraphicalModel(0.1, center=False, rescale=False, tol=1e-3).fit(X)
+    surrogate = surrogate_of(X / model.scale_ / np.sqrt(len(X)))
+    point = surrogate.packing.join(model.psi_) * model.scale_
+    objective = Objective(surrogate.packing, barriers.LogDeterminant, QuadraticTerm(), [0.08] * 2)
+    start = objective.at(point, surrogate(point))
+    admm_iterations.clear()
+    hessian = preconditioners.SpectralPreconditioner(surrogate, start.barrier.curvature(), 300)
+    hessian.proximal_step(point, start.gradient, start.weights)
+    assert 0 < len(admm_iterations) <= 40  # over 130 without it

@@ -69,11 +69,14 @@ class Blocks:
         return np.expand_dims(tensor, self.axes[0]).transpose(self.axes).squeeze(0)
 
 
-def moments(samples: Array, about: Array | None = None) -> Moments:
-    """The moments in one read: about the samples' mean, or about a given tensor."""
+def moments(samples: Array, about: Array | None = None, dtype: Any = np.float64) -> Moments:
+    """The moments in one read: about the samples' mean, or about a given tensor.
+
+    `dtype` is that of the products within a block; blocks are always added in double.
+    """
     # Deviations from the first sample are small even where the data have a large offset.
     shift = samples[:1][0].astype(np.float64) if about is None else about
-    blocks = Blocks(samples, shift)
+    blocks = Blocks(samples, shift, dtype)
     total = np.zeros(blocks.sample_shape)
     grams = [np.zeros((size, size)) for size in samples.shape[1:]]
     with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for NaN in the result
@@ -85,7 +88,8 @@ def moments(samples: Array, about: Array | None = None) -> Moments:
                 total += blocks.add_samples(block)
         if about is not None:
             return Moments(len(samples), about, grams)
-        offset = np.ascontiguousarray(blocks.as_sample(total)) / len(samples)
+        offset = np.ascontiguousarray(blocks.as_sample(total))
+        offset /= len(samples)
         return Moments(len(samples), shift + offset, add_grams(grams, offset, -len(samples)))
 
 
@@ -184,10 +188,10 @@ def _aligned(size: int, dtype: np.dtype[Any]) -> Array:
 
 
 def cheapest_dtype(scale: float) -> Any:
-    return np.float32 if 1e-20 < scale < 1e20 else np.float64
+    """Single precision, if it can hold sums of the squares of values of this size."""
+    return np.float32 if 1e-12 < scale < 1e12 else np.float64
 
 
 def add_grams(grams: list[Array], tensor: Array, weight: float) -> list[Array]:
     """Add `weight` times the Gram matrices of one tensor."""
-    extra = moments(tensor[np.newaxis], about=np.zeros_like(tensor)).grams
-    return [gram + weight * more for gram, more in zip(grams, extra, strict=True)]
+    return [gram + weight * mode_gram(tensor, tensor, k) for k, gram in enumerate(grams)]

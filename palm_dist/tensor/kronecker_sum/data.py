@@ -24,6 +24,8 @@ from palm_dist.tensor.solvers.quadratic import ZeroQuadratic
 
 # The first pass also measures the noise, if each batch's mean and Gram matrices are this small.
 BATCH_BYTES = 2**21
+# Over so many entries, the rounding of blocks in single precision averages out to about 1e-8.
+MANY_ENTRIES = 2**22
 
 
 class KroneckerSumData(TensorData):
@@ -31,6 +33,7 @@ class KroneckerSumData(TensorData):
 
     power = 1
     products_take_passes = False
+    allows_float32 = False
     _batch_grams: list[list[Array]] | None = None
     _noise: Noise | None = None
 
@@ -76,15 +79,30 @@ class KroneckerSumData(TensorData):
             return super()._moments(drift, centring)
         merge = functools.partial(combine_present, statistics.merge_moments)
         bounds = self._cuts[0].bounds
-        batches = self.passes.reduce("moments", _batch_moments, drift, bounds, combine=merge)
+        is_large = len(self.passes.source) * self.packing.entries >= MANY_ENTRIES
+        arguments = (drift, bounds, self.allows_float32 and is_large)
+        batches = self.passes.reduce("moments", _batch_moments, *arguments, combine=merge)
         whole, self._batch_grams = self.run("batches", _about_common_mean, batches)
         return [whole]
 
 
-def _batch_moments(slab: Slab, drift: Mean, bounds: Array) -> list[Moments | None]:
+class SinglePrecisionData(KroneckerSumData):
+    """Twice as fast on large data, for fits that an error of 1e-8 in S_k / m_k cannot disturb."""
+
+    allows_float32 = True
+
+
+def _batch_moments(
+    slab: Slab, drift: Mean, bounds: Array, allows_float32: bool
+) -> list[Moments | None]:
+    with np.errstate(invalid="ignore", over="ignore"):
+        spread = np.abs(slab.values[-1].astype(float) - slab.values[0]).max()
+    dtype = statistics.cheapest_dtype(spread) if allows_float32 else np.float64
     ranges = itertools.pairwise(np.clip(bounds - slab.start, 0, len(slab.values)))
     return [
-        statistics.moments(drift.without_drift(slab, start, stop)) if start < stop else None
+        statistics.moments(drift.without_drift(slab, start, stop), dtype=dtype)
+        if start < stop
+        else None
         for start, stop in ranges
     ]
 

@@ -3,11 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from palm_dist.arrays import Array
 from palm_dist.io.paths import PathLike
+from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.estimator import TensorGraphicalModel
-from palm_dist.tensor.kronecker_sum.data import KroneckerSumData
+from palm_dist.tensor.kronecker_sum.data import KroneckerSumData, SinglePrecisionData
 from palm_dist.tensor.solvers.barriers import Barrier, LogDeterminant
+
+# A hundred times the error of Gram matrices in single precision.
+COARSE_TOL = 1e-6
 
 
 class KroneckerSumGraphicalModel(TensorGraphicalModel):
@@ -23,7 +29,7 @@ class KroneckerSumGraphicalModel(TensorGraphicalModel):
     `TensorGraphicalModel` for the attributes.
     """
 
-    _job, _power, _data_class = "Kronecker-sum fit", KroneckerSumData.power, KroneckerSumData
+    _job, _power = "Kronecker-sum fit", KroneckerSumData.power
 
     def __init__(
         self,
@@ -45,6 +51,12 @@ class KroneckerSumGraphicalModel(TensorGraphicalModel):
         self.tol = tol
         self.max_passes = max_passes
         self.checkpoint = checkpoint
+
+    @property
+    def _data_class(self) -> type[TensorData]:  # type: ignore[override]
+        # Where the penalty's slope can be zero, exact dependences must be told from rounding.
+        is_penalised = self.penalty == "l1" and 0 not in np.ravel(self.alpha).tolist()
+        return SinglePrecisionData if is_penalised and self.tol >= COARSE_TOL else KroneckerSumData
 
     def _barrier(self) -> Callable[[list[Array]], Barrier]:
         return LogDeterminant

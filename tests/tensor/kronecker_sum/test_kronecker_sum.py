@@ -74,12 +74,14 @@ def test_scores_samples_and_operators_are_the_dense_gaussians():
 
 
 def test_the_default_finds_the_graph_in_one_pass():
-    factors, X = simulated((32, 32, 32), 100)
+    factors, X = simulated((32, 32, 32), 130)
     model = KroneckerSumGraphicalModel().fit(X)
     assert oracle.matthews(model.psi_, factors) >= 0.98
     assert model.n_passes_ == 1
-    assert model.effective_samples_ == pytest.approx(100, rel=0.2)
+    assert model.effective_samples_ == pytest.approx(130, rel=0.2)
     assert oracle.coverage(model, factors) >= 0.8
+    in_double = KroneckerSumGraphicalModel(tol=0.9e-6).fit(X)
+    np.testing.assert_allclose(model.psi_, in_double.psi_, atol=1e-5)
 
 
 def test_a_second_pass_measures_the_same_noise(monkeypatch):
