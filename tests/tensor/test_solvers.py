@@ -153,12 +153,15 @@ def test_an_added_loss_is_minimised(simulate, monkeypatch, solver):
         np.testing.assert_allclose(ours, 2 * plain, atol=1e-4)
 
 
-@pytest.mark.parametrize("settings", [{"penalty": "scad"}, {"penalty": "mcp"}, {"alpha": 0.0}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"penalty": "scad"}, {"penalty": "mcp"}, {"alpha": 0.0}, {"alpha": 0.0, "solver": "palm"}],
+)
 def test_a_duplicate_slice_is_named_at_once(simulate, settings):
     X = simulate((6, 8), 200)[1]
     X[:, :, 5] = X[:, :, 2]
     with pytest.warns(ConvergenceWarning, match="in mode 1, the slices '?2'?, '?5'? hold an exact"):
-        assert SylvesterGraphicalModel(**settings).fit(X).n_passes_ <= 12
+        assert SylvesterGraphicalModel(**settings).fit(X).n_passes_ <= 25
 
 
 @pytest.fixture

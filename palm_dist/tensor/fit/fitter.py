@@ -15,13 +15,15 @@ from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
 from palm_dist.tensor.fit.calibration import Calibration, calibrate
-from palm_dist.tensor.solvers.degeneracy import exact_dependence
+from palm_dist.tensor.solvers.degeneracy import Dependence, exact_dependence
 from palm_dist.tensor.solvers.driver import Goal, Run, Solver, Step, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import Round, SurrogateSolver, anchored
 
 # Other penalties start from the ℓ1 solution, which need not be found more closely than this.
 START_TOL = 1e-4
+# A fit that takes this many steps may have no optimum, which is then looked into.
+STEPS_PER_CHECK = 20
 
 
 class Fit(NamedTuple):
@@ -33,8 +35,7 @@ class Fit(NamedTuple):
     def remedy(self) -> str:
         """Why the fit did not converge, and what would help."""
         data, run = self.data, self.run
-        weights = data.packing.split(run.goal.objective.weights(run.point))
-        if found := exact_dependence(data.grams, weights):
+        if found := _dependence(data, run):
             axis = data.passes.source.axes[found.mode + 1]
             slices = listing(axis.labels_or_positions()[found.slices])
             return (
@@ -92,6 +93,11 @@ class Fitter:
             elif isinstance(self.solver, SurrogateSolver):
                 run.state, run.has_begun = pilot, True
 
+        def may_step(steps: int) -> bool:
+            if steps and steps % STEPS_PER_CHECK == 0 and _dependence(self.data, run):
+                return False
+            return passes.count < self.max_passes or not self.data.products_take_passes
+
         def report() -> None:
             if run.error:
                 raise np.linalg.LinAlgError(run.error)
@@ -105,8 +111,7 @@ class Fitter:
 
         if run.has_begun and not history:
             report()
-        most = self.max_passes if self.data.products_take_passes else np.inf
-        drive(self.solver, self.data, [run], lambda _: passes.count < most, report)
+        drive(self.solver, self.data, [run], may_step, report)
         passes.verify()
         return Fit(self.data, noise, run, history)
 
@@ -114,3 +119,7 @@ class Fitter:
         if is_l1(objective.penalty) or start is not None:
             return [Goal(objective, self.tol)]
         return [Goal(objective.with_l1(), max(self.tol, START_TOL)), Goal(objective, self.tol)]
+
+
+def _dependence(data: TensorData, run: Run) -> Dependence | None:
+    return exact_dependence(data.grams, data.packing.split(run.goal.objective.weights(run.point)))
