@@ -21,6 +21,7 @@ from palm_dist.tensor.fields.observed import observe
 from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
 from palm_dist.tensor.fields.rounds import Rounds, Trial
 from palm_dist.tensor.fit.calibration import calibrate
+from palm_dist.tensor.fit.inference import unshrunk
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
@@ -106,4 +107,5 @@ class Intake:
         )
         if run.error:
             raise np.linalg.LinAlgError(run.error)
-        return Trial(data.factors(run.point), data.mean.average, data.degrees)
+        (point,) = data.each(unshrunk, [(0, found.objective, run.state, found.noise, None)])
+        return Trial(data.factors(point), data.mean.average, data.degrees)

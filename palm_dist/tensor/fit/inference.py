@@ -1,5 +1,7 @@
 """Each edge's strength without the penalty's shrinkage, its standard error, and its p-value."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import scipy.special
@@ -23,18 +25,39 @@ RIDGE = 1e-10
 def refit_statistics(
     objective: Objective, state: Round | Sweep, noise: Noise, surrogate: Surrogate
 ) -> pd.DataFrame:
-    """`COLUMNS` for the edges of `state`, in the order of `edge_table`. It reads no data.
-
-    The refit is a short step from a point where Q is exact, so the surrogate serves for it.
-    """
+    """`COLUMNS` for the edges of `state`, in the order of `edge_table`. It reads no data."""
     point = state.progress.point
     if not any(objective.packing.edge_counts(point)):
         return pd.DataFrame(columns=COLUMNS, dtype=float)
-    start = objective.unpenalised(point).at(point, state.product)
+    refit = _refit(objective.unpenalised(point), state, noise, surrogate)
+    return _statistics(refit, point, noise, surrogate.grams)
+
+
+def unshrunk(
+    objective: Objective,
+    state: Round | Sweep,
+    noise: Noise,
+    others: float | None,
+    surrogate: Surrogate,
+) -> Array:
+    """The point with no penalty on its edges. Other pairs have this share of theirs, or stay 0."""
+    point = state.progress.point
+    relaxed = objective.unpenalised(point)
+    if others is not None:
+        scales = 1.0 if objective.pair_scales is None else objective.pair_scales
+        relaxed = replace(objective.with_l1(), pair_scales=others * scales * (point == 0))
+    return _refit(relaxed, state, noise, surrogate).point
+
+
+def _refit(
+    objective: Objective, state: Round | Sweep, noise: Noise, surrogate: Surrogate
+) -> Iterate:
+    """It is a short step from a point where Q is exact, so the surrogate serves for it."""
+    point = state.progress.point
+    start = objective.at(point, state.product)
     known = state if isinstance(state, Round) else anchored(point, state.product)
     quadratic, tol = CorrectedSurrogate(surrogate, known.secants), REFIT_TOL * noise.typical.min()
-    refit = descend(start, surrogate, quadratic, tol, known.ill_conditioned, MOST_STEPS)[0]
-    return _statistics(refit, point, noise, surrogate.grams)
+    return descend(start, surrogate, quadratic, tol, known.ill_conditioned, MOST_STEPS)[0]
 
 
 def _statistics(refit: Iterate, chosen: Array, noise: Noise, grams: list[Array]) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.display.colours import INK, SERIES
+from palm_dist.display.text import shortened
 from palm_dist.errors import InputError
 from palm_dist.views.plots import canvas
 
@@ -27,7 +28,11 @@ def plot_backtest(table: pd.DataFrame, *, ax: Any = None) -> Any:
     lines = []
     for k, (_, rows) in enumerate(groups):
         leads = rows.index.get_level_values(0)
-        style = {"color": SERIES[k % len(SERIES)], "marker": "os^Dv"[k % 5], "markersize": 4}
+        style: dict[str, Any] = {
+            "color": SERIES[k % len(SERIES)],
+            "marker": "os^Dv"[k % 5],
+            "markersize": 4,
+        }
         unit = rows["persistence_rmse"] if is_split else 1.0
         lines += errors.plot(leads, rows["rmse"] / unit, **style)
         coverage.plot(leads, 100 * rows["coverage"], **style)
@@ -37,7 +42,7 @@ def plot_backtest(table: pd.DataFrame, *, ax: Any = None) -> Any:
     errors.set(title="RMSE over persistence's" if is_split else "RMSE", ylim=(0, None))
     lowest = np.fmin(level, 100 * table["coverage"].min())
     coverage.set(title=f"inside the {level:g}% interval", ylabel="%", ylim=(lowest - 10, 100))
-    names = [canvas.shortened(str(name)) for name, _ in groups]
+    names = [shortened(str(name)) for name, _ in groups]
     for text in errors.legend(lines, [*names, "persistence"], frameon=False).get_texts():
         text.set(**canvas.AS_TYPED)
     for panel in (errors, coverage):
