@@ -4,10 +4,10 @@ import warnings
 
 import numpy as np
 
-from benchmarks.battery.tensors import GRAPHS, NULLS, REAL_NULLS
+from benchmarks.battery.tensors import FAINT_GRAPHS, GRAPHS, NULLS, REAL_NULLS
 from benchmarks.harness import case, report
 from palm_dist import AlphaSearch, SearchWarning, SylvesterGraphicalModel
-from tests.oracles.sylvester import coverage, matthews
+from tests.oracles.sylvester import coverage, matthews, off_diagonals
 
 
 @case
@@ -22,16 +22,40 @@ def nulls(scratch, seeds=10):
         )
 
 
+SEARCHES = {"EBIC": {}, "StARS": {"criterion": "stars", "n_subsamples": 8}, "FDR": {"fdr": 0.1}}
+
+
+def searched(X, **settings):
+    with warnings.catch_warnings(action="ignore", category=SearchWarning):
+        return AlphaSearch(SylvesterGraphicalModel(), **settings).fit(X).best_estimator_
+
+
 @case
 def searches(scratch, seeds=2):
     for name, draw in (NULLS | REAL_NULLS).items():
-        counts = {}
-        for criterion in ("ebic", "stars"):
-            search = AlphaSearch(SylvesterGraphicalModel(), criterion)
-            with warnings.catch_warnings(action="ignore", category=SearchWarning):
-                found = [len(search.fit(draw(seed)).edges()) for seed in range(seeds)]
-            counts[criterion] = float(np.mean(found))
+        counts = {
+            kind: float(np.mean([len(searched(draw(s), **how).edges()) for s in range(seeds)]))
+            for kind, how in SEARCHES.items()
+        }
         report(name, **counts)
+
+
+@case
+def false_discoveries(scratch, seeds=4):
+    for name, draw in FAINT_GRAPHS.items():
+        counts = np.zeros(3)
+        for X, factors in map(draw, range(seeds)):
+            fits = SylvesterGraphicalModel().fit(X), searched(X, fdr=0.1)
+            default, found, true = (
+                off_diagonals(f) != 0 for f in (*(m.psi_ for m in fits), factors)
+            )
+            counts += (default & true).sum(), (found & true).sum(), (found & ~true).sum()
+        report(
+            name,
+            true_by_default=counts[0] / seeds,
+            true_at_fdr=counts[1] / seeds,
+            false_share=counts[2] / max(1, counts[1:].sum()),
+        )
 
 
 @case

@@ -145,3 +145,10 @@ GRAPHS = {
     "one sample of 300²": lambda seed: known([ar1_factor(300)] * 2, 1, seed),
     "a daily cycle": in_season,
 }
+# The default misses some of their edges.
+FAINT_GRAPHS = {
+    "16 × 20, N = 4": lambda seed: known(random_factors((16, 20), seed), 4, seed),
+    "16 × 20, ρ = 0.9": lambda seed: known(random_factors((16, 20), seed), 30, seed, rho=0.9),
+    "one sample of 60²": lambda seed: known([ar1_factor(60)] * 2, 1, seed),
+    "a chain of 30, ρ = 0.9": lambda seed: known([ar1_factor(30, 0.25)], 700, seed, rho=0.9),
+}

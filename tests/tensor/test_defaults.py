@@ -31,7 +31,7 @@ def test_autocorrelated_samples_keep_their_graph_and_their_intervals():
         model = SylvesterGraphicalModel().fit(X)
         scores.append((oracle.matthews(model.psi_, factors), oracle.coverage(model, factors)))
         # Products of two such series have the autocorrelation ρ².
-        assert model.effective_samples_ == pytest.approx(200 * 0.19 / 1.81, rel=0.35)
+        assert model.effective_samples_ == pytest.approx(200 * 0.19 / 1.81, rel=0.25)
     matthews, coverage = np.mean(scores, axis=0)
     assert matthews >= 0.93
     assert 0.85 <= coverage <= 0.95
@@ -45,7 +45,7 @@ def test_the_batches_are_those_of_the_dense_gradient(shape, monkeypatch):
     X = battery.white(0, shape)
     # At so large an α, and this tolerance, the pilot is the identity, and R is Y.
     model = SylvesterGraphicalModel(10.0, tol=10.0, center=False).fit(X)
-    mode, batches, cut = seen[0]
+    mode, batches, cut, _ = seen[0]
     for batch, part in zip(batches, np.split(X, cut.bounds[1:-1], cut.axis), strict=True):
         fibres = np.moveaxis(part, 1, 0).reshape(shape[1], -1) / model.scale_
         wanted = fibres @ fibres.T / (X.size / shape[1])
@@ -88,3 +88,11 @@ def test_a_search_has_the_default_fits_levels_and_cycles():
         np.testing.assert_allclose(ours, theirs, rtol=0.05)
     np.testing.assert_allclose(best.mean_, default.mean_)
     assert best.notes_[0] == default.notes_[0]
+
+
+def test_a_wave_that_every_batch_holds_counts_as_noise():
+    phases = np.random.default_rng(0).uniform(0, 2 * np.pi, 20)
+    X = battery.white(0, (400, 20)) + 2 * np.cos(np.add.outer(np.arange(400) * np.pi / 5, phases))
+    model = SylvesterGraphicalModel(10.0).fit(X)
+    # Two thirds of the variance lie at one frequency and its mirror image.
+    assert model.effective_samples_ == pytest.approx(2 / (2 / 3) ** 2, rel=0.2)

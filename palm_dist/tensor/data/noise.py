@@ -20,6 +20,7 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.tensor.algebra.modes import marginal, mode_gram, symmetric
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.data.memory import Probes
 from palm_dist.tensor.data.statistics import Blocks, cheapest_dtype, residuals
 
 # Few enough that each batch outlasts the samples' memory; the many pairs make up for their number.
@@ -119,6 +120,7 @@ class BatchSums(NamedTuple):
     products: list[Array]
     batches: list[Array]
     squares: list[Array]
+    probes: Probes
 
 
 def cuts(shape: tuple[int, ...], distinct_samples: float) -> list[Cut]:
@@ -147,11 +149,14 @@ def batch_sums(
     batches = [np.zeros((len(c.bounds) - 1, *p[1].shape)) for c, p in zip(cuts, pairs, strict=True)]
     runs = next((cut.bounds for cut in cuts if cut.axis == 0), np.array([0, slab.start + count]))
     dtype = np.float64 if factors else cheapest_dtype(scale)
+    probes, position = Probes.none(sizes), slab.start
     for run, (start, stop) in enumerate(itertools.pairwise(np.clip(runs - slab.start, 0, count))):
         if start == stop:
             continue
         blocks = Blocks(means[0].without_drift(slab, start, stop), means[0].average, dtype)
         for block, residual in residuals(blocks, factors, scale):
+            probes += Probes.of(*(x.transpose(blocks.axes) for x in (block, residual)), position)
+            position += block.shape[blocks.axes[0]]
             for k, (cut, axis) in enumerate(zip(cuts, blocks.axes[1:], strict=True)):
                 for batch, where in _stretches(cut, blocks.axes[cut.axis], run):
                     gram = mode_gram(residual[where], block[where], axis)
@@ -162,7 +167,7 @@ def batch_sums(
                 squares = [total + marginal(power, k) for k, total in enumerate(squares)]
     products = [symmetric(product) / scale for product in products]
     squares = squares if factors else [product.diagonal() for product in products]
-    return BatchSums(products, [batch / (2 * scale) for batch in batches], squares)
+    return BatchSums(products, [batch / (2 * scale) for batch in batches], squares, probes)
 
 
 def measured(
@@ -174,21 +179,21 @@ def measured(
     distinct_degrees: float,
 ) -> Noise:
     """From the sums over all the samples, and the `variances` of the slices of Y."""
-    modes = []
+    modes, least = [], sums.probes.inflation() * distinct_degrees / degrees
     for m, product, batches, squares, cut, s in zip(
-        packing.fibres, *sums, cuts, variances, strict=True
+        packing.fibres, sums.products, sums.batches, sums.squares, cuts, variances, strict=True
     ):
         q, c = squares / (degrees * m), product.diagonal() / (degrees * m)
         mode = ModeNoise(s, q, c, distinct_degrees * m, np.ones_like(s))
-        modes.append(with_batches(mode, batches / (degrees * m), cut))
+        modes.append(with_batches(mode, batches / (degrees * m), cut, least))
     return Noise(modes)
 
 
-def with_batches(mode: ModeNoise, batches: Array, cut: Cut) -> ModeNoise:
-    """`batches` hold each batch's part of the gradient over m_k, at `partners`."""
+def with_batches(mode: ModeNoise, batches: Array, cut: Cut, least: float) -> ModeNoise:
+    """`batches` hold each batch's part of the gradient over m_k, at `partners`. τ ≥ `least`."""
     scores = batches / np.sqrt(mode.formula(*partners(len(mode.s))))
     tau, by_slice, degrees = _inflation(scores, np.diff(cut.bounds) / cut.bounds[-1])
-    return mode._replace(by_slice=by_slice, tau=tau, degrees=degrees)
+    return mode._replace(by_slice=by_slice, tau=max(tau, least), degrees=degrees)
 
 
 def _inflation(scores: Array, shares: Array) -> tuple[float, Array, float]:

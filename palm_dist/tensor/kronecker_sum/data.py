@@ -15,6 +15,7 @@ from palm_dist.tensor.algebra.eigen import Eigensystem
 from palm_dist.tensor.algebra.modes import outer_sum
 from palm_dist.tensor.data import noise, statistics
 from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.data.memory import Probes
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.data.statistics import Moments
@@ -27,6 +28,8 @@ BATCH_BYTES = 2**21
 # Over so many entries, the rounding of blocks in single precision averages out to about 1e-8.
 MANY_ENTRIES = 2**22
 
+Batches = tuple[list[Moments | None], Probes]
+
 
 class KroneckerSumData(TensorData):
     """The gradient's noise is that of the Gram matrices, so it is the same at every point."""
@@ -36,6 +39,7 @@ class KroneckerSumData(TensorData):
     allows_float32 = False
     _batch_grams: list[list[Array]] | None = None
     _noise: Noise | None = None
+    _probes: Probes
 
     def data_term(self, number: int) -> DataTerm:
         return LinearTerm(self.packing.join(self.sets[number].grams))
@@ -56,11 +60,11 @@ class KroneckerSumData(TensorData):
     def assumed_noise(self) -> Noise:
         assumed = super().assumed_noise()
         if self._noise is None and self._batch_grams is not None:
-            modes = []
+            modes, least = [], self._probes.inflation() * self.distinct_degrees / self.degrees
             for k, (mode, cut) in enumerate(zip(assumed.modes, self._cuts, strict=True)):
                 batches = [grams[k][noise.partners(len(mode.s))] for grams in self._batch_grams]
                 unit = self.scale**2 * self.degrees * self.packing.fibres[k]
-                modes.append(noise.with_batches(mode, np.array(batches) / unit, cut))
+                modes.append(noise.with_batches(mode, np.array(batches) / unit, cut, least))
             self._noise = Noise(modes)
         return self._noise or assumed
 
@@ -77,11 +81,12 @@ class KroneckerSumData(TensorData):
         is_by_samples = centring == "entries" and not any(cut.axis for cut in self._cuts)
         if len(self._rows) > 1 or size > BATCH_BYTES or not is_by_samples:
             return super()._moments(drift, centring)
-        merge = functools.partial(combine_present, statistics.merge_moments)
         bounds = self._cuts[0].bounds
         is_large = len(self.passes.source) * self.packing.entries >= MANY_ENTRIES
         arguments = (drift, bounds, self.allows_float32 and is_large)
-        batches = self.passes.reduce("moments", _batch_moments, *arguments, combine=merge)
+        batches, self._probes = self.passes.reduce(
+            "moments", _batch_moments, *arguments, combine=_merge
+        )
         whole, self._batch_grams = self.run("batches", _about_common_mean, batches)
         return [whole]
 
@@ -92,19 +97,22 @@ class SinglePrecisionData(KroneckerSumData):
     allows_float32 = True
 
 
-def _batch_moments(
-    slab: Slab, drift: Mean, bounds: Array, allows_float32: bool
-) -> list[Moments | None]:
+def _batch_moments(slab: Slab, drift: Mean, bounds: Array, allows_float32: bool) -> Batches:
     with np.errstate(invalid="ignore", over="ignore"):
         spread = np.abs(slab.values[-1].astype(float) - slab.values[0]).max()
     dtype = statistics.cheapest_dtype(spread) if allows_float32 else np.float64
     ranges = itertools.pairwise(np.clip(bounds - slab.start, 0, len(slab.values)))
-    return [
+    batches = [
         statistics.moments(drift.without_drift(slab, start, stop), dtype=dtype)
         if start < stop
         else None
         for start, stop in ranges
     ]
+    return batches, Probes.of(drift.without_drift(slab), None, slab.start)
+
+
+def _merge(left: Batches, right: Batches) -> Batches:
+    return combine_present(statistics.merge_moments, left[0], right[0]), left[1] + right[1]
 
 
 def _about_common_mean(batches: list[Moments]) -> tuple[Moments, list[list[Array]]]:
