@@ -71,10 +71,14 @@ def _statistics(refit: Iterate, chosen: Array, noise: Noise, grams: list[Array])
         slopes = factors[k] / diagonal[:, np.newaxis]
         alone, partial = _information(support, slopes, grams[k], *barrier)
         edges = rows, columns = np.nonzero(np.triu(support, 1))
-        std = noise.modes[k].std_at(rows, columns)
+        mode, fitted = noise.modes[k], support.sum(axis=1)
+        # As in any regression, the residuals are too small by the share that the fit used up.
+        effective = mode.observations / noise.inflation[k]
+        left = np.maximum(1.0, effective - np.maximum(fitted[rows], fitted[columns]))
+        std = mode.std_at(rows, columns) * np.sqrt(np.maximum(1.0, effective / left))
         errors = 2 * packing.fibres[k] * std / np.sqrt(alone[edges] * partial[edges])
         unit, weights = np.sqrt(diagonal[rows] * diagonal[columns]), factors[k][edges]
-        chances = 2 * scipy.special.stdtr(noise.modes[k].degrees, -np.abs(weights) / errors)
+        chances = 2 * scipy.special.stdtr(np.minimum(mode.degrees, left), -np.abs(weights) / errors)
         parts.append(np.column_stack([-weights / unit, errors / unit, chances]))
     return pd.DataFrame(np.vstack(parts), columns=COLUMNS)
 
