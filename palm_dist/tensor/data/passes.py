@@ -88,8 +88,25 @@ class TensorData(ABC):
                 "standardisation", {"mean": mean, "scale": scale, "n": n, "grams": grams}
             )
         _, self.scale, self.degrees, self.grams = self.sets[0]
-        means = [replace(drift, average=known.average) for known in self.sets]
-        self.mean, self._means = means[0], self._runner.share(means)
+        self.mean = replace(drift, average=self.sets[0].average)
+
+    @functools.cached_property
+    def _means(self) -> Shared:
+        return self._runner.share([replace(self.mean, average=s.average) for s in self.sets])
+
+    @classmethod
+    def require_memory(cls, source: Source, runner: Runner, subsets: int) -> None:
+        for_pass, for_solve = dense_memory(source, subsets)
+        runner.require_memory(
+            for_pass,
+            f"One sample of shape {source.shape[1:]}",
+            "Use smaller samples (check which axis holds them), or workers with more memory.",
+        )
+        runner.require_memory(
+            for_solve,
+            f"Solving for factors of sizes {source.shape[1:]}",
+            "Shorten the longest mode, or use workers with more memory.",
+        )
 
     @abstractmethod
     def data_term(self, number: int) -> DataTerm: ...
@@ -119,6 +136,10 @@ class TensorData(ABC):
             q, observations = self._assumed_squares(s), self.distinct_degrees * m
             modes.append(noise.ModeNoise(s, q, np.sqrt(s * q), observations, np.ones_like(s)))
         return noise.Noise(modes)
+
+    def pair_scales(self, found: noise.Noise) -> Any:
+        """For `Objective.pair_scales`."""
+        return found.pair_scales
 
     @abstractmethod
     def measure(self, point: Array) -> tuple[noise.Noise, Array]:
@@ -188,7 +209,7 @@ class TensorData(ABC):
         source = self.passes.source
         centring = "none" if not center else "entries" if len(source) > 1 else "grand"
         found = self._moments(drift, centring)
-        if not math.isfinite(np.trace(found[0].grams[0])):
+        if not math.isfinite(found[0].grams[0].trace()):
             raise IrregularSamples(f"The squares of the values of {source.name} are not finite.")
         sets = []
         for moments, rows in zip(found, self._rows, strict=True):
@@ -198,7 +219,7 @@ class TensorData(ABC):
                 raise InputError(
                     f"There are too many covariates and cycles for {moments.samples} samples."
                 )
-            variance = np.trace(moments.grams[0]) / (degrees * self.packing.entries)
+            variance = moments.grams[0].trace() / (degrees * self.packing.entries)
             grams = [symmetric(gram) / (variance * degrees) for gram in moments.grams]
             sets.append(Standardisation(moments.mean, math.sqrt(variance), degrees, grams))
         return sets
@@ -221,19 +242,16 @@ def _require_variance(grams: list[Array], source: Source, rows: Subset | None) -
         )
 
 
-def require_memory(source: Source, runner: Runner, subsets: int) -> None:
+def dense_memory(source: Source, subsets: int) -> tuple[int, int]:
+    """The bytes that a task needs for a pass, and for a solve."""
     packing = Packing(source.shape[1:])
     factors = 8 * sum(size**2 for size in packing.sizes)
-    runner.require_memory(
-        (48 + 24 * subsets + source.dtype.itemsize) * packing.entries + 4 * factors,
-        f"One sample of shape {packing.sizes}",
-        "Use smaller samples (check which axis holds them), or workers with more memory.",
-    )
-    runner.require_memory(
-        48 * factors + 32 * packing.entries,
-        f"Solving for factors of sizes {packing.sizes}",
-        "Shorten the longest mode, or use workers with more memory.",
-    )
+    sample = (48 + 24 * subsets + source.dtype.itemsize) * packing.entries
+    return sample + 4 * factors, 48 * factors + 32 * packing.entries
+
+
+def require_memory(source: Source, runner: Runner, subsets: int) -> None:
+    TensorData.require_memory(source, runner, subsets)
 
 
 def _slab_moments(

@@ -14,12 +14,17 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
+from palm_dist.tensor.long_modes.samples import Samples
+from palm_dist.tensor.long_modes.solver import Position, solved
+from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.quadratic import Surrogate
 from palm_dist.tensor.solvers.surrogate import Round, first_round, next_round
 
 # If the levels move by more than this factor, the pilot was too far off, and is measured again.
 SETTLED, MOST_MEASUREMENTS = 1.25, 2
+# A pilot on working sets takes no more steps than this, however smooth the data.
+PILOT_STEPS = 20
 # Where chance alone gives correlations this strong, the samples are too few to show an edge.
 STRONG_CORRELATION = 0.5
 
@@ -29,7 +34,7 @@ class Calibration(NamedTuple):
 
     objective: Objective
     noise: Noise
-    pilot: Round
+    pilot: Round | Position
 
 
 def calibrate(
@@ -45,7 +50,7 @@ def calibrate(
     def at(noise: Noise) -> Objective:
         if not is_auto:
             return objective
-        return replace(objective, alphas=noise.alphas.tolist(), pair_scales=noise.pair_scales)
+        return replace(objective, alphas=noise.alphas.tolist(), pair_scales=data.pair_scales(noise))
 
     if saved := checkpoint.load("noise"):
         noise, pilot = snapshots.read_noise(saved), snapshots.read_state(saved)
@@ -59,9 +64,10 @@ def calibrate(
             pilot.progress.point if pilot.proposal is None else pilot.proposal
         )
         job = (0, at(before).with_l1(), at(noise).with_l1(), tol, pilot, product)
-        (pilot,) = data.each(_carry_on, [job])
         has_moved = np.abs(np.log(noise.alphas / before.alphas)).max() > np.log(SETTLED)
         remaining = remaining - 1 if is_auto and has_moved else 0
+        if remaining or not isinstance(pilot, Position):
+            (pilot,) = data.each(_carry_on, [job])
         if checkpoint.path is not None:
             counts = {"measurements left": remaining, "passes": data.passes.count}
             checkpoint.save("noise", snapshots.of_noise(noise) | snapshots.of_state(pilot) | counts)
@@ -110,7 +116,9 @@ def why_empty(data: TensorData, noise: Noise, alphas: Array) -> str:
     )
 
 
-def _begin(objective: Objective, tol: float, surrogate: Surrogate) -> Round:
+def _begin(objective: Objective, tol: float, surrogate: Surrogate | Samples) -> Any:
+    if isinstance(surrogate, Samples):
+        return solved(surrogate, Goal(objective, tol), None, PILOT_STEPS, is_rough=True)
     return first_round(objective, surrogate, tol, None)
 
 
@@ -118,11 +126,13 @@ def _carry_on(
     before: Objective,
     objective: Objective,
     tol: float,
-    state: Round,
+    state: Any,
     product: Array,
-    surrogate: Surrogate,
-) -> Round:
+    surrogate: Surrogate | Samples,
+) -> Any:
     """Take the step that was proposed for `before`, and propose the next for `objective`."""
+    if isinstance(surrogate, Samples):
+        return solved(surrogate, Goal(objective, tol), state, PILOT_STEPS, is_rough=True)
     if state.proposal is None:
         return first_round(objective, surrogate, tol, state)
     return next_round(before, surrogate, tol, state, product - state.product, then=objective)

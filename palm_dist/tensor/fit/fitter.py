@@ -15,10 +15,14 @@ from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
 from palm_dist.tensor.fit.calibration import Calibration, calibrate
+from palm_dist.tensor.long_modes.data import LongData
+from palm_dist.tensor.long_modes.palm import SparsePalmSolver
+from palm_dist.tensor.long_modes.solver import Position, WorkingSetSolver
 from palm_dist.tensor.solvers.degeneracy import Dependence, exact_dependence
-from palm_dist.tensor.solvers.driver import Goal, Run, Solver, Step, drive
+from palm_dist.tensor.solvers.driver import Goal, Progress, Run, Solver, Step, drive
 from palm_dist.tensor.solvers.objective import Objective
-from palm_dist.tensor.solvers.surrogate import Round, SurrogateSolver, anchored
+from palm_dist.tensor.solvers.palm import Sweep
+from palm_dist.tensor.solvers.surrogate import SurrogateSolver, anchored
 
 # Other penalties start from the ℓ1 solution, which need not be found more closely than this.
 START_TOL = 1e-4
@@ -48,7 +52,7 @@ class Fit(NamedTuple):
                 "More passes would not help: tol is below rounding, or the data hold a nearly "
                 "exact linear dependence, which only a larger alpha or penalty='l1' keeps in check."
             )
-        other = "" if isinstance(run.state, Round) else ", or use solver='surrogate'"
+        other = ", or use solver='surrogate'" if isinstance(run.state, Sweep) else ""
         return f"Raise max_passes{other}."
 
 
@@ -87,7 +91,12 @@ class Fitter:
         else:
             if released := self.checkpoint.load_format_1("run"):
                 start, run.stage = snapshots.read_format_1_run(released)
-            if start is not None:
+            if isinstance(pilot, Position):
+                if start is not None:
+                    run.state = Position(Progress(start, np.nan, np.inf))
+                elif isinstance(self.solver, SurrogateSolver):
+                    run.state = pilot
+            elif start is not None:
                 step = Step(0, start, SurrogateSolver.accuracy * self.tol)
                 run.state = anchored(start, self.data.products([step])[0], pilot)
             elif isinstance(self.solver, SurrogateSolver):
@@ -111,7 +120,7 @@ class Fitter:
 
         if run.has_begun and not history:
             report()
-        drive(self.solver, self.data, [run], may_step, report)
+        drive(solver_for(self.data, self.solver), self.data, [run], may_step, report)
         passes.verify()
         return Fit(self.data, noise, run, history)
 
@@ -121,5 +130,14 @@ class Fitter:
         return [Goal(objective.with_l1(), max(self.tol, START_TOL)), Goal(objective, self.tol)]
 
 
+def solver_for(data: TensorData, solver: Solver) -> Solver:
+    """`solver`, or its counterpart on working sets."""
+    if not isinstance(data, LongData):
+        return solver
+    return WorkingSetSolver() if isinstance(solver, SurrogateSolver) else SparsePalmSolver()
+
+
 def _dependence(data: TensorData, run: Run) -> Dependence | None:
+    if isinstance(data, LongData):  # it has no Gram matrices to look in
+        return None
     return exact_dependence(data.grams, data.packing.split(run.goal.objective.weights(run.point)))

@@ -8,10 +8,11 @@ it takes the surrogate's place.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.engine.subsets import Split
@@ -78,7 +79,7 @@ class TensorPath:
         ratios = np.array(objective.alphas)
         self._ratios = ratios / ratios[has_pairs if has_pairs.any() else ...].max()
         self.noise_alpha = float(np.min(self._noise.alphas / self._ratios))
-        self._points: dict[float, tuple[Array, Array]] = {}
+        self._points: dict[float, Any] = {}
         self._refits: dict[bytes, tuple[float, pd.DataFrame]] = {}
 
         pilots = [self._run(number, self.noise_alpha) for number in range(len(splits))]
@@ -87,18 +88,15 @@ class TensorPath:
         self._converge([empty, *pilots])
         if error := next((run.error for run in (empty, *pilots) if run.error), ""):
             raise np.linalg.LinAlgError(error)
-        self._pilots: list[Round] = [pilot.state for pilot in pilots]
-        at_one = self._run(0, 1.0).goal.objective
-        self.empty_alpha = data.run("empty", _empty_alpha, at_one, empty.state)
+        self._pilots: list[Any] = [pilot.state for pilot in pilots]
+        self.empty_alpha = self._alpha_for_no_edge(empty)
 
     @property
     def n_passes(self) -> int:
         return self._data.passes.count
 
     def trace(self, alphas: Sequence[float], refit: bool) -> list[list[PathFit]]:
-        vector_bytes = 8 * self._data.packing.slices[-1].stop
-        budget = min(RUN_BYTES, self._data.passes.runner.task_memory // 4)
-        room = max(1, budget // (VECTORS_PER_RUN * vector_bytes))
+        room = self._runs_at_once()
         cells = [(number, alpha) for number in range(len(self._splits)) for alpha in alphas]
         fits = []
         for start in range(0, len(cells), room):
@@ -107,11 +105,21 @@ class TensorPath:
         return [fits[start : start + len(alphas)] for start in range(0, len(fits), len(alphas))]
 
     def warm_start(self, alpha: float) -> WarmStart:
-        point = np.zeros(self._data.packing.slices[-1].stop)
-        point.put(*self._points[alpha])
+        point = self._expanded(self._points[alpha])
         objective = replace(self._objective, alphas=(alpha * self._ratios).tolist())
         calibration = Calibration(objective, self._noise, self._pilots[0])
         return WarmStart(self._data, calibration, point, self._completion)
+
+    def _runs_at_once(self) -> int:
+        vector_bytes = 8 * self._data.packing.slices[-1].stop
+        budget = min(RUN_BYTES, self._data.passes.runner.task_memory // 4)
+        return max(1, int(budget // (VECTORS_PER_RUN * vector_bytes)))
+
+    def _alpha_for_no_edge(self, empty: Run) -> float:
+        return self._data.run("empty", _empty_alpha, self._run(0, 1.0).goal.objective, empty.state)
+
+    def _expanded(self, point: Any) -> Any:
+        return point.toarray()
 
     def _trace_cells(self, cells: list[tuple[int, float]], refit: bool) -> list[PathFit]:
         runs = [self._run(number, alpha) for number, alpha in cells]
@@ -125,7 +133,7 @@ class TensorPath:
             self._converge(runs)
         whole = {a: run for (n, a), run in zip(cells, runs, strict=True) if n == 0 and run.state}
         for alpha, run in whole.items():
-            self._points[alpha] = (np.flatnonzero(run.point), run.point[run.point != 0])
+            self._points[alpha] = sp.coo_array(run.point)
         if refit:
             self._refit(list(whole.values()))
         return list(map(self._summarise, runs, self._test_losses(runs)))
@@ -158,13 +166,18 @@ class TensorPath:
             for position, run in enumerate(runs)
             if run.state and (rows := self._splits[run.number].test)
         }
-        answers = data.held_out(list(tests.values())) if tests else []
-        for position, (term, product) in zip(tests, answers, strict=True):
-            run = runs[position]
-            objective = replace(run.goal.objective, data_term=term)
-            loss = data.run("test-loss", _loss, objective, run.point, product)
+        chosen = [runs[position] for position in tests]
+        found = self._held_out_losses(chosen, list(tests.values())) if tests else []
+        for position, run, loss in zip(tests, chosen, found, strict=True):
             jacobian = data.packing.entries * np.log(data.sets[run.number].scale)
             losses[position] = self._likelihood_unit * loss + jacobian
+        return losses
+
+    def _held_out_losses(self, runs: list[Run], tests: list[Any]) -> list[float]:
+        losses = []
+        for run, (term, product) in zip(runs, self._data.held_out(tests), strict=True):
+            objective = replace(run.goal.objective, data_term=term)
+            losses.append(self._data.run("test-loss", _loss, objective, run.point, product))
         return losses
 
     def _summarise(self, run: Run, test_loss: float) -> PathFit:
@@ -216,4 +229,4 @@ def _loss(objective: Objective, point: Array, product: Array) -> float:
 
 
 def _support_key(run: Run) -> bytes:
-    return np.packbits(run.point != 0).tobytes()
+    return np.concatenate(run.point.nonzero()).astype(np.int64).tobytes()

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import scipy.sparse as sp
+
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.noise import ModeNoise, Noise
+from palm_dist.tensor.long_modes.solver import Position
 from palm_dist.tensor.solvers.driver import Goal, Progress, Run
 from palm_dist.tensor.solvers.palm import Sweep
 from palm_dist.tensor.solvers.quadratic import Secant
@@ -18,7 +21,9 @@ def of_run(run: Run, history: dict[str, list[float]]) -> Snapshot:
 
 
 def read_run(saved: Snapshot, goals: list[Goal]) -> tuple[Run, dict[str, list[float]]]:
-    return Run(0, goals, read_state(saved), saved["stage"], has_begun=True), saved["history"]
+    state = read_state(saved)
+    has_begun = not isinstance(state, Position)  # whose working set a scan finds again
+    return Run(0, goals, state, saved["stage"], has_begun), saved["history"]
 
 
 def read_format_1_run(saved: Snapshot) -> tuple[Array, int]:
@@ -36,8 +41,12 @@ def read_noise(saved: Snapshot) -> Noise:
     return Noise(modes, saved["expected tau"])
 
 
-def of_state(state: Round | Sweep) -> Snapshot:
+def of_state(state: Round | Sweep | Position) -> Snapshot:
     point, value, residual = state.progress
+    if isinstance(state, Position):
+        entries = sp.coo_array(point)
+        where = {"rows": entries.row, "columns": entries.col, "entries": entries.data}
+        return where | {"nodes": entries.shape[0], "value": value, "residual": residual}
     common = {"point": point, "value": value, "residual": residual, "product": state.product}
     if isinstance(state, Round):
         return common | {
@@ -58,6 +67,10 @@ def of_state(state: Round | Sweep) -> Snapshot:
 
 
 def read_state(saved: Snapshot) -> Any:
+    if "rows" in saved:
+        size = saved["nodes"]
+        point = sp.csr_array((saved["entries"], (saved["rows"], saved["columns"])), (size, size))
+        return Position(Progress(point, saved["value"], saved["residual"]))
     common = Progress(saved["point"], saved["value"], saved["residual"]), saved["product"]
     if "proposal" in saved:
         secants = [Secant(*secant) for secant in saved["secants"]]

@@ -7,7 +7,7 @@ Hessian.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Objective:
     Attributes
     ----------
     pair_scales
-        If given, each entry's α is its mode's times this.
+        If given, each entry's α is its mode's times this: packed, or with long modes `PairScales`.
     support
         If given, all other entries are held at zero.
     rounding
@@ -73,7 +73,7 @@ class Objective:
     data_term: DataTerm
     alphas: Sequence[float]
     penalty: Penalty = L1()  # noqa: RUF009  (frozen)
-    pair_scales: Array | None = None
+    pair_scales: Any = None
     support: Array | None = None
     rounding: float = ROUNDING
 

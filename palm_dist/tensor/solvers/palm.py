@@ -18,7 +18,7 @@ from palm_dist.arrays import Array
 from palm_dist.penalties import soft_threshold
 from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.solvers.driver import Progress, Run
-from palm_dist.tensor.solvers.objective import Objective
+from palm_dist.tensor.solvers.objective import Iterate, Objective
 
 # The share of `tol` by which a product may err. The last one of a fit is exact.
 ACCURACY = 0.1
@@ -107,30 +107,46 @@ def exact_sweep(product: list[Array], objective: Objective, point: Array) -> Swe
     return Sweep(progress, current.product, [None] * modes, current.residuals, [np.inf] * modes)
 
 
+def proximal_update(
+    current: Iterate, mode: int, first_length: float, product: Callable[[Array], Array]
+) -> tuple[Iterate, float, float]:
+    """One mode's step, by backtracking: its end, F's rise, and its Barzilai–Borwein length.
+
+    `product` gives Q of a step, at least in that mode.
+    """
+    objective = current.objective
+    part, fibres = objective.packing.slices[mode], objective.packing.fibres[mode]
+    length = first_length / fibres
+    while True:  # a short enough step is zero, and passes
+        point = current.point.copy()
+        moved = point[part] - length * current.gradient[part]
+        point[part] = soft_threshold(moved, length * current.weights[part])
+        step = point - current.point
+        following = objective.at(point, current.product + product(step))
+        rise, size = following.rise_from(current), float(step[part] @ step[part])
+        if not size or rise <= min(0.0, current.tangent_rise(point) + size / (2 * length)):
+            break
+        length /= 2
+    curvature = float(step[part] @ (following.gradient[part] - current.gradient[part]))
+    return following, rise, fibres * size / curvature if curvature > 0 else np.inf
+
+
 def update_mode(change: list[Array], objective: Objective, gram: Array, state: Sweep) -> Sweep:
-    mode, packing = state.mode, objective.packing
-    part, fibres = packing.slices[mode], packing.fibres[mode]
+    mode, part = state.mode, objective.packing.slices[state.mode]
     product = state.product.copy()
     product[part] += change[0].ravel()
     current = objective.at(state.progress.point, product)
 
-    length = state.first_length / fibres
-    while True:  # a short enough step is zero, and passes
-        point, product = current.point.copy(), current.product.copy()
-        moved = point[part] - length * current.gradient[part]
-        point[part] = soft_threshold(moved, length * current.weights[part])
-        step = point[part] - current.point[part]
-        product[part] += symmetric(gram @ step.reshape(gram.shape)).ravel()
-        following = objective.at(point, product)
-        rise, size = following.rise_from(current), float(step @ step)
-        if rise <= min(0.0, current.tangent_rise(point) + size / (2 * length)):
-            break
-        length /= 2
+    def own_product(step: Array) -> Array:
+        image = np.zeros_like(step)
+        image[part] = symmetric(gram @ step[part].reshape(gram.shape)).ravel()
+        return image
 
     steps, residuals, lengths = list(state.steps), list(state.residuals), list(state.lengths)
-    curvature = float(step @ (following.gradient[part] - current.gradient[part]))
-    steps[mode], residuals[mode] = step.reshape(gram.shape), current.residuals[mode]
-    lengths[mode] = fibres * size / curvature if curvature > 0 else np.inf
+    following, rise, lengths[mode] = proximal_update(current, mode, state.first_length, own_product)
+    point, product = following.point, following.product
+    steps[mode] = (point[part] - current.point[part]).reshape(gram.shape)
+    residuals[mode] = current.residuals[mode]
     is_last = mode == len(steps) - 1
     return Sweep(
         Progress(point, state.progress.value + rise, max(residuals)),

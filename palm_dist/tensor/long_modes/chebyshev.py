@@ -1,0 +1,209 @@
+"""Functions of a sparse symmetric matrix B, as series in the Chebyshev polynomials T_j(B).
+
+The recurrence T_{j+1} = 2B T_j − T_{j−1} runs on a few columns of the identity at a time, so
+columns are independent work, and nothing of size d × d is held. The traces of the T_j are a
+quadrature rule for B's spectrum (Weiße, Wellein, Alvermann and Fehske 2006).
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.fft
+import scipy.linalg
+import scipy.sparse as sp
+
+from palm_dist.arrays import Array
+from palm_dist.kernels import vector_kernel
+
+# The columns that advance together, in bytes of a row: four cache lines, which prefetch well.
+LANE_BYTES = 256
+LANES = LANE_BYTES // 4
+# Each row's entries are padded to a multiple of this, so that one vector loop serves them all.
+GROUP = 4
+LANCZOS_STEPS, MOST_LANCZOS_STEPS = 24, 1536
+
+
+class Interval(NamedTuple):
+    """It holds a spectrum, and the polynomials map it to [−1, 1]."""
+
+    low: float
+    high: float
+
+    def degree(self, margin: float, error: float) -> int:
+        """For a function whose singularity is `margin` below `low`, to the relative `error`."""
+        rate = math.acosh(1 + 2 * margin / (self.high - self.low))
+        return max(2, math.ceil(math.log(1 / error) / rate))
+
+    def nodes(self, degree: int) -> Array:
+        angles = np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)
+        return np.asarray((self.high + self.low + (self.high - self.low) * np.cos(angles)) / 2)
+
+
+def coefficients(values: Array) -> Array:
+    """Of the series that takes `values` at the `nodes`."""
+    series: Array = scipy.fft.dct(values) / len(values)
+    series[0] /= 2
+    return series
+
+
+def quadrature_weights(traces: Array) -> Array:
+    """w such that tr f(B) = Σ w f(nodes), from the traces of the T_j."""
+    return np.asarray(scipy.fft.dct(traces, type=3) / len(traces))
+
+
+def spectral_interval(matrix: Any, floor: float = -np.inf, share: float = 0.02) -> Interval:
+    """By Lanczos' method, to within `share` of the width and of the distance from `floor`."""
+    size = matrix.shape[0]
+    vector, previous = np.random.default_rng(0).standard_normal(size), np.zeros(size)
+    vector /= np.linalg.norm(vector)
+    diagonal, beside, check = [], [0.0], LANCZOS_STEPS
+    ends = np.array([np.inf, -np.inf])
+    while True:
+        image = matrix @ vector - beside[-1] * previous
+        diagonal.append(image @ vector)
+        image -= diagonal[-1] * vector
+        beside.append(math.sqrt(image @ image))
+        is_exhausted = beside[-1] <= 1e-12 * max(abs(diagonal[-1]), beside[-2])
+        if is_exhausted or len(diagonal) == check:
+            found = scipy.linalg.eigvalsh_tridiagonal(diagonal, beside[1:-1])[[0, -1]]
+            # The ends converge at least as 1 / steps², so the last doubling bounds what is left.
+            doubts, ends = (0 * found if is_exhausted else np.abs(found - ends) / 2), found
+            room = np.array([min(abs(ends[0] - floor), ends[1] - ends[0]), ends[1] - ends[0]])
+            if np.all(doubts <= share * room) or check >= MOST_LANCZOS_STEPS:
+                pad = 1e-9 * np.abs(ends).max() + 1e-300  # a multiple of I needs a width too
+                return Interval(ends[0] - doubts[0] - pad, ends[1] + doubts[1] + pad)
+            check *= 2
+        previous, vector = vector, image / beside[-1]
+
+
+def lowest_eigenpairs(
+    matrix: Any, interval: Interval, gap: float, count: int
+) -> tuple[Array, Array]:
+    """Ritz pairs, after a polynomial that damps all but the lowest (Zhou and Saad 2007).
+
+    It resolves those within some tens of `gap` of the lowest.
+    """
+    low, high = interval
+    damped = Interval(min(low + 30 * gap, (low + high) / 2), high)
+    centre, radius = (high + damped.low) / 2, (high - damped.low) / 2
+    vectors = np.random.default_rng(0).standard_normal((matrix.shape[0], 2 * count))
+    for _ in range(2):
+        previous, vectors = vectors, (matrix @ vectors - centre * vectors) / radius
+        for _ in range(damped.degree(damped.low - low, 1e-3)):
+            following = (matrix @ vectors - centre * vectors) * (2 / radius) - previous
+            previous, vectors = vectors, following
+        vectors = np.linalg.qr(vectors).Q
+    values, mixes = np.linalg.eigh(vectors.T @ (matrix @ vectors))
+    return np.maximum(values[:count], low), vectors @ mixes[:, :count]
+
+
+class Recurrence(NamedTuple):
+    """Twice the matrix that `Interval` maps, with the entries of each row in groups."""
+
+    starts: Array
+    columns: Array
+    values: Array
+
+    @classmethod
+    def of(cls, matrix: Any, interval: Interval, dtype: Any) -> "Recurrence":
+        size, (low, high) = matrix.shape[0], interval
+        mapped = sp.csr_array(matrix - (high + low) / 2 * sp.eye_array(size, format="csr"))
+        counts = np.diff(mapped.indptr)
+        starts = np.concatenate([[0], np.cumsum(np.maximum(1, -(-counts // GROUP)))])
+        places = np.arange(mapped.nnz) + np.repeat(GROUP * starts[:-1] - mapped.indptr[:-1], counts)
+        columns = np.repeat(np.arange(size, dtype=np.uint32), GROUP * np.diff(starts))
+        values = np.zeros(len(columns), dtype)
+        columns[places], values[places] = mapped.indices, mapped.data * (4 / (high - low))
+        return cls(starts, columns.reshape(-1, GROUP), values.reshape(-1, GROUP))
+
+    def moments(self, degree: int, rows: Array, columns: Array) -> Array:
+        """T_j(B)[rows, columns], of shape (degree + 1, entries). `columns` must not fall."""
+        found = np.empty((degree + 1, len(rows)), self.values.dtype)
+        for first, buffers in self._blocks(columns[0], columns[-1] + 1):
+            part = slice(*np.searchsorted(columns, [first, first + buffers.shape[2]]))
+            places = rows[part] * buffers.shape[2] + columns[part] - first
+            found[:, part] = _moments(*self, buffers, first, degree, places)
+        return found
+
+    def series(self, series: Array, start: int, stop: int) -> Array:
+        """Columns `start` to `stop` of Σ series[j] T_j(B), from row `start` down."""
+        found = np.empty((len(self.starts) - 1 - start, stop - start), self.values.dtype)
+        for first, buffers in self._blocks(start, stop):
+            block = _clenshaw(*self, buffers, first, series.astype(found.dtype))
+            part = found[:, first - start : first - start + block.shape[1]]
+            part[...] = block[start:, : part.shape[1]]
+        return found
+
+    def _blocks(self, start: int, stop: int) -> Any:
+        lanes, size = LANE_BYTES // self.values.itemsize, len(self.starts) - 1
+        memory = np.empty((2 * size + 1) * LANE_BYTES, np.uint8)
+        aligned = memory[-memory.ctypes.data % LANE_BYTES :][: 2 * size * LANE_BYTES]
+        buffers = aligned.view(self.values.dtype).reshape(2, size, lanes)
+        for first in range(start, stop, lanes):
+            buffers.fill(0)
+            yield first, buffers
+
+
+@vector_kernel
+def _advance(starts: Array, columns: Array, values: Array, current: Array, previous: Array) -> None:
+    """`previous` becomes 2B `current` − `previous`."""
+    for row in range(len(previous)):
+        sign = values.dtype.type(-1)
+        for group in range(starts[row], starts[row + 1]):
+            a, b, c, d = columns[group, 0], columns[group, 1], columns[group, 2], columns[group, 3]
+            p, q, r, s = values[group, 0], values[group, 1], values[group, 2], values[group, 3]
+            for lane in range(previous.shape[1]):
+                previous[row, lane] = (
+                    sign * previous[row, lane]
+                    + p * current[a, lane]
+                    + q * current[b, lane]
+                    + r * current[c, lane]
+                    + s * current[d, lane]
+                )
+            sign = values.dtype.type(1)
+
+
+@vector_kernel
+def _moments(
+    starts: Array,
+    columns: Array,
+    values: Array,
+    buffers: Array,
+    first: int,
+    degree: int,
+    places: Array,
+) -> Array:
+    found = np.empty((degree + 1, len(places)), values.dtype)
+    current, previous = buffers[0], buffers[1]
+    lanes = min(current.shape[1], len(current) - first)
+    for lane in range(lanes):  # T_1 is half of a step from T_0 and zero
+        current[first + lane, lane] = 0.5
+    for j in range(degree + 1):
+        if j > 0:
+            _advance(starts, columns, values, current, previous)
+            current, previous = previous, current
+        for lane in range(lanes if j == 1 else 0):
+            previous[first + lane, lane] = 1
+        flat = current.reshape(-1)
+        for entry in range(len(places)):
+            found[j, entry] = flat[places[entry]] * (1 if j else 2)
+    return found
+
+
+@vector_kernel
+def _clenshaw(
+    starts: Array, columns: Array, values: Array, buffers: Array, first: int, series: Array
+) -> Array:
+    current, previous = buffers[0], buffers[1]
+    for j in range(len(series) - 1, -1, -1):
+        if j == 0:  # the last step takes B, not 2B
+            for row in range(len(current)):
+                for lane in range(current.shape[1]):
+                    current[row, lane] *= 0.5
+        if j < len(series) - 1:
+            _advance(starts, columns, values, current, previous)
+        current, previous = previous, current
+        for lane in range(min(current.shape[1], len(current) - first)):
+            current[first + lane, lane] += series[j]
+    return current

@@ -1,0 +1,215 @@
+"""What tasks compute from the standardised samples, a few slices of the longest mode at a time.
+
+R = Σ_k Y ×_k B_k is never held: with sparse factors, each task can afford to form what it needs.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.engine.subsets import Subset
+from palm_dist.kernels import vector_kernel
+from palm_dist.tensor.algebra.modes import marginal, mode_gram, mode_product, symmetric, unfolded
+from palm_dist.tensor.data.noise import Cut
+from palm_dist.tensor.long_modes.working_set import Entries
+
+# Slices of so many entries in all stay in the cache; but vector loops need this many of them.
+CHUNK_ENTRIES, FEWEST_SLICES = 2**16, 16
+# BLAS needs tiles of this many slices, and entries, to reach its rate.
+TILE_SLICES, TILE_ENTRIES = 512, 2**19
+# Beyond this share of a matrix's entries, BLAS finds all of them sooner.
+DENSE_SHARE = 0.1
+
+Factors = Sequence[Any] | None
+
+
+@dataclass(frozen=True)
+class Held:
+    """Y / √n = (X − `mean`) · `gain`, with the `longest` mode first and the samples next.
+
+    Wherever `factors` is None, R is Y.
+    """
+
+    values: Array
+    longest: int
+    mean: Array
+    gain: float
+
+    @classmethod
+    def of(cls, parts: list[Array], longest: int, centring: str) -> "Held":
+        """From slabs of samples. The `gain` makes the trace of each S_k a sample's entries."""
+        moved = [np.moveaxis(part, longest + 1, 0) for part in parts]
+        values = np.empty((len(moved[0]), sum(map(len, parts)), *moved[0].shape[2:]))
+        np.concatenate(moved, axis=1, out=values)
+        mean = np.zeros((1,) * values.ndim)
+        with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for NaN
+            if centring != "none":
+                # From the first value, so that a constant deviates by exactly 0.
+                axis, first = (
+                    (1, values[:, :1]) if centring == "entries" else (None, values.flat[0])
+                )
+                mean = mean + first
+                values -= mean
+                values -= (offset := values.mean(axis=axis, keepdims=True))
+                mean += offset
+            squares = float(np.vdot(values, values))
+        gain = math.sqrt(values[:, 0].size / squares) if 0 < squares < np.inf else 1.0
+        values *= gain
+        return cls(values, longest, mean, gain)
+
+    def samples(self, rows: Subset) -> Array:
+        """Some of X, with its own order of axes."""
+        chosen = self.values[:, rows.within(0, self.values.shape[1])]
+        return np.moveaxis(chosen / self.gain + self.mean, 0, self.longest + 1)
+
+    def moments(self) -> tuple[int, Array, list[Array]]:
+        """How many samples; `mean`, in their order of axes; the Gram matrices' diagonals."""
+        axes, values = range(self.values.ndim), self.values
+        diagonals = [
+            np.einsum(values, axes, values, axes, [self.axis(k)]) / self.gain**2
+            for k in range(values.ndim - 1)
+        ]
+        return values.shape[1], np.moveaxis(self.mean, 0, self.longest + 1)[0], diagonals
+
+    def axis(self, mode: int) -> int:
+        """Where a mode lies in `values`. The samples are mode −1."""
+        return 0 if mode == self.longest else mode + 1 + (mode < self.longest)
+
+    def residual(self, factors: Factors, part: slice) -> Array:
+        """Some slices of R."""
+        chunk = self.values[part]
+        if factors is None:
+            return chunk
+        rows = self.values.reshape(len(self.values), -1)
+        total: Array = (factors[self.longest][part] @ rows).reshape(chunk.shape)
+        for k, factor in enumerate(factors):
+            if k != self.longest and factor.nnz:
+                total += mode_product(chunk, factor, self.axis(k))
+        return total
+
+    def chunks(self, start: int, stop: int) -> Iterator[slice]:
+        step = max(FEWEST_SLICES, CHUNK_ENTRIES // self.values[0].size)
+        return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+
+    def products(
+        self,
+        factors: Factors,
+        entries: Sequence[Entries],
+        cuts: Sequence[Cut] | None,
+        start: int,
+        stop: int,
+    ) -> list[tuple[Array, Array]]:
+        """By mode, what the slices from `start` to `stop` add to the `entries` of R_(k) Y_(k)ᵀ.
+
+        The entries of the longest mode must lie in those rows. With `cuts`, each batch has a row
+        of its own, and the slices' sums of R² come beside them.
+        """
+        counts = [len(cut.bounds) - 1 for cut in cuts] if cuts else [1] * len(entries)
+        sums = [np.zeros((n, len(rows))) for n, (rows, _) in zip(counts, entries, strict=True)]
+        squares = [
+            np.zeros(self.values.shape[self.axis(k)] if cuts else 0) for k in range(len(sums))
+        ]
+        for part in self.chunks(start, stop):
+            residual = self.residual(factors, part)
+            for k, total in enumerate(sums):
+                self._add_product(residual, part, k, entries[k], cuts[k] if cuts else None, total)
+                if cuts:
+                    where = part if k == self.longest else ...
+                    squares[k][where] += marginal(residual**2, self.axis(k))
+        return list(zip(sums, squares, strict=True))
+
+    def _add_product(
+        self,
+        residual: Array,
+        part: slice,
+        mode: int,
+        entries: Entries,
+        cut: Cut | None,
+        total: Array,
+    ) -> None:
+        (rows, columns), axis, chunk = entries, self.axis(mode), self.values[part]
+        fibres = chunk.size // chunk.shape[axis]
+        bounds = np.array([0, fibres]) if cut is None else self._stretches(cut, axis, part)
+        if axis == 0:
+            ours = slice(*np.searchsorted(rows, [part.start, part.stop]))
+            left, right = unfolded(residual, 0), unfolded(self.values, 0)
+            total[:, ours] = _dots(
+                left, right, rows[ours] - part.start, columns[ours], bounds, total
+            )
+        elif cut is None and len(rows) > DENSE_SHARE * chunk.shape[axis] ** 2:
+            total += mode_gram(residual, chunk, axis)[rows, columns]
+        elif len(rows):
+            left = unfolded(residual, axis)
+            right = left if np.may_share_memory(residual, chunk) else unfolded(chunk, axis)
+            total += _dots(left, right, rows, columns, bounds, total)
+
+    def _stretches(self, cut: Cut, axis: int, part: slice) -> Array:
+        """Where, in a row of a chunk that is unfolded along `axis`, the batches take turns."""
+        shape, along = list(self.values[part].shape), self.axis(cut.axis - 1)
+        shape[axis] = 1
+        bounds = np.clip(cut.bounds - (part.start if along == 0 else 0), 0, shape[along])
+        before, after = math.prod(shape[:along]), math.prod(shape[along + 1 :])
+        starts = np.add.outer(np.arange(before) * shape[along], bounds[:-1]).ravel()
+        return np.append(starts, before * shape[along]) * after
+
+    def product_columns(self, factors: Factors, mode: int, start: int, stop: int) -> Array:
+        """Those columns of sym(R_(k) Y_(k)ᵀ) from row `start` down, in single precision."""
+        axis, length, width = self.axis(mode), len(self.values), stop - start
+        size = self.values.shape[axis]
+        found = np.zeros((size - start, width), np.float32)
+        square, below = found[:width], found[width:]
+
+        def add(target: Array, left: Array, right: Array) -> None:
+            for ours, theirs in zip(left, right[::-1], strict=True):
+                target += ours @ theirs.T / len(left)
+
+        if axis == 0:
+            block = self._tile(factors, slice(start, stop), 0)
+            square += block[-1] @ block[0].T
+            for first in range(stop, length, TILE_SLICES):
+                tile = self._tile(factors, slice(first, min(first + TILE_SLICES, length)), 0)
+                add(below[first - stop :][:TILE_SLICES], tile, block)
+        else:
+            step = math.ceil(max(TILE_SLICES * size, TILE_ENTRIES) / self.values[0].size)
+            for first in range(0, length, step):
+                tile = self._tile(factors, slice(first, min(first + step, length)), axis)
+                square += tile[-1, start:stop] @ tile[0, start:stop].T
+                add(below, tile[:, stop:], tile[:, start:stop])
+        square[...] = symmetric(square)
+        return found
+
+    def _tile(self, factors: Factors, part: slice, axis: int) -> Array:
+        """Y and, if it differs, R: some slices of them, unfolded along `axis`."""
+        shape = np.moveaxis(self.values[part], axis, 0).shape
+        tile = np.empty((1 if factors is None else 2, *shape), np.float32)
+        views = np.moveaxis(tile, 1, axis + 1)
+        for chunk in self.chunks(part.start, part.stop):
+            where = slice(chunk.start - part.start, chunk.stop - part.start)
+            views[0, where] = self.values[chunk]
+            if factors is not None:
+                views[1, where] = self.residual(factors, chunk)
+        return tile.reshape(len(tile), shape[0], -1)
+
+
+@vector_kernel
+def _dots(
+    left: Array, right: Array, rows: Array, columns: Array, bounds: Array, like: Array
+) -> Array:
+    """left[rows] · right[columns]. The stretches between `bounds` go to `like`'s rows in turn."""
+    found = np.zeros((len(like), len(rows)))
+    for stretch in range(len(bounds) - 1):
+        start, stop, total = bounds[stretch], bounds[stretch + 1], found[stretch % len(like)]
+        for entry in range(len(rows) if start < stop else 0):
+            ours, theirs, dot = (
+                left[rows[entry], start:stop],
+                right[columns[entry], start:stop],
+                0.0,
+            )
+            for i in range(len(ours)):
+                dot += ours[i] * theirs[i]
+            total[entry] += dot
+    return found

@@ -1,0 +1,72 @@
+"""Look through all the pairs outside a working set for those that would enter the graph."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.tensor.long_modes.chebyshev import LANES
+from palm_dist.tensor.long_modes.held import Factors, Held
+from palm_dist.tensor.long_modes.spectra import Columns
+from palm_dist.tensor.long_modes.working_set import Entries, PairScales
+
+# A pair is taken once its gradient passes this share of its α, for it may yet pass all of it.
+NEAR = 0.8
+# A task holds a tile of this many entries at most. Each forms R anew, so tiles are wide.
+TILE_ENTRIES, WIDEST = 2**25, 1024
+CACHED_ENTRIES = 2**15
+
+
+class Gradient(NamedTuple):
+    """In one mode, over m_k: `data_weight` · sym(R_(k) Y_(k)ᵀ) − `barrier`; and the pairs' α."""
+
+    mode: int
+    factors: Factors
+    data_weight: float
+    barrier: Columns | None
+    alpha: float
+    pair_scales: PairScales | None
+
+
+class Candidates(NamedTuple):
+    """Pairs below the diagonal, with the size of their gradient and their α."""
+
+    rows: Array
+    columns: Array
+    gradients: Array
+    alphas: Array
+
+
+def column_blocks(size: int) -> list[tuple[int, int]]:
+    width = WIDEST if size <= WIDEST or size > 4 * WIDEST else WIDEST // 2
+    width = min(width, max(1, TILE_ENTRIES // size // LANES) * LANES)
+    return [(start, min(start + width, size)) for start in range(0, size, width)]
+
+
+def candidates(
+    held: Held, gradient: Gradient, start: int, members: Entries, quotas: Array
+) -> Candidates:
+    """For each column from `start` on, its best `quotas` pairs that are not `members` already."""
+    mode, factors, data_weight, barrier, alpha, pair_scales = gradient
+    stop = start + len(quotas)
+    tile = held.product_columns(factors, mode, start, stop)
+    tile *= data_weight
+    if barrier is not None:
+        tile -= barrier(start, stop)
+
+    def alphas(rows: Array, columns: Array) -> Array:
+        return alpha * (np.ones(1) if pair_scales is None else pair_scales(mode, rows, columns))
+
+    excess, step = np.abs(tile, out=tile), max(1, CACHED_ENTRIES // len(quotas))
+    for first in range(0, len(excess), step):
+        part = excess[first : first + step]
+        part -= NEAR * alphas(start + first + np.c_[: len(part)], np.arange(start, stop))
+    excess[np.triu_indices(len(quotas))] = -1
+    below = members.columns > members.rows
+    excess[members.columns[below] - start, members.rows[below] - start] = -1
+    bars = np.zeros(len(quotas), excess.dtype)
+    for column in np.flatnonzero(np.count_nonzero(excess > 0, axis=0) > quotas):
+        bars[column] = np.partition(excess[:, column], -quotas[column])[-quotas[column]]
+    rows, columns = np.divmod(np.flatnonzero(excess >= bars), len(quotas))
+    levels = np.broadcast_to(alphas(rows + start, columns + start), rows.shape)
+    return Candidates(rows + start, columns + start, excess[rows, columns] + NEAR * levels, levels)

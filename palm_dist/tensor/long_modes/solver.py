@@ -1,0 +1,238 @@
+"""The solver for long modes: proximal steps on a working set, which scans of all pairs renew.
+
+1. Scan all pairs. The working set is the graph, and the pairs that are near to entering it.
+2. Take a proximal step in the norm of `RowMetric`, of Barzilai–Borwein length.
+3. Make one pass for Q of the step, and sweep for the barrier. Shorten the step until F falls.
+4. Go to 2 until the working set's residual is well below what the last scan found, and then to 1.
+   Stop when it is within `tol`, and a scan at that very point finds no pair that would enter.
+
+Only sweeps, passes and scans are tasks. The rest takes time in proportion to the edges.
+"""
+
+import functools
+import types
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from palm_dist.arrays import Array
+from palm_dist.tensor.long_modes import scan
+from palm_dist.tensor.long_modes.metric import RowMetric
+from palm_dist.tensor.long_modes.samples import Samples
+from palm_dist.tensor.long_modes.spectra import SparseBarrier, diagonal_part
+from palm_dist.tensor.long_modes.working_set import WorkingSet
+from palm_dist.tensor.solvers.barriers import LogDiagonal
+from palm_dist.tensor.solvers.driver import Goal, Progress, Run, drive
+from palm_dist.tensor.solvers.objective import ROUNDING, DataTerm, Iterate, LinearTerm, Objective
+from palm_dist.tensor.solvers.proximal_gradient import line_search
+
+# A sweep may err by this share of the residual, and in the end by this share of `tol`.
+ERROR_OF_RESIDUAL, ERROR_OF_TOL, LOOSEST_ERROR, LEAST_ERROR = 0.01, 0.2, 1e-3, 1e-14
+# The errors of the polynomial oscillate, so in log det they cancel to this share.
+VALUE_ERROR = 0.02
+# A scan may err by this share of α. A pair that is surely out stays this far short of its α.
+SCAN_ERROR, SURELY_OUT = 0.01, 0.9
+# The next scan comes when the residual is down to this share of what the last one found.
+RESCAN = 0.1
+# In one scan a node may bring in as many pairs as it has, or this many.
+QUOTA = 4
+FIRST_LENGTH, LENGTHS = 0.5, (1e-3, 10.0)
+# The solver gives up after this many steps in which neither residual nor objective clearly falls.
+PATIENCE, RESIDUAL_FALL, VALUE_FALL = 30, 0.9, 1e-6
+
+
+@dataclass(frozen=True)
+class Position:
+    """A point. All but `progress` may be missing from one to start from.
+
+    Attributes
+    ----------
+    current
+        The point on its working set, with its exact gradient there.
+    scan_at
+        The working set's residual at which to scan again.
+    length, mode_lengths
+        Of the next step; and, for PALM, those that the modes' updates in this sweep suggest.
+    """
+
+    progress: Progress
+    current: Any = None
+    metric: Any = None
+    scan_at: float = np.inf
+    length: float = FIRST_LENGTH
+    mode_lengths: tuple[float, ...] = ()
+    lowest_residual: float = np.inf
+    idle_steps: int = 0
+    is_done: bool = False
+    proposal = None  # unlike the surrogate solver's, this state has no step pending
+
+
+@dataclass(frozen=True)
+class WorkingSetSolver:
+    """With `is_rough` it stops where it would make its second scan."""
+
+    is_rough: bool = False
+
+    def begin(self, data: Any, runs: list[Run]) -> None:
+        for run in runs:
+            run.state = _begun(data.samples[run.number], run.goal, run.state)
+
+    def step(self, data: Any, runs: list[Run]) -> None:
+        for run in runs:
+            samples, state = data.samples[run.number], run.state
+            if _is_solved(state.current, max(run.goal.tol, state.scan_at)):
+                run.state = _scanned(samples, run.goal, state)
+            else:
+                current = state.current
+                current.objective = _with_error(current.objective, run.goal, current.residual)
+                run.state = self._stepped(samples, run.goal, state)
+
+    def is_done(self, run: Run) -> bool:
+        state = run.state
+        is_solved = _is_solved(state.current, max(run.goal.tol, state.scan_at))
+        return bool(state.is_done or (self.is_rough and is_solved))
+
+    def _stepped(self, samples: Samples, goal: Goal, state: Position) -> Position:
+        current, working = state.current, state.current.objective.packing
+        metric = state.metric or RowMetric(working, samples.gram)
+        metric.stiffen(current.barrier, state.length)
+        target = metric.proximal_step(
+            current.point, state.length * current.gradient, state.length * current.weights
+        )
+        step_product = samples.product(working, target - current.point)
+        identity_product = metric.grams * (samples.power == 2)
+        following = line_search(current, target, step_product, identity_product=identity_product)
+        if following is None:
+            return replace(state, is_done=True)
+        step = following.point - current.point
+        curvature = float(step @ (following.gradient - current.gradient))
+        length = metric.squared_norm(step) / curvature if curvature > 0 else FIRST_LENGTH
+        state = replace(state, metric=metric, length=float(np.clip(length, *LENGTHS)))
+        return moved(state, following, goal)
+
+
+def solved(
+    samples: Samples, goal: Goal, start: Position | None, most_steps: float, is_rough: bool = False
+) -> Position:
+    """One fit by itself. It holds on to no metric, which is far larger than the factors."""
+    run, data = Run(0, [goal], start), types.SimpleNamespace(samples=[samples])
+    drive(WorkingSetSolver(is_rough), data, [run], lambda steps: steps < most_steps, lambda: None)
+    state: Position = replace(run.state, metric=None)
+    return state
+
+
+def moved(state: Position, following: Iterate, goal: Goal, patience: int = PATIENCE) -> Position:
+    """The state after a step. Until a scan says so, no residual counts as within `tol`."""
+    working: Any = following.objective.packing
+    residual, value = following.residual, state.progress.value
+    has_fallen = following.value < value - VALUE_FALL * working.entries
+    is_idle = residual > RESIDUAL_FALL * state.lowest_residual and not has_fallen
+    idle_steps = state.idle_steps + 1 if is_idle else 0
+    shown = max(residual, _above(goal.tol))
+    return replace(
+        state,
+        progress=Progress(working.matrix(following.point), following.value, shown),
+        current=following,
+        lowest_residual=min(residual, state.lowest_residual),
+        idle_steps=idle_steps,
+        is_done=idle_steps >= patience,
+    )
+
+
+def evaluated(
+    samples: Samples, goal: Goal, working: WorkingSet, point: Any, residual: float = np.inf
+) -> Iterate:
+    """F on a working set, at a sparse `point` whose residual is thought to be near `residual`."""
+    vector, term = working.vector(point), goal.objective.data_term
+    if samples.power == 1:
+        term = LinearTerm(samples.gram(working.rows, working.columns))
+    objective = _with_error(_restricted(samples, goal, working, term), goal, residual)
+    return objective.at(vector, samples.product(working, vector))
+
+
+def _restricted(samples: Samples, goal: Goal, working: WorkingSet, term: DataTerm) -> Objective:
+    whole: Any = goal.objective
+    scales = None
+    if whole.pair_scales is not None:
+        scales = working.join(whole.pair_scales(k, *e) for k, e in enumerate(working.by_mode))
+    barrier: Any = functools.partial(_barrier, samples, working, whole.barrier)
+    return Objective(working, barrier, term, whole.alphas, whole.penalty, scales)
+
+
+def _with_error(objective: Objective, goal: Goal, residual: float) -> Objective:
+    error = np.clip(ERROR_OF_RESIDUAL * residual, 0, LOOSEST_ERROR)
+    error = float(max(error, ERROR_OF_TOL * goal.tol, LEAST_ERROR))
+    barrier = functools.partial(objective.barrier, error=error)
+    return replace(objective, barrier=barrier, rounding=max(ROUNDING, VALUE_ERROR * error))
+
+
+def _barrier(
+    samples: Samples, working: WorkingSet, kind: Any, parts: list[Array], error: float
+) -> SparseBarrier:
+    factors = working.factors(parts)
+    if kind is LogDiagonal:
+        factors = list(map(diagonal_part, factors))
+    return SparseBarrier(factors, working.by_mode, error, samples.compute)
+
+
+def _is_solved(current: Any, tol: float) -> bool:
+    return bool(current.residual + current.barrier.error <= tol)
+
+
+def _begun(samples: Samples, goal: Goal, start: Position | None) -> Position:
+    packing, support = samples.packing, goal.objective.support
+    if start is None:
+        start = Position(Progress(packing.identity(), np.nan, np.inf))
+    point, _, residual = start.progress
+    if start.current is None or support is not None:
+        working = WorkingSet.of(packing, point if support is None else support)
+        current = evaluated(samples, goal, working, point, residual if support is None else np.inf)
+    else:  # only the penalty has changed
+        known = start.current
+        objective = _restricted(samples, goal, known.objective.packing, known.objective.data_term)
+        current = _with_error(objective, goal, np.inf).at(known.point, known.product)
+        current.barrier = known.barrier
+    return _scanned(samples, goal, Position(start.progress, current, length=start.length))
+
+
+def _scanned(samples: Samples, goal: Goal, state: Position) -> Position:
+    current, point = state.current, state.progress.point
+    working, violation = current.objective.packing, 0.0
+    if goal.objective.support is None:
+        found = outside(samples, goal, current)
+        violation = float(np.max(found.gradients - found.alphas, initial=0.0))
+        is_near = found.gradients > SURELY_OUT * found.alphas
+        if is_near.any() or (len(found.rows) and not _is_solved(current, goal.tol)):
+            kept = (current.point != 0) | (np.abs(current.gradient) >= scan.NEAR * current.weights)
+            rows = np.concatenate([working.rows[kept], found.rows])
+            columns = np.concatenate([working.columns[kept], found.columns])
+            working = WorkingSet(working.sizes, rows, columns)
+            current = evaluated(samples, goal, working, point, max(current.residual, violation))
+            state = Position(state.progress, length=state.length)
+    # Where a quota binds, it has hidden only pairs that are further out than those just taken.
+    is_done = _is_solved(current, goal.tol)
+    residual = current.residual if is_done else max(current.residual, _above(goal.tol))
+    progress = Progress(point, current.value, residual)
+    return replace(
+        state, progress=progress, current=current, scan_at=RESCAN * violation, is_done=is_done
+    )
+
+
+def _above(tol: float) -> float:
+    return float(np.nextafter(tol, np.inf))
+
+
+def outside(samples: Samples, goal: Goal, current: Any) -> scan.Candidates:
+    """The best pairs outside the working set of `current`."""
+    working, barrier, whole = current.objective.packing, current.barrier, goal.objective
+    factors = working.factors(working.split(current.point)) if samples.power == 2 else None
+    gradients = []
+    if np.array_equal(current.point, working.identity()):
+        factors = None
+    for k, (m, alpha) in enumerate(zip(working.fibres, whole.alphas, strict=True)):
+        values = barrier.summed(k) / m
+        columns = barrier.spectra[k].columns(values, SCAN_ERROR * alpha)
+        gradients.append(scan.Gradient(k, factors, 1 / m, columns, alpha, whole.pair_scales))
+    degrees = np.bincount(working.rows[current.point != 0], minlength=sum(working.sizes))
+    return samples.candidates(working, gradients, np.maximum(QUOTA, degrees))

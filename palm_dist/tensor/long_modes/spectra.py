@@ -1,0 +1,261 @@
+"""The barrier of sparse factors. Each mode takes polynomials or eigenvectors, whichever is cheaper.
+
+Its gradient in B_k is −g(B_k), with g(λ) = Σ 1 / (λ + μ) over the other modes' summed eigenvalues
+μ. So all that one mode needs of another is a quadrature rule for its spectrum.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.polynomial.chebyshev import chebvander
+
+from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.modes import marginal, mode_gram, outer_sum, symmetric
+from palm_dist.tensor.long_modes import chebyshev
+from palm_dist.tensor.long_modes.chebyshev import GROUP, Interval, Recurrence
+from palm_dist.tensor.long_modes.working_set import Entries
+
+# Up to this length eigenvectors cost less than the bounds of a polynomial; past that they are never
+# found, for they would fill hundreds of megabytes.
+ALWAYS_DENSE, NEVER_DENSE = 128, 4000
+# Measured seconds: per column, degree and group of a sweep; and per d³ of finding eigenvectors.
+SWEEP_SECONDS, EIGEN_SECONDS = 3e-10, 1.5e-10
+# A task is long enough to hide dask's overhead, and there are few enough to keep graphs small.
+TASK_SECONDS, MOST_TASKS = 0.02, 1024
+# The rounding of a sweep in single precision, for each unit of the spectrum's width.
+SINGLE_PRECISION = 5e-8
+# A degree beyond this means a margin that is lost in the error of Lanczos' bounds.
+HIGHEST_DEGREE = 5000
+# Standard errors need the Hessian to no more than this share.
+CURVATURE_ERROR = 1e-5
+
+
+class Job(NamedTuple):
+    """The task `function(*arguments)`, which dask's dashboard shows as `label`."""
+
+    label: str
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+Compute = Callable[[list[Job]], list[Any]]
+Columns = Callable[[int, int], Array]
+
+
+class Spectrum(Protocol):
+    """Of one factor B. A function f is given by its `values` at the `nodes`.
+
+    tr f(B) is `weights @ values`.
+    """
+
+    nodes: Array
+    weights: Array
+
+    def entries(self, values: Array) -> Array:
+        """Of f(B), at the entries that the spectrum was made for."""
+
+    def columns(self, values: Array, error: float) -> Columns | None:
+        """For (start, stop), those columns of f(B) from row `start` down; None if B is diagonal."""
+
+
+class Polynomial:
+    """From the `moments` T_j(B) at the entries of the upper triangle."""
+
+    def __init__(self, factor: Any, interval: Interval, entries: Entries, moments: Array) -> None:
+        self._factor, self._interval, self._entries = factor, interval, entries
+        self._moments, self._upper = moments, np.flatnonzero(entries.rows <= entries.columns)
+        is_diagonal = (entries.rows == entries.columns)[self._upper]
+        self.nodes = interval.nodes(len(moments) - 1)
+        self.weights = chebyshev.quadrature_weights(moments[:, is_diagonal].sum(1, dtype=float))
+
+    def entries(self, values: Array) -> Array:
+        rows, columns = self._entries
+        found = np.empty(len(rows))
+        found[self._upper] = np.einsum("j,je->e", chebyshev.coefficients(values), self._moments)
+        by_column = np.argsort(columns[self._upper], kind="stable")
+        found[rows >= columns] = found[self._upper[by_column]]
+        return found
+
+    def columns(self, values: Array, error: float) -> Columns:
+        series = chebyshev.coefficients(values)
+        terms = 1 + np.count_nonzero(np.cumsum(np.abs(series[:0:-1])) > error)
+        recurrence = Recurrence.of(self._factor, self._interval, np.float32)
+        return functools.partial(recurrence.series, series[:terms])
+
+
+class Diagonalised:
+    """From B's eigenvalues, and its eigenvectors unless it is diagonal.
+
+    A long list of eigenvalues is interpolated from fewer nodes, so that the modes' outer sum is
+    not as large as a sample.
+    """
+
+    def __init__(
+        self, eigenvalues: Array, basis: Array | None, entries: Entries, margin: float
+    ) -> None:
+        self._basis, self._entries = basis, entries
+        interval = Interval(eigenvalues.min(), eigenvalues.max() + 1e-3 * margin)
+        self.nodes, self.weights, self._polynomials = eigenvalues, np.ones(len(eigenvalues)), None
+        if 2 * (degree := interval.degree(margin, 1e-15)) < len(eigenvalues):
+            mapped = 2 * (eigenvalues - interval.low) / (interval.high - interval.low) - 1
+            self.nodes, self._polynomials = interval.nodes(degree), chebvander(mapped, degree)
+            self.weights = chebyshev.quadrature_weights(self._polynomials.sum(axis=0))
+
+    def entries(self, values: Array) -> Array:
+        (rows, columns), values = self._entries, self._at_eigenvalues(values)
+        if self._basis is None:
+            return np.where(rows == columns, values[rows], 0.0)
+        return np.asarray((self._basis * values @ self._basis.T)[rows, columns])
+
+    def columns(self, values: Array, error: float) -> Columns | None:
+        if self._basis is None:
+            return None
+        return functools.partial(_dense_columns, self._basis, self._at_eigenvalues(values))
+
+    def _at_eigenvalues(self, values: Array) -> Array:
+        if self._polynomials is None:
+            return values
+        return np.asarray(self._polynomials @ chebyshev.coefficients(values))
+
+
+@dataclass
+class SparseBarrier:
+    """−log det(⊕ factors), to within `error` an entry. Implements `Barrier`.
+
+    The `margin` is cheap. The first question after it runs the sweeps, as tasks of `compute`.
+    """
+
+    factors: list[Any]
+    entries: list[Entries]
+    error: float
+    compute: Compute
+
+    def __post_init__(self) -> None:
+        floors = [factor.diagonal().min() for factor in self.factors]  # above the lowest eigenvalue
+        self._intervals: list[Interval] = []
+        for k, factor in enumerate(self.factors):
+            self._intervals.append(_interval(factor, floors[k] - sum(floors)))
+            floors[k] = self._intervals[k].low
+        self.margin = float(sum(floors))
+        if self.margin > 0 and max(self._degrees()) > HIGHEST_DEGREE:
+            self.margin = 0.0
+
+    @functools.cached_property
+    def value(self) -> float:
+        if not self.margin > 0:
+            return np.inf
+        return -float(np.vdot(self._weights(), np.log(self._total)))
+
+    def gradient(self) -> list[Array]:
+        return [-s.entries(self.summed(k)) for k, s in enumerate(self.spectra)]
+
+    def curvature(self) -> Any:
+        raise TypeError("The Hessian of a sparse barrier is never formed.")
+
+    def summed(self, mode: int, power: int = 1) -> Array:
+        """Σ (λ + μ)^−`power` over the other modes' μ, at the mode's nodes λ."""
+        return marginal(self._weights(without=mode) / self._total**power, mode)
+
+    def lowest(self, mode: int, count: int) -> tuple[Array, Array]:
+        """So many of a factor's lowest eigenvalues at most, roughly, and their eigenvectors."""
+        factor = self.factors[mode]
+        if factor.shape[0] <= ALWAYS_DENSE:
+            values, vectors = np.linalg.eigh(factor.toarray())
+            return values[:count], vectors[:, :count]
+        return chebyshev.lowest_eigenpairs(factor, self._intervals[mode], self.margin, count)
+
+    def curvature_functions(self, mode: int) -> Array:
+        """Rows f, at the mode's nodes, with Σ f(λ) f(λ′) ≈ Σ_μ 1 / ((λ + μ)(λ′ + μ))."""
+        inverse = 1 / self._total
+        scales = symmetric(mode_gram(inverse * self._weights(without=mode), inverse, mode))
+        roots = np.sqrt(np.abs(scales.diagonal()))
+        values, vectors = np.linalg.eigh(scales / np.outer(roots, roots))
+        kept = values > CURVATURE_ERROR * values[-1]
+        return np.asarray((vectors[:, kept] * np.sqrt(values[kept])).T * roots)
+
+    def fibre_dependence(self) -> Array:
+        """For each mode, the mean square of the fibres' variances under ⊕, over their mean's."""
+        weights, found = self._weights(), []
+        for k in range(weights.ndim):
+            sums = (self._weights(without=k), (weights / self._total).sum(axis=k, keepdims=True))
+            means = np.divide(*sums[::-1], out=np.zeros_like(sums[0]), where=sums[0] != 0)
+            found.append(np.vdot(sums[0], means**2) * sums[0].sum() / sums[1].sum() ** 2)
+        return np.array(found)
+
+    @functools.cached_property
+    def spectra(self) -> list[Spectrum]:
+        plans = [self._plan(k, degree) for k, degree in enumerate(self._degrees())]
+        results = iter(self.compute([job for jobs, _ in plans for job in jobs]))
+        return [finish(*itertools.islice(results, len(jobs))) for jobs, finish in plans]
+
+    @functools.cached_property
+    def _total(self) -> Array:
+        return outer_sum([spectrum.nodes for spectrum in self.spectra])
+
+    def _weights(self, without: int | None = None) -> Array:
+        weights = [np.ones(1) if k == without else s.weights for k, s in enumerate(self.spectra)]
+        return functools.reduce(np.multiply.outer, weights)
+
+    def _degrees(self) -> list[int]:
+        modes = zip(self.factors, self._intervals, strict=True)
+        return [0 if _is_direct(f) else i.degree(self.margin, self.error) for f, i in modes]
+
+    def _plan(self, mode: int, degree: int) -> tuple[list[Job], Callable[..., Spectrum]]:
+        """The tasks of one mode, and what makes a spectrum of their results."""
+        factor, interval, entries = self.factors[mode], self._intervals[mode], self.entries[mode]
+        size, label = factor.shape[0], f"mode{mode}"
+
+        def diagonalised(system: Any = None) -> Spectrum:
+            values, basis = system or _eigensystem(factor)
+            return Diagonalised(values, basis, entries, self.margin)
+
+        if _is_direct(factor):
+            return [], diagonalised
+        is_single = SINGLE_PRECISION * (interval.high - interval.low) <= self.error
+        seconds = SWEEP_SECONDS * (2 - is_single) * degree * size * (size + factor.nnz / GROUP)
+        if size <= NEVER_DENSE and EIGEN_SECONDS * size**3 < seconds:
+            return [Job(f"{label}_eigenvectors", _eigensystem, (factor,))], diagonalised
+        recurrence = Recurrence.of(factor, interval, np.float32 if is_single else np.float64)
+        rows, columns = (part[entries.rows <= entries.columns] for part in entries)
+        width = chebyshev.LANES * math.ceil(
+            size / chebyshev.LANES / min(MOST_TASKS, math.ceil(seconds / TASK_SECONDS))
+        )
+        cuts = np.searchsorted(rows, np.arange(0, size + width, width))
+        jobs = [
+            Job(f"{label}_sweep", Recurrence.moments, (recurrence, degree, columns[p], rows[p]))
+            for p in itertools.starmap(slice, itertools.pairwise(cuts))
+        ]
+        return jobs, lambda *parts: Polynomial(factor, interval, entries, np.hstack(parts))
+
+
+def _is_diagonal(factor: Any) -> bool:
+    return bool(factor.nnz == np.count_nonzero(factor.diagonal()))
+
+
+def _is_direct(factor: Any) -> bool:
+    return factor.shape[0] <= ALWAYS_DENSE or _is_diagonal(factor)
+
+
+def _eigensystem(factor: Any) -> tuple[Array, Array | None]:
+    return (factor.diagonal(), None) if _is_diagonal(factor) else np.linalg.eigh(factor.toarray())
+
+
+def _interval(factor: Any, floor: float) -> Interval:
+    if not _is_direct(factor):
+        return chebyshev.spectral_interval(factor, floor)
+    values = factor.diagonal() if _is_diagonal(factor) else np.linalg.eigvalsh(factor.toarray())
+    return Interval(values.min(), values.max())
+
+
+def diagonal_part(factor: Any) -> Any:
+    return sp.diags_array(factor.diagonal(), format="csr")
+
+
+def _dense_columns(basis: Array, values: Array, start: int, stop: int) -> Array:
+    return np.asarray(basis[start:] @ (basis[start:stop] * values).T)
