@@ -29,13 +29,10 @@ def check_output(output: str | None, overwrite: bool, ndim: int) -> None:
 
 def deliver(result: "Result", output: str | None, overwrite: bool) -> None:
     from palm_dist.io.write.arrays import csv_pieces, write_array
-    from palm_dist.io.write.atomic import require_disk_space
 
     if output is None:
         for piece in csv_pieces(result):
             click.echo(piece, nl=False)
     else:
-        if result.chunks:  # draws and forecasts hardly compress, and never to half
-            require_disk_space(output, result.nbytes / 2)
         write_array(result, output, overwrite)
         note(f"Wrote {output}.")

@@ -35,6 +35,8 @@ from palm_dist.sqr.solver.problem import Problem
 SETTLING = 12
 LOG_PARTITION_TOL, MAX_UPDATES = 0.05, 2e9
 
+MOST_SWEEPS = 10**8  # before or between rows: thousands of times what slowly mixing chains take
+
 
 class SquareRootDistribution(GraphicalModel):
     """The methods of `SquareRootGraphicalModel` that use its parameters and fit nothing.
@@ -100,8 +102,8 @@ class SquareRootDistribution(GraphicalModel):
         """
         joint, seed = self._joint(), root_seed(random_state)
         require_count("n_samples", n_samples)
-        require_count("burn_in", 0 if burn_in is None else burn_in, least=0)
-        require_count("thinning", 1 if thinning is None else thinning)
+        require_count("burn_in", 0 if burn_in is None else burn_in, least=0, most=MOST_SWEEPS)
+        require_count("thinning", 1 if thinning is None else thinning, most=MOST_SWEEPS)
         self._warn_of_runaway()
         with Runner() as runner:
             needed = 24 * int(n_samples) * len(joint.theta) / runner.workers

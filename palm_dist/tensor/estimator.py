@@ -16,7 +16,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
-from palm_dist.errors import InputError, require_count
+from palm_dist.errors import InputError, require_count, require_room
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.open import open_source
 from palm_dist.io.options import listing
@@ -173,6 +173,9 @@ class TensorGraphicalModel(ForecastMethods):
             Give the same draws as a dask array, which may be larger than memory.
         """
         require_count("n_samples", n_samples)
+        if not lazy:  # the chunks, and their concatenation
+            needed = 16 * int(n_samples) * self._field().mean.average.size
+            require_room(needed, f"Drawing {n_samples:,} samples", "Draw fewer, or give lazy=True.")
         field, design = self._field(), self._design_for(covariates, n_samples)
         clock = self._times if times is None else self._given_times(times, n_samples)
 
