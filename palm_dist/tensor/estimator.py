@@ -42,6 +42,7 @@ from palm_dist.tensor.fit.fitter import Fit, Fitter
 from palm_dist.tensor.fit.inference import COLUMNS, refit_statistics
 from palm_dist.tensor.fit.path import TensorPath, WarmStart
 from palm_dist.tensor.forecasting.methods import ForecastMethods
+from palm_dist.tensor.forecasting.refit import predictive_factors
 from palm_dist.tensor.solvers.barriers import Barrier
 from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective
@@ -85,6 +86,7 @@ class TensorGraphicalModel(ForecastMethods):
     _regression = NO_DRIFT
     _times: Array | None = None  # of each training sample's steps, if there are cycles
     _pair_scales: Array | None = None
+    _predictive: list[Array] | None = None  # the factors that forecast and impute, if not `psi_`
     _statistics: pd.DataFrame | None = None
     _has_modes = True
     _job: ClassVar[str]
@@ -107,9 +109,8 @@ class TensorGraphicalModel(ForecastMethods):
             if (data := intake.plain()) is not None:
                 with timeline.stage(0.7):
                     fit = self._fit_data(data, checkpoint)
-                is_likelihood = self._barrier() is type(self)()._barrier()
                 if fit.run.has_converged:
-                    modes = intake.miscaled(data, fit.run.point if is_likelihood else None)
+                    modes = intake.miscaled(data, fit.run.point if self._is_likelihood() else None)
             if data is None or modes:
                 stage = checkpoint.stage("prepared")
                 with timeline.stage(0.6):
@@ -227,6 +228,9 @@ class TensorGraphicalModel(ForecastMethods):
     @abstractmethod
     def _barrier(self) -> Callable[[list[Array]], Barrier]: ...
 
+    def _is_likelihood(self) -> bool:
+        return self._barrier() is type(self)()._barrier()
+
     def _solver(self) -> Solver:
         return SurrogateSolver()
 
@@ -279,6 +283,13 @@ class TensorGraphicalModel(ForecastMethods):
             self._times = times.reshape(len(times), -1).copy()
         (statistics,) = data.each(refit_statistics, [(0, objective, run.state, noise)])
         self._statistics = completion.edges(edge_table(factors), statistics)[COLUMNS]
+        self._predictive = None
+        if (
+            source.window is not None
+            and objective.pair_scales is not None
+            and self._is_likelihood()
+        ):
+            self._predictive = completion.matrices(predictive_factors(fit))
         self._learn_time(source, data.passes.runner)
         self.effective_samples_ = effective_samples(data, noise)
         self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(history)
@@ -375,15 +386,18 @@ class TensorGraphicalModel(ForecastMethods):
 
         return LinearOperator((size, size), apply, apply, apply, np.float64, apply)
 
-    def _field(self) -> Field:
+    def _field(self, to_predict: bool = False) -> Field:
         check_is_fitted(self)
-        return Field(TensorNormal(self.psi_, self._power), self._mean, self.scales_)
+        factors = self._predictive if to_predict and self._predictive else self.psi_
+        return Field(TensorNormal(factors, self._power), self._mean, self.scales_)
 
     def _to_dataset(self) -> xr.Dataset:
         modes = [f"mode_{k}" for k in range(len(self.psi_))]
         content = xr.Dataset({"mean": (modes, self.mean_), "alpha": ("mode", self.alpha_)})
         for k, (mode, axis) in enumerate(zip(modes, self.axes_, strict=True)):
             content[f"psi_{k}"] = ((mode, f"{mode}_other"), self.psi_[k])
+            if self._predictive:
+                content[f"predictive_{k}"] = ((mode, f"{mode}_other"), self._predictive[k])
             content[f"scales_{k}"] = (mode, self.scales_[k])
             content = content.assign_coords(axis_variables(axis, mode))
         content = content.merge(self._time_dataset(), combine_attrs="no_conflicts")
@@ -412,6 +426,8 @@ class TensorGraphicalModel(ForecastMethods):
             np.asarray(content.get(f"scales_{k}", np.ones(size)))
             for k, size in enumerate(self.mean_.shape)
         ]
+        if "predictive_0" in content:
+            self._predictive = [content[f"predictive_{k}"].to_numpy() for k in range(len(names))]
         self._read_time(content)
         effects, self._times, self._pair_scales = (
             content[name].to_numpy() if name in content else None

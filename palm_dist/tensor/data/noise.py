@@ -8,7 +8,7 @@ How far the batches of real samples differ says by what factor, τ, that falls s
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +78,13 @@ class Noise:
 
     modes: list[ModeNoise]
     expected_tau: Array | float = 1.0
+
+    def with_gaps(self, shares: Sequence[Array] | None) -> "Noise":
+        """If only these `shares` of each mode's slices were observed, and the rest were drawn."""
+        if shares is None:
+            return self
+        pairs = zip(self.modes, shares, strict=True)
+        return replace(self, modes=[m._replace(s=m.s / o, q=m.q / o, c=m.c / o) for m, o in pairs])
 
     @property
     def inflation(self) -> Array:

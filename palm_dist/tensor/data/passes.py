@@ -66,6 +66,7 @@ class TensorData(ABC):
     """
 
     power: ClassVar[int]
+    observed_shares: list[Array] | None = None  # of each mode's slices, if gaps were filled
     products_take_passes = True
 
     def __init__(

@@ -10,14 +10,10 @@ import scipy.special
 from palm_dist.arrays import Array
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
-from palm_dist.tensor.algebra.modes import mode_gram
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.fields.field import taken
 from palm_dist.tensor.fields.preparation import Preparation
 from palm_dist.tensor.fields.scales import outer_product
-
-# Of two slices that are hardly ever observed together, the standard error is as good as infinite.
-LEAST_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -46,10 +42,11 @@ class Completion:
 
 @dataclass(frozen=True)
 class PreparedCompletion(Completion):
-    """`counts` says in how many samples each entry was observed."""
+    """`counts` says in how many samples each entry was observed. See `Observed` for `shares`."""
 
     preparation: Preparation
     counts: Array
+    shares: list[Array] | None
     rounds: int
     is_settled: bool
 
@@ -76,25 +73,19 @@ class PreparedCompletion(Completion):
         return replace(self.preparation.mean, average=average)
 
     def edges(self, table: pd.DataFrame, statistics: pd.DataFrame | None) -> pd.DataFrame:
-        """Draws only echo the fit. So a pair has the information of its share that was observed."""
-        observed = taken(self.counts, self._kept) / len(self.source)
-        ends, shares = table[["source", "target"]].to_numpy(int, copy=True), np.ones(len(table))
+        """Gaps cost a pair information, which the noise allows for, and their draws add as much."""
+        ends, widening = table[["source", "target"]].to_numpy(int, copy=True), np.ones(len(table))
         for k, kept in enumerate(self._kept):
             rows = table["mode"].to_numpy() == k
-            together = mode_gram(observed, observed, k) * len(kept) / observed.size
-            shares[rows], ends[rows] = together[tuple(ends[rows].T)], kept[ends[rows]]
-        table = table.assign(source=ends[:, 0], target=ends[:, 1])
-        if statistics is None:
-            return table
-        shares = np.maximum(shares, LEAST_SHARE)
-        strength = table["strength"] + (statistics["strength"] - table["strength"]) / shares
-        score = scipy.special.ndtri(statistics["p_value"] / 2)
-        score *= np.abs(strength / statistics["strength"]) * shares
-        return table.assign(
-            strength=strength,
-            stderr=statistics["stderr"] / shares,
-            p_value=2 * scipy.special.ndtr(score),
-        )
+            if self.shares is not None:
+                widening[rows] = self.shares[k][ends[rows]].prod(axis=1) ** -0.5
+            ends[rows] = kept[ends[rows]]
+        if statistics is not None and self.shares is not None:
+            scores = scipy.special.ndtri(statistics["p_value"] / 2) / widening
+            statistics = statistics.assign(
+                stderr=statistics["stderr"] * widening, p_value=2 * scipy.special.ndtr(scores)
+            )
+        return super().edges(table.assign(source=ends[:, 0], target=ends[:, 1]), statistics)
 
     def notes(self) -> Iterator[str]:
         counts, samples = taken(self.counts, self._kept), len(self.source)

@@ -80,16 +80,22 @@ class Intake:
         stored.count = self.passes.count
         observed = observe(stored, self.center, self.candidates)
         drift = replace(NO_DRIFT, used_share=observed.mean.used_share)
+        shares = observed.shares(len(source))
+
+        def opened(passes: Passes, checkpoint: Checkpoint, subsets: Subsets = None) -> TensorData:
+            data = self.data_class(passes, drift, self.center, checkpoint, subsets)
+            data.observed_shares = shares
+            return data
 
         def fit(passes: Passes) -> Trial:
-            return self._trial(self.data_class(passes, drift, self.center, Checkpoint(None, {})))
+            return self._trial(opened(passes, Checkpoint(None, {})))
 
         rounds = Rounds(stored, observed, self.choice, self.data_class.power, fit)
         state = rounds.run(modes, checkpoint, self.max_passes)
         preparation = rounds.preparation(state)
-        data = self.data_class(preparation.passes(stored), drift, self.center, checkpoint, subsets)
+        data = opened(preparation.passes(stored), checkpoint, subsets)
         progress = state.rounds, state.is_settled
-        return data, PreparedCompletion(source, preparation, observed.counts, *progress)
+        return data, PreparedCompletion(source, preparation, observed.counts, shares, *progress)
 
     def _trial(self, data: TensorData) -> Trial:
         tol = TRIAL_TOL * data.assumed_noise().alphas.min()
@@ -108,4 +114,4 @@ class Intake:
         if run.error:
             raise np.linalg.LinAlgError(run.error)
         (point,) = data.each(unshrunk, [(0, found.objective, run.state, found.noise, None)])
-        return Trial(data.factors(point), data.mean.average, data.degrees)
+        return Trial(data.factors(point), data.mean.average, data.degrees, found.noise.typical)

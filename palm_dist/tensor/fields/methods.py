@@ -31,7 +31,10 @@ class FieldMethods(GraphicalModel):
         saw, such as land, stay NaN. `return_std` adds the model's standard deviation of each
         value, which is 0 where it was observed. Results are labelled and lazy as in `forecast`.
         """
-        source, field = self._open_samples(X, covariates, is_series=True), self._field()
+        source, field = (
+            self._open_samples(X, covariates, is_series=True),
+            self._field(to_predict=True),
+        )
         samples, parts = source, tuple[Any, ...]()
         task: Any = queries.answered
         if self._is_series(source):
@@ -61,7 +64,7 @@ class FieldMethods(GraphicalModel):
         return checking.comparison(self._field(), source, np.random.default_rng(random_state))
 
     @abstractmethod
-    def _field(self) -> Field: ...
+    def _field(self, to_predict: bool = False) -> Field: ...
 
     @abstractmethod
     def _with_times(self, source: Source) -> Source: ...

@@ -15,7 +15,7 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.algebra.modes import marginal
 from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, Mean, regress
-from palm_dist.tensor.fields.field import divided
+from palm_dist.tensor.fields.field import divided, taken
 from palm_dist.tensor.fields.survey import Survey
 
 # The regression is repeated, with the gaps at its last result, until the residual variance falls
@@ -40,6 +40,18 @@ class Observed(NamedTuple):
     def varying(self) -> list[Array]:
         """For each mode, the slices that are neither wholly missing nor constant."""
         return [np.flatnonzero(marginal(self.squares, k)) for k in range(self.squares.ndim)]
+
+    def shares(self, samples: int) -> list[Array] | None:
+        """For each slice that varies, a number; those of a pair multiply to its observed share."""
+        entries, found = taken(self.counts, self.varying) / samples, []
+        if entries.min() == 1:
+            return None
+        for k, size in enumerate(entries.shape):
+            with_others = (
+                marginal(entries * entries.mean(k, keepdims=True), k) * size / entries.size
+            )
+            found.append(with_others / np.sqrt(with_others.mean()))
+        return found
 
 
 def observe(stored: Passes, center: bool, candidates: Candidates | None) -> Observed:

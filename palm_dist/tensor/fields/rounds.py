@@ -4,7 +4,6 @@ This is stochastic EM with its noise held fixed (Nielsen, 2000), so it settles. 
 alone would be too smooth: they bias the weights, and shrink the noise that `alpha="auto"` measures.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -32,11 +31,12 @@ LAST_STEP, LONGEST_STEP, MOST_STEPS = 0.1, 0.7, 4
 
 
 class Trial(NamedTuple):
-    """A rough default fit to prepared samples, in their unit."""
+    """A rough default fit to prepared samples, in their unit, with each mode's standard error."""
 
     factors: list[Array]
     average: Array
     degrees: float
+    errors: Array
 
 
 @dataclass
@@ -141,8 +141,7 @@ def _have_settled(before: Trial | None, after: Trial) -> bool:
     if before is None:
         return False
     levels = [sum(f.diagonal().mean() for f in trial.factors) for trial in (before, after)]
-    for old, new in zip(before.factors, after.factors, strict=True):
-        error = math.sqrt(len(new) / (after.degrees * after.average.size))
+    for old, new, error in zip(before.factors, after.factors, after.errors, strict=True):
         change = np.abs(np.triu(new / levels[1] - old / levels[0], 1)).max()
         if change > max(
             SETTLED_ERRORS * error, SETTLED_SHARE * np.abs(np.triu(new, 1)).max() / levels[1]

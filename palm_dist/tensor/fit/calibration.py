@@ -56,13 +56,14 @@ def calibrate(
         noise, pilot = snapshots.read_noise(saved), snapshots.read_state(saved)
         remaining, data.passes.count = saved["measurements left"], saved["passes"]
     else:
-        noise, remaining = data.assumed_noise(), MOST_MEASUREMENTS
+        noise, remaining = data.assumed_noise().with_gaps(data.observed_shares), MOST_MEASUREMENTS
         (pilot,) = data.each(_begin, [(0, at(noise).with_l1(), tol)])
     while remaining and data.passes.count < max_passes:
         before = noise
         noise, product = data.measure(
             pilot.progress.point if pilot.proposal is None else pilot.proposal
         )
+        noise = noise.with_gaps(data.observed_shares)
         job = (0, at(before).with_l1(), at(noise).with_l1(), tol, pilot, product)
         has_moved = np.abs(np.log(noise.alphas / before.alphas)).max() > np.log(SETTLED)
         remaining = remaining - 1 if is_auto and has_moved else 0

@@ -68,7 +68,7 @@ class ForecastMethods(FieldMethods):
         require_count("steps", leads, most=MOST_STEPS)
         self._require_past(source, k)
         valid = self._valid_times(source, k, leads)
-        source, field = self._with_times(source), self._field()
+        source, field = self._with_times(source), self._field(to_predict=True)
         later = future.of(source, k, leads, valid, field.mean, self._covariates, future_covariates)
         predictor = Predictor(field, k, leads, self._calibration)
         shape = (*source.shape[1 : k + 1], leads, *source.shape[k + 2 :])
@@ -140,7 +140,7 @@ class ForecastMethods(FieldMethods):
         if by is not None and group == k:
             raise InputError(f"by={by!r} is the mode of the forecasts, whose rows are the leads.")
         split = None if group is None or group == k else (group, self.axes_[group])
-        predictor = Predictor(self._field(), k, leads, self._calibration)
+        predictor = Predictor(self._field(to_predict=True), k, leads, self._calibration)
         return evaluation.skill_table(predictor, source, level, split)
 
     def calibrate(self, series: Any, mode: int | str = 0, *, covariates: Any = None) -> Self:
@@ -150,7 +150,9 @@ class ForecastMethods(FieldMethods):
         """
         source, k = self._open_series(series, covariates), mode_position(self.axes_, mode)
         with Runner() as runner:
-            found = evaluation.calibrated(self._field(), source, k, runner, is_training=False)
+            found = evaluation.calibrated(
+                self._field(to_predict=True), source, k, runner, is_training=False
+            )
         if found is None:
             raise InputError(
                 f"{source.name} gives fewer than {evaluation.FEWEST_PASTS} forecasts to learn from."
@@ -162,7 +164,7 @@ class ForecastMethods(FieldMethods):
         """The last step of a fit to `source`."""
         self.step_ = Step.of(times_of(source.array_axes[0])) if source.window else None
         self._calibration = evaluation.calibrated(
-            self._field(), source, 0, runner, is_training=True
+            self._field(to_predict=True), source, 0, runner, is_training=True
         )
 
     def _require_past(self, source: Source, k: int) -> None:
