@@ -88,6 +88,7 @@ def large_graph(scratch):
         "seconds",
         heat_map=timed(lambda: draw(palm_dist.plot_factors))[0],
         network=timed(lambda: draw(palm_dist.plot_network))[0],
+        nodes=timed(model.nodes)[0],
         summary=timed(model._repr_html_)[0],
         report=timed(lambda: palm_dist.write_report(model, path, overwrite=True))[0],
         report_MB=path.stat().st_size / 1e6,

@@ -1,5 +1,6 @@
 import os
 import shutil
+import types
 
 import numpy as np
 import pandas as pd
@@ -65,6 +66,19 @@ def chain():
         return model
 
     return make
+
+
+@pytest.fixture
+def outputs(monkeypatch):
+    """What a notebook would be sent: each version of the link, and of the card."""
+    pages, shell = {"link": [], "card": []}, types.SimpleNamespace(kernel=object())
+
+    def display(data, display_id, **_):
+        pages[display_id.rpartition("-")[2]].append(data["text/html"])
+
+    monkeypatch.setattr("IPython.get_ipython", lambda: shell)
+    monkeypatch.setattr("IPython.display.display", display)
+    return pages
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import re
 import threading
-import types
 
 import dask
 import distributed
@@ -17,19 +16,6 @@ from palm_dist.views.live.worker_load import Load, LoadGauge, _few
 
 def after_pass(number, residual):
     return Event("fit", "pass", number, None, residual, 1e-6, 1 / number, (number, 2 * number))
-
-
-@pytest.fixture
-def outputs(monkeypatch):
-    """What a notebook would be sent: each version of the link, and of the card."""
-    pages, shell = {"link": [], "card": []}, types.SimpleNamespace(kernel=object())
-
-    def display(data, display_id, **_):
-        pages[display_id.rpartition("-")[2]].append(data["text/html"])
-
-    monkeypatch.setattr("IPython.get_ipython", lambda: shell)
-    monkeypatch.setattr("IPython.display.display", display)
-    return pages
 
 
 def endings(card):

@@ -1,4 +1,4 @@
-"""The report, in a headless browser."""
+"""The report and the cards, in a headless browser."""
 
 import copy
 import itertools
@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 from matplotlib.colors import to_rgb
 
-from palm_dist import SylvesterGraphicalModel, datasets, load, write_report
+from palm_dist import SylvesterGraphicalModel, datasets, live_dashboard, load, write_report
 from palm_dist.display.colours import GROUPS, NEGATIVE, POSITIVE
+from palm_dist.progress.events import Event, emit
+from palm_dist.progress.timeline import job
 
 PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 PAIRS = "state.shown.map((edge) => endsOf(edge).map((node) => state.mode.labels[node]))"
@@ -19,6 +21,7 @@ ON_SCREEN = """(label) => {
     const [x, y] = drawn.points[state.mode.labels.indexOf(label)]
     return [corner.left + x, corner.top + y]
 }"""
+AT_TIME = "(t) => document.getAnimations().forEach((a) => { a.pause(); a.currentTime = t })"
 # Texts in a chart that stick out of it.
 CLIPPED = """[...document.querySelectorAll("svg text")].filter((text) => {
     const [inner, outer] = [text, text.ownerSVGElement].map((e) => e.getBoundingClientRect())
@@ -217,7 +220,7 @@ def test_the_layout_holds_from_a_phone_to_a_desk_and_on_paper(page, show, search
     search.results_ = search.results_.assign(score=np.linspace(-2.41e9, 1, len(search.results_)))
     show(search, color_by="module", data=datasets.airport_hours()[:20])
     parts = "#controls > div, #status, #network, #key, #tools, #matrix, #list, svg, table"
-    for width in (390, 640, 900, 1400, *["paper"] * is_chromium(page)):
+    for width in (390, 640, 750, 1400, *["paper"] * is_chromium(page)):
         if width == "paper":
             page.emulate_media(media="print")
         page.set_viewport_size({"width": 718 if width == "paper" else width, "height": 900})
@@ -236,6 +239,20 @@ def test_the_layout_holds_from_a_phone_to_a_desk_and_on_paper(page, show, search
         assert page.evaluate(CLIPPED) == []
     if is_chromium(page):
         page.emulate_media(media="screen")
+
+
+def test_a_live_card_fits_a_phone_and_says_when_it_has_gone_stale(page, outputs):
+    with live_dashboard(), job("fit"):
+        for number, objective in enumerate([-2410.5, -2412.25, -2412.2500001], 1):
+            emit(Event("fit", "pass", number, None, 0.1**number, 1e-6, objective, (3, 4000)))
+    page.set_viewport_size({"width": 390, "height": 900})
+    page.set_content(outputs["card"][-1])
+    assert page.evaluate(CLIPPED) == []
+    assert page.evaluate("document.body.scrollWidth") <= 390
+    page.set_content(outputs["card"][0])  # as after a reload, with no kernel to replace it
+    for milliseconds, is_stale in ((4000, False), (6000, True)):
+        page.evaluate(AT_TIME, milliseconds)
+        assert page.get_by_text("no longer updating").is_visible() == is_stale
 
 
 def test_a_graph_of_one_node_opens(page, show):
