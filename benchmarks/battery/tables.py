@@ -134,6 +134,8 @@ SYNTHETIC_NULLS = {
     "rare columns": plain(
         "poisson", lambda rng: rng.poisson(np.geomspace(0.002, 3, 300), (300, 300))
     ),
+    "five rows": plain("poisson", lambda rng: rng.poisson(3, (5, 300))),
+    "twelve rows of yes or no": plain("bernoulli", lambda rng: rng.random((12, 200)) < 0.5),
     "AR(1), ρ = 0.95": plain("gaussian", lambda rng: autoregressive(rng, 500, 20, 0.95)),
     "AR(1), ρ = 0.5, long": plain("gaussian", lambda rng: autoregressive(rng, 8000, 20, 0.5)),
     "AR(1) in some columns": plain(
@@ -241,7 +243,7 @@ def drawn(rng, family, links, n, coupling, diagonal, theta=0.0):
     """From the Square Root model with `coupling` as 2Φ on its `links`."""
     phi = links * coupling / 2 + diagonal * np.eye(len(links))
     model = SquareRootGraphicalModel.from_parameters(phi, np.full(len(links), theta), family)
-    X = model.sample(n, int(rng.integers(2**31)), burn_in=300, thinning=20)
+    X = model.sample(n, int(rng.integers(2**31)), burn_in=300, thinning=10)
     return Table(X, family, edges=upper_pairs(links))
 
 
@@ -285,6 +287,16 @@ DENSE_GRAPHS = {
 CONFOUNDED_GRAPHS = {
     "chain at depth": seeded(ring_at_depth),
     "chain of AR(1) series": seeded(normal_ring, 3000, 0.35, 0.9),
+}
+
+# Functions of the number of rows. From 3,000, their edges are far above the noise.
+CLEAR_RINGS = {
+    "Gaussian": lambda n: seeded(normal_ring, n, 0.4),
+    "Gaussian, AR(1) rows": lambda n: seeded(normal_ring, n, 0.4, 0.7),
+    "Poisson": lambda n: seeded(drawn, "poisson", ring(30), n, 1.2, 0.0),
+    "rare counts": lambda n: seeded(drawn, "poisson", ring(30), n, 1.2, -0.5, -2.0),
+    "exponential": lambda n: seeded(drawn, "exponential", ring(30), n, 0.9, -1.0),
+    "Bernoulli": lambda n: seeded(drawn, "bernoulli", ring(30), n, 1.0, 0.0, -1.5),
 }
 
 NULLS = WHITE_NOISE | SYNTHETIC_NULLS | REAL_NULLS

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import kl_div, ndtr
+from scipy.special import gammaln, kl_div, ndtr
 
 from palm_dist.arrays import Array
 from palm_dist.penalties import Penalty
@@ -23,6 +23,7 @@ FALSE_EDGES = 0.1  # expected among all pairs
 LOG_COINCIDENCES = np.arange(-24.0, 20.1, 0.5)  # the range over which the law changes
 LEAST_JUMP = 0.01
 FEWEST_DEGREES = 0.5
+UNREACHABLE = 2.0  # a correlation
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class Levels:
         return float(self._level(LOG_COINCIDENCES[-1], self._degrees(1.0))) / self.alpha
 
     def __call__(self, sources: Array, targets: Array) -> Array:
-        return self._level(*self._law(sources, targets)) / self.alpha
+        levels = self._level(*self._law(sources, targets))
+        is_hopeless = self._least_p_values(sources, targets) * self._pairs > FALSE_EDGES
+        return np.where(is_hopeless, np.maximum(levels, UNREACHABLE), levels) / self.alpha
 
     def p_values(self, sources: Array, targets: Array, correlations: Array) -> Array:
         """The chance that independent columns correlate so strongly, in either direction."""
@@ -64,7 +67,28 @@ class Levels:
         bound = _boundedness(log_coincidences)
         squares = np.minimum(bound * correlations**2, 1 - 1e-16)
         scores = np.sqrt(-degrees * np.log1p(-squares) / bound)
-        return np.minimum(_tail(scores, np.exp(log_coincidences)), 1.0)
+        return _tail(scores, np.exp(log_coincidences)).clip(
+            self._least_p_values(sources, targets), 1
+        )
+
+    def _least_p_values(self, sources: Array, targets: Array) -> Array:
+        """Two columns line up perfectly in one of the orders that either can be put in."""
+        return np.maximum(self._order_chances[sources], self._order_chances[targets])
+
+    @cached_property
+    def _order_chances(self) -> Array:
+        """One over each column's number of distinct orders, as far as its margins show its ties."""
+        margins, n = self.margins, self.margins.n_rows
+        skewness = margins.cubes / n * margins.inverse_std**3
+        rarer = n * (1 - np.abs(skewness) / np.sqrt(skewness**2 + 4)) / 2
+        has_two_values = margins.kurtosis < (skewness**2 + 1) * (1 + 1e-9)  # Pearson's bound
+        ties = gammaln(rarer + 1) + gammaln(n - rarer + 1)
+        ties = np.where(has_two_values, ties, gammaln(n - margins.n_nonzero + 1))
+        return np.asarray(np.exp(ties - gammaln(n + 1)))
+
+    @cached_property
+    def _pairs(self) -> int:
+        return max(math.comb(int(self.margins.varies.sum()), 2), 1)
 
     @cached_property
     def _log_jumps(self) -> Array:
@@ -72,7 +96,7 @@ class Levels:
 
     @cached_property
     def _log_scores(self) -> Array:
-        return _critical_log_scores(max(math.comb(int(self.margins.varies.sum()), 2), 1))
+        return _critical_log_scores(self._pairs)
 
     def _degrees(self, inflation: Array | float) -> Array:
         rows = (self.margins.n_rows - self.n_covariates) / inflation
