@@ -1,5 +1,6 @@
 """`palm-dist fit sylvester` and `palm-dist fit kronecker-sum`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,7 +19,7 @@ def _word_or_list(**words: Any) -> Any:
     return parse
 
 
-def _fits_tensors(build: Command) -> Command:
+def _fits_tensors(build: Callable[..., "GraphicalModel"]) -> Command:
     options = [
         click.option(
             "--rescale",

@@ -97,7 +97,7 @@ class Candidates(NamedTuple):
         themselves and with some entries of the samples.
         """
         pairs = np.arange(known, len(gram)).reshape(-1, 2).tolist()
-        taken, distinct = list(range(known)), []
+        taken, distinct = list(range(known)), list[int]()
         for k in range(len(self.cycles.waves)):
             if len(_scores(gram, products, pairs[k], taken)):
                 taken, distinct = taken + pairs[k], [*distinct, k]
@@ -126,7 +126,7 @@ def days(labels: Array | None) -> Array | None:
     if labels is None or not len(labels):
         return None
     if hasattr(labels[0], "calendar"):
-        return np.asarray(xr.CFTimeIndex(labels).asi8 / 86_400e6)
+        return np.asarray(xr.CFTimeIndex(labels).asi8 / 86_400e6)  # type: ignore[no-untyped-call]
     index = pd.Index(labels, tupleize_cols=False)
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()

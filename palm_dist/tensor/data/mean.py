@@ -95,7 +95,7 @@ class Mean:
         return design
 
 
-NO_DRIFT = Mean(np.zeros(()))
+NO_DRIFT: Mean = Mean(np.zeros(()))
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def regress(passes: Passes, candidates: Candidates | None, checkpoint: Checkpoin
     design, times = map(passes.source.aligned.get, ("design", "time"))
     known = 1 + (0 if design is None else design.covariates.width)
     if saved := checkpoint.load("drift"):
-        if not np.array_equal(saved["times"], times):
+        if not np.array_equal(saved["times"], np.asarray(times)):
             raise InputError(
                 f"The checkpoint {checkpoint.path} comes from data at other times. Delete it, or "
                 "choose another path."

@@ -66,6 +66,11 @@ class ModeNoise(NamedTuple):
         return np.asarray(np.sqrt(np.maximum(1.0, tau) * self.formula(rows, columns)))
 
     @property
+    def std(self) -> Array:
+        slices = np.arange(len(self.s))
+        return self.std_at(slices[:, np.newaxis], slices)
+
+    @property
     def typical(self) -> float:
         """The standard deviation for a pair of average slices."""
         total = self.s.mean() * self.q.mean() + self.c.mean() ** 2
@@ -89,7 +94,8 @@ class Noise:
     @property
     def inflation(self) -> Array:
         """For each mode, the noise's variance over that of independent samples of the model."""
-        return np.maximum(1.0, np.array([mode.tau for mode in self.modes]) / self.expected_tau)
+        taus = np.array([mode.tau for mode in self.modes])
+        return np.asarray(np.maximum(1.0, taus / self.expected_tau))
 
     @property
     def typical(self) -> Array:
@@ -110,7 +116,7 @@ class Noise:
     @property
     def pair_scales(self) -> Array:
         """Each entry's level over its mode's typical one, packed."""
-        stds = (mode.std_at(*np.indices(2 * mode.s.shape, sparse=True)) for mode in self.modes)
+        stds = (mode.std for mode in self.modes)
         return np.concatenate([std.ravel() / t for std, t in zip(stds, self.typical, strict=True)])
 
 
@@ -162,7 +168,9 @@ def batch_sums(
             continue
         blocks = Blocks(means[0].without_drift(slab, start, stop), means[0].average, dtype)
         for block, residual in residuals(blocks, factors, scale):
-            probes += Probes.of(*(x.transpose(blocks.axes) for x in (block, residual)), position)
+            probes += Probes.of(
+                block.transpose(blocks.axes), residual.transpose(blocks.axes), position
+            )
             position += block.shape[blocks.axes[0]]
             for k, (cut, axis) in enumerate(zip(cuts, blocks.axes[1:], strict=True)):
                 for batch, where in _stretches(cut, blocks.axes[cut.axis], run):

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -34,7 +35,7 @@ Batches = tuple[list[Moments | None], Probes]
 class KroneckerSumData(TensorData):
     """The gradient's noise is that of the Gram matrices, so it is the same at every point."""
 
-    power = 1
+    power: ClassVar[int] = 1
     products_take_passes = False
     allows_float32 = False
     _batch_grams: list[list[Array]] | None = None
@@ -121,7 +122,9 @@ def _about_common_mean(batches: list[Moments]) -> tuple[Moments, list[list[Array
     with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for NaN in the result
         mean = first + np.average([batch.mean - first for batch in batches], 0, counts)
         parts = [statistics.add_grams(b.grams, b.mean - mean, b.samples) for b in batches]
-        return Moments(sum(counts), mean, [sum(mode) for mode in zip(*parts, strict=True)]), parts
+        return Moments(
+            sum(counts), mean, [np.sum(mode, axis=0) for mode in zip(*parts, strict=True)]
+        ), parts
 
 
 def _grams(samples: Array, mean: Array, scale: float) -> list[Array]:
@@ -132,4 +135,4 @@ def _expected_tau(factors: list[Array]) -> Array:
     """The model's fibres depend on each other, so even its own samples have a τ above 1."""
     variances = 1 / outer_sum([Eigensystem(factor).eigenvalues for factor in factors])
     by_fibre = [variances.mean(axis=k) for k in range(variances.ndim)]
-    return np.array([np.mean(np.square(means)) for means in by_fibre]) / variances.mean() ** 2
+    return np.array([np.mean(np.square(means / variances.mean())) for means in by_fibre])

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ PRODUCTS_IN_A_SEARCH, EXPLICIT_BYTES = 25, 160 * 2**20
 class SylvesterData(TensorData):
     """Also implements `palm.ModeData`."""
 
-    power = 2
+    power: ClassVar[int] = 2
 
     def data_term(self, number: int) -> DataTerm:
         return QuadraticTerm()
