@@ -63,8 +63,9 @@ def test_metaphlan_gives_its_lowest_rank(tmp_path):
     assert list(open_source(tmp_path / "a.txt").axes[1].labels) == ["g__A", "g__C"]
 
 
-def test_mothur_gives_its_first_cutoff(tmp_path):
-    (tmp_path / "a.tsv").write_text((INPUTS / "mothur.shared").read_text() + "0.05\tS0\t2\t5\t9\n")
+@pytest.mark.parametrize("more", ["0.05\tS0\t2\t5\t9\n", "A footnote\n"])
+def test_mothur_gives_its_first_cutoff(tmp_path, more):
+    (tmp_path / "a.tsv").write_text((INPUTS / "mothur.shared").read_text() + more)
     assert_array_equal(open_source(tmp_path / "a.tsv"), COUNTS)
 
 

@@ -74,8 +74,10 @@ def without_footer(blocks: Iterator[Block], notes: list[str]) -> Iterator[Block]
 
 def _ends_in_footer(block: Block, earlier_sums: Array, earlier_rows: int) -> bool:
     last = block.values[-1]
+    if block.labels is not None and np.isnan(last).all():
+        return True
     if block.labels is not None and not pd.isna(block.labels[-1]) and block.labels[-1] != "":
-        return is_summary(str(block.labels[-1])) or bool(np.isnan(last).all())
+        return is_summary(str(block.labels[-1]))
     sums = earlier_sums + np.nansum(block.values[:-1], axis=0)
     enough = earlier_rows + len(block.values) > _ROWS_ABOVE_A_TOTAL and np.count_nonzero(sums) > 1
     return bool(enough and np.allclose(last, sums, atol=0))
