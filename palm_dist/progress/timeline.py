@@ -47,8 +47,11 @@ class Timeline:
     def add(self, event: Event, now: float) -> None:
         self.steps.append((now, event))
         if event.share_done is not None:
-            low, high = self.span
-            self.advance(low + event.share_done * (high - low), now)
+            self.reach(event.share_done, now)
+
+    def reach(self, share_of_stage: float, now: float) -> None:
+        low, high = self.span
+        self.advance(low + share_of_stage * (high - low), now)
 
     def advance(self, share: float, now: float) -> None:
         share = min(share, NEARLY_ALL) if self.is_declared else share
@@ -147,6 +150,12 @@ def stage(portion: float) -> Iterator[None]:
         timeline.advance(high, time.monotonic())
     finally:
         timeline.span = (timeline.share or low, outer)
+
+
+def reach(share: float) -> None:
+    """Say that `share` of the present stage is done, where no event says so."""
+    if timeline := _declared():
+        timeline.reach(share, time.monotonic())
 
 
 def fall_short(ending: str) -> None:

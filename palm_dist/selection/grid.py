@@ -19,7 +19,7 @@ from palm_dist.selection.criteria import Criterion, EdgeCount, Evidence, FalseDi
 EXTENSION, REACH, MOST_EXTENSIONS = 5, 4.0, 4
 MOST_REFINEMENTS = 3
 # Of the time that a search has left: the usual parts of the pilot fits, the path and an extension.
-OPENING_PORTION, FIRST_PORTION, LATER_PORTION = 0.15, 0.75, 0.4
+OPENING_PORTION, FIRST_PORTION, LATER_PORTION = 0.3, 0.6, 0.35
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,6 @@ from palm_dist.engine.subsets import Split, Subset
 from palm_dist.engine.sums import add, combine_present
 from palm_dist.errors import InputError
 from palm_dist.model.path import PATH_TOL, PathFit
-from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.distribution.joint import Joint
@@ -84,7 +83,6 @@ class SquareRootPath:
             fits.append(list(map(partial(self._summary, fitter), solutions, models, found)))
             if split.test is not None:
                 joints.append((k, split.test, models))
-            emit(Event("SQR path", "split", k + 1, len(self._splits)))
         if joints:
             totals = self._passes.reduce("held-out", _held_out, joints)
             for (k, test, _), row in zip(joints, totals, strict=True):

@@ -1,5 +1,6 @@
 """For rows that fit a worker: each task solves a block of nodes, and no task talks to another."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,11 +11,12 @@ from palm_dist.engine.runner import Shared
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.matrix import PortableDesign
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.schedule.snapshots import save_states, saved_states
-from palm_dist.sqr.schedule.task_graph import TITLE, BlockJob
+from palm_dist.sqr.schedule.task_graph import SOLVE_PORTION, TITLE, BlockJob
 from palm_dist.sqr.solver.problem import Problem, Result
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 
@@ -69,9 +71,11 @@ class NodeBlocks:
             if resumable:
                 save_states(self._checkpoint, names[missing[position]], states)
                 emit(Event(TITLE, "node block", done, len(jobs)))
+            timeline.reach(done / len(jobs))
 
         left = [jobs[k] for k in missing]
-        self._passes.runner.map(label, _run, left, self._rows, on_result=finished)
+        with timeline.stage(SOLVE_PORTION if resumable else 0.4):
+            self._passes.runner.map(label, _run, left, self._rows, on_result=finished)
         return results
 
     def run_together(
@@ -83,6 +87,13 @@ class NodeBlocks:
         largest = max((subset.size for subset in waiting), default=1)
         at_once = max(1, FETCHED_BYTES * len(passes.source) // (largest * passes.nbytes))
         fetched: list[tuple[Rows, ...]] = []
+        done, total = itertools.count(1), sum(len(jobs) for _, jobs in work)
+
+        def report(*_: Any) -> None:
+            count = next(done)
+            with timeline.stage(1 / (total / SOLVE_PORTION - count + 1)):  # an equal part each
+                emit(Event("α search", "node block", count, total))
+
         for graph, jobs in work:
             rows: Shared | PortableDesign | None = graph._rows
             if rows is None:
@@ -91,7 +102,7 @@ class NodeBlocks:
                     fetched, waiting = list(zip(*by_slab, strict=True)), waiting[at_once:]
                     del by_slab
                 rows = PortableDesign(fetched.pop(0), graph._problem)
-            yield passes.runner.map(label, _run, jobs, rows)
+            yield passes.runner.map(label, _run, jobs, rows, on_result=report)
 
 
 def block_size(n: int, p: int) -> int:

@@ -6,6 +6,7 @@ One pass answers the requests of as many jobs as memory allows, on whichever row
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,11 +16,12 @@ from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.matrix import standardised
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.schedule.snapshots import save_answer, save_states, saved_answer, saved_states
-from palm_dist.sqr.schedule.task_graph import TITLE, BlockJob, PassBudget
+from palm_dist.sqr.schedule.task_graph import SOLVE_PORTION, TITLE, BlockJob, PassBudget
 from palm_dist.sqr.solver.problem import (
     DerivativeRequest,
     Derivatives,
@@ -32,6 +34,7 @@ from palm_dist.sqr.solver.state import SolverState
 
 # For each node and column: a worker holds a few tasks' gradients while the tree adds them.
 PAIR_BYTES = 250
+PASS_PORTION = 0.05  # of the time left: a path or a refit takes some tens of passes
 
 
 class _Pending(NamedTuple):
@@ -79,7 +82,8 @@ class RowPasses:
             # Recorded passes are large. Each group's replace the last one's, whose result is kept.
             name, self._record, self._requests = f"{label}-group-{k}-of-{len(jobs)}", label, 0
             if (states := saved_states(self._checkpoint, name, self._problem)) is None:
-                [[states]] = self.run_together(label, [(self, [job])])
+                with timeline.stage(1 / (len(jobs) / SOLVE_PORTION - k)):  # an equal part each
+                    [[states]] = self.run_together(label, [(self, [job])])
                 save_states(self._checkpoint, name, states)
             results.append(states)
         self._record, self._requests = "later", 0
@@ -102,8 +106,10 @@ class RowPasses:
                 resume(number, position, job(NodeSolver(graph._problem, watch=graph._report)), None)
         while queue:
             batch = [queue.popleft() for _ in range(self._room_for(queue))]
-            for pending, found in zip(batch, _answers(label, graphs, batch), strict=True):
-                resume(*pending[:3], found and (found, found.scan))
+            # Only in a fit's own regressions does one residual tell how far they have come.
+            with timeline.stage(PASS_PORTION) if self._record == "later" else nullcontext():
+                for pending, found in zip(batch, _answers(label, graphs, batch), strict=True):
+                    resume(*pending[:3], found and (found, found.scan))
         return iter(results)
 
     def _room_for(self, queue: Sequence[_Pending]) -> int:
