@@ -1,6 +1,5 @@
 """What the tensor models have in common as estimators."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +16,6 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_count, require_room
-from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.open import open_source
 from palm_dist.io.options import listing
 from palm_dist.io.source import Axis, Source
@@ -26,8 +24,9 @@ from palm_dist.model.base import root_seed
 from palm_dist.model.path import Path
 from palm_dist.penalties import PENALTIES, penalty_named
 from palm_dist.progress import timeline
-from palm_dist.tensor import queries
+from palm_dist.tensor import queries, storage
 from palm_dist.tensor.algebra.packing import Packing
+from palm_dist.tensor.data.clock import Clock
 from palm_dist.tensor.data.cycles import candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, Mean
 from palm_dist.tensor.data.passes import TensorData, require_memory
@@ -59,7 +58,7 @@ class TensorGraphicalModel(ForecastMethods):
     scales_ : list of ndarray, shapes (d_k,)
         Each slice's scale: 1 in a mode that has none, and 0 if it is wholly missing or constant.
     alpha_ : ndarray, shape (K,)
-        With `alpha="auto"`, the root mean square of each mode's `pair_alphas_`.
+        With `alpha="auto"`, that of a typical pair of each mode.
     pair_alphas_ : list of ndarray, shapes (d_k, d_k)
     mean_ : ndarray, shape (d_1, …, d_K)
         At the average of the covariates and of the cycles. NaN where no value was observed.
@@ -83,8 +82,8 @@ class TensorGraphicalModel(ForecastMethods):
     cycles: Any
     rescale: Any
     effective_samples_: float
-    _regression = NO_DRIFT
-    _times: Array | None = None  # of each training sample's steps, if there are cycles
+    _regression: Mean = NO_DRIFT
+    _clock: Clock | None = None
     _pair_scales: Array | None = None
     _predictive: list[Array] | None = None  # the factors that forecast and impute, if not `psi_`
     _statistics: pd.DataFrame | None = None
@@ -178,7 +177,7 @@ class TensorGraphicalModel(ForecastMethods):
             needed = 16 * int(n_samples) * self._field().mean.average.size
             require_room(needed, f"Drawing {n_samples:,} samples", "Draw fewer, or give lazy=True.")
         field, design = self._field(), self._design_for(covariates, n_samples)
-        clock = self._times if times is None else self._given_times(times, n_samples)
+        clock = self._clock and self._clock.for_draws(times, n_samples)
 
         def aligned(rows: Array) -> dict[str, Array]:
             found = {} if clock is None else {"time": clock[rows % len(clock)]}
@@ -276,11 +275,10 @@ class TensorGraphicalModel(ForecastMethods):
         if objective.pair_scales is not None:
             pair_scales = completion.matrices(data.packing.split(objective.pair_scales))
             self._pair_scales = Packing(source.shape[1:]).join(pair_scales)
-        self._regression, self.scale_, self._times = completion.mean(data.mean), data.scale, None
+        self._regression, self.scale_ = completion.mean(data.mean), data.scale
         self.mean_ = self._regression.average
-        if self._regression.cycles:
-            times = source.aligning(design=None).read_aligned()["time"]
-            self._times = times.reshape(len(times), -1).copy()
+        cycles = self._regression.cycles
+        self._clock = cycles and Clock.of(cycles, source)
         (statistics,) = data.each(refit_statistics, [(0, objective, run.state, noise)])
         self._statistics = completion.edges(edge_table(factors), statistics)[COLUMNS]
         self._predictive = None
@@ -340,42 +338,7 @@ class TensorGraphicalModel(ForecastMethods):
 
     def _with_times(self, source: Source) -> Source:
         """New data, with `aligned["time"]` if the model has cycles."""
-        cycles = self._regression.cycles
-        if cycles is None or self._times is None:
-            return source
-        times = cycles.clock(source.array_axes[0].labels)
-        if source.window is None and self._times.shape[1] > 1:  # windows that were cut by hand
-            lags = self._times[0, : source.shape[1]] - self._times[0, 0]
-            own = cycles.clock(source.axes[1].labels) if len(source) == 1 else None
-            times = (
-                own[np.newaxis]
-                if own is not None
-                else None
-                if times is None
-                else np.add.outer(times, lags)
-            )
-        if times is None:
-            warnings.warn(
-                f"The model has {cycles.describe()}, but the samples of {source.name} carry no "
-                "times, so the average stands in. Give them a coordinate like the training data's.",
-                stacklevel=3,
-            )
-        return source.aligning(time=times)
-
-    def _given_times(self, times: Any, count: int) -> Array | None:
-        """Shape (count or 1, steps or 1)."""
-        cycles = self._regression.cycles
-        if cycles is None or self._times is None:
-            return None
-        labels = np.atleast_1d(times)
-        starts = cycles.clock(
-            pd.to_datetime(labels).to_numpy() if labels.dtype.kind == "U" else labels
-        )
-        if starts is None or len(starts) not in (1, count):
-            raise InputError(
-                f"times must be 1 or {count} {'dates' if cycles.is_dated else 'numbers'}."
-            )
-        return np.add.outer(starts, self._times[0] - self._times[0, 0])
+        return source if self._clock is None else self._clock.attach(source)
 
     def _operator(self, product: Callable[[Array], Array]) -> LinearOperator:
         shape, size = self.mean_.shape, self.mean_.size
@@ -392,50 +355,7 @@ class TensorGraphicalModel(ForecastMethods):
         return Field(TensorNormal(factors, self._power), self._mean, self.scales_)
 
     def _to_dataset(self) -> xr.Dataset:
-        modes = [f"mode_{k}" for k in range(len(self.psi_))]
-        content = xr.Dataset({"mean": (modes, self.mean_), "alpha": ("mode", self.alpha_)})
-        for k, (mode, axis) in enumerate(zip(modes, self.axes_, strict=True)):
-            content[f"psi_{k}"] = ((mode, f"{mode}_other"), self.psi_[k])
-            if self._predictive:
-                content[f"predictive_{k}"] = ((mode, f"{mode}_other"), self._predictive[k])
-            content[f"scales_{k}"] = (mode, self.scales_[k])
-            content = content.assign_coords(axis_variables(axis, mode))
-        content = content.merge(self._time_dataset(), combine_attrs="no_conflicts")
-        drift = self._regression.snapshot()
-        if (effects := drift["effects"]) is not None:
-            first = modes[0] if effects.shape[1] == len(self.mean_) else "every_step"
-            content["effects"] = (("effect", first, *modes[1:]), effects)
-        if self._times is not None:
-            content["times"] = (("sample", "sample_step"), self._times)
-            content.attrs["cycles"] = drift["cycles"]
-        if self._pair_scales is not None:
-            content["pair_scales"] = ("pair", self._pair_scales)
-        if self._statistics is not None:
-            content = content.assign(
-                {f"edge_{c}": ("edge", self._statistics[c].values) for c in COLUMNS}
-            )
-            content.attrs["effective_samples"] = self.effective_samples_
-        return content.assign_attrs(scale=self.scale_, mode_names=[a.name for a in self.axes_])
+        return storage.to_dataset(self)
 
     def _read_dataset(self, content: xr.Dataset) -> None:
-        names = content.attrs["mode_names"]
-        self.psi_ = [content[f"psi_{k}"].to_numpy() for k in range(len(names))]
-        self.mean_, self.alpha_ = content["mean"].to_numpy(), content["alpha"].to_numpy()
-        self.scale_ = content.attrs["scale"]
-        self.scales_ = [
-            np.asarray(content.get(f"scales_{k}", np.ones(size)))
-            for k, size in enumerate(self.mean_.shape)
-        ]
-        if "predictive_0" in content:
-            self._predictive = [content[f"predictive_{k}"].to_numpy() for k in range(len(names))]
-        self._read_time(content)
-        effects, self._times, self._pair_scales = (
-            content[name].to_numpy() if name in content else None
-            for name in ("effects", "times", "pair_scales")
-        )
-        drift = {"mean": self.mean_, "effects": effects, "cycles": content.attrs.get("cycles")}
-        self._regression = Mean.from_snapshot(drift | {"used share": 0.0})
-        if "effective_samples" in content.attrs:
-            self.effective_samples_ = content.attrs["effective_samples"]
-            self._statistics = pd.DataFrame({c: content[f"edge_{c}"].values for c in COLUMNS})
-        self._set_axes(tuple(stored_axis(content, f"mode_{k}", n) for k, n in enumerate(names)))
+        storage.read_dataset(self, content)

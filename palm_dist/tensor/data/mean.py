@@ -112,7 +112,10 @@ class _WithoutDrift:
         return len(self.values)
 
     def __getitem__(self, rows: slice) -> Array:
-        return np.asarray(self.values[rows] - _drift(self.design[rows], self.effects))
+        values, drift = self.values[rows], _drift(self.design[rows], self.effects)
+        # A second array of this size would cost ten times the arithmetic, in fresh pages.
+        out = drift if drift.shape == values.shape else None
+        return np.asarray(np.subtract(values, drift, out=out))
 
 
 def regress(passes: Passes, candidates: Candidates | None, checkpoint: Checkpoint) -> Mean:

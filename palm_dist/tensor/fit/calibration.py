@@ -21,8 +21,10 @@ from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.quadratic import Surrogate
 from palm_dist.tensor.solvers.surrogate import Round, first_round, next_round
 
-# If the levels move by more than this factor, the pilot was too far off, and is measured again.
-SETTLED, MOST_MEASUREMENTS = 1.25, 2
+# A pilot whose levels prove too low by this factor has chance edges, which hide part of the noise:
+# over 1% of it, unless each slice has this many independent observations for each other slice.
+SETTLED, AMPLE_OBSERVATIONS = 1.25, 100
+MOST_MEASUREMENTS = 2
 # A pilot on working sets takes no more steps than this, however smooth the data.
 PILOT_STEPS = 20
 # Where chance alone gives correlations this strong, the samples are too few to show an edge.
@@ -65,8 +67,7 @@ def calibrate(
         )
         noise = noise.with_gaps(data.observed_shares)
         job = (0, at(before).with_l1(), at(noise).with_l1(), tol, pilot, product)
-        has_moved = np.abs(np.log(noise.alphas / before.alphas)).max() > np.log(SETTLED)
-        remaining = remaining - 1 if is_auto and has_moved else 0
+        remaining = remaining - 1 if is_auto and _was_overfitted(before, noise) else 0
         if remaining or not isinstance(pilot, Position):
             (pilot,) = data.each(_carry_on, [job])
         if checkpoint.path is not None:
@@ -115,6 +116,12 @@ def why_empty(data: TensorData, noise: Noise, alphas: Array) -> str:
         "The graph is empty: nothing stands above the noise. Correlations of about "
         f"{chance:.2g} would have shown."
     )
+
+
+def _was_overfitted(assumed: Noise, measured: Noise) -> bool:
+    per_slice = np.array([mode.observations / len(mode.s) for mode in measured.modes])
+    are_few = per_slice / measured.inflation < AMPLE_OBSERVATIONS
+    return bool(np.any(are_few & (measured.typical > SETTLED * assumed.typical)))
 
 
 def _begin(objective: Objective, tol: float, surrogate: Surrogate | Samples) -> Any:
