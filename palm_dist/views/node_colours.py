@@ -11,7 +11,6 @@ from palm_dist.display.colours import FAINT, GROUPS, OTHER, RISING
 from palm_dist.display.text import shortened
 from palm_dist.errors import InputError
 from palm_dist.graphs.mode_graph import NO_MODULE, ModeGraph
-from palm_dist.io.options import listing
 
 
 class NodeColours(NamedTuple):
@@ -33,7 +32,7 @@ def coloured_columns(
         return [None if node_data is None else _first_of_use(graph.node_data) for graph in graphs]
     known = list(dict.fromkeys(name for graph in graphs for name in graph.nodes))
     if color_by not in known:
-        raise InputError(f"The nodes have no column {color_by!r}. They have: {listing(known)}.")
+        raise InputError(f"The nodes have no column {color_by!r}. They have: {', '.join(known)}.")
     return [color_by if color_by in graph.nodes else None for graph in graphs]
 
 

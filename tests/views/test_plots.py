@@ -216,7 +216,7 @@ def test_a_forecast_along_one_axis_is_a_line():
         (lambda m: plot_network(m, positions=np.zeros((8, 2))), "8 rows, for 7 or 30 nodes"),
         (lambda m: plot_network(m, positions=np.zeros((7, 3))), "two columns"),
         (lambda m: plot_network(m, positions=np.full((7, 2), np.nan)), "not finite"),
-        (lambda m: plot_network(m, color_by="city"), "no column 'city'. They have: 'degree'"),
+        (lambda m: plot_network(m, color_by="city"), "no column 'city'. They have: degree"),
         (lambda m: plot_check(m), "table of model.check"),
         (lambda m: plot_path(m), "needs an AlphaSearch"),
         (lambda m: plot_convergence(type(m).from_parameters(m.psi_)), "no history"),

@@ -130,12 +130,12 @@ def test_a_failed_write_leaves_the_old_report(tensor, tmp_path, monkeypatch):
 
 def test_the_demo_writes_a_new_report_each_time(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (mine := tmp_path / "palm-dist-demo.html").write_text("mine")
-    for number in (2, 3):
-        report = tmp_path / f"palm-dist-demo-{number}.html"
-        assert str(report) in run("demo").stdout
-        assert "30 nodes" in report.read_text(encoding="utf-8")
-    assert mine.read_text() == "mine"
+    *taken, report = (tmp_path / f"palm-dist-demo{end}.html" for end in ("", "-2", "-3"))
+    for mine in taken:
+        mine.write_text("mine")
+    assert str(report) in run("demo").stdout
+    assert "30 nodes" in report.read_text(encoding="utf-8")
+    assert [mine.read_text() for mine in taken] == ["mine", "mine"]
 
 
 def test_the_demo_works_in_a_folder_that_it_cannot_write_to(tmp_path, monkeypatch):
