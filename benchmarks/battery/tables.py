@@ -202,6 +202,12 @@ def rotated(rng, X, family):
     return Table(np.array([np.roll(x, k) for x, k in zip(X.T, shifts, strict=True)]).T, family)
 
 
+def daily_crimes(rng):
+    """The columns still share a weekly cycle, which the dates explain."""
+    X = rotated(rng, _read("crime_lapd.csv")[:, :40], "poisson").X
+    return Table(pd.DataFrame(X, pd.date_range("2012-01-01", periods=len(X))), "poisson")
+
+
 def temperatures(rng):
     """25 sites, each with random Fourier phases."""
     import xarray as xr
@@ -224,7 +230,7 @@ REAL_NULLS = {
         lambda rng: shares_permuted(rng, _read("brca_raw.csv.gz")[:, :150], "exponential")
     ),
     "documents": seeded(documents),
-    "crimes, rotated": seeded(lambda rng: rotated(rng, _read("crime_lapd.csv")[:, :40], "poisson")),
+    "crimes, rotated": seeded(daily_crimes),
     "delays, rotated": seeded(lambda rng: rotated(rng, _read("airport_delays.csv"), "exponential")),
     "temperatures, random phases": seeded(temperatures),
 }

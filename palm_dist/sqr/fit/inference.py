@@ -29,8 +29,6 @@ from palm_dist.sqr.solver.state import Solution, SolverState, with_rows
 REFIT_TOL = 0.3  # of a correlation's standard error; one more Newton step is then taken unchecked
 # A pair that never occurs together, or always does, has its optimum at infinity.
 MOST_ROUNDS = 6
-# What is worked out for each slope; see `_slope_statistics`.
-CORRELATION, VARIANCE, NULL_VARIANCE = range(3)
 
 
 @dataclass(frozen=True)
@@ -53,9 +51,12 @@ class Refit:
         s, t, _ = upper_pairs(graph)
         if not len(s):
             return EdgeStatistics(*np.empty((3, 0)))
-        slope, correlation, variance, null_variance = (
-            (matrix[s, t] + matrix[t, s]) / 2 for matrix in (self.solution.slopes, *self.statistics)
+        ends, others = np.concatenate([s, t]), np.concatenate([t, s])
+        both = np.array(
+            [matrix[ends, others] for matrix in (self.solution.slopes, *self.statistics)]
         )
+        both[2:] /= self.solution.variance[ends]
+        slope, correlation, variance, null_variance = (both[:, : len(s)] + both[:, len(s) :]) / 2
         unit = np.sqrt(self.solution.variance[s] * self.solution.variance[t])
         strength, noise = slope * unit, levels.noise
         variance = np.maximum(variance, null_variance * noise.shared_variance(s, t))
@@ -113,7 +114,7 @@ def _refit(
     problem = replace(problem, tol=tol, max_rounds=min(problem.max_rounds, MOST_ROUNDS))
     for block in blocks:
         found = np.zeros((3, *block.slopes.shape))
-        found[VARIANCE] = np.nan  # for want of passes
+        found[1] = np.nan  # a variance stays unknown if the passes run out
         refitter = NodeSolver(problem, scope="support", observe=partial(_observe, found))
         results.append(((yield from refitter.solve(block)), found))
     return results
@@ -140,7 +141,8 @@ def _slope_statistics(hessians: Array, gradients: Array, slopes: Array) -> Array
     """Shape (3, b, k), with a held fixed.
 
     They are Rao's score test of each β = 0, as a correlation; n times the variance of β; and that
-    variance with the score as noisy as it would be with no edge.
+    variance with the score as noisy as it would be with no edge. The last two are multiplied by the
+    node's variance, which the penalty inflates, so that the refit's can take its place.
     """
     model_variance = np.maximum(hessians[:, :1, INTERCEPT], DAMPING)
     # Where a is on its bound, the residuals' variance differs from the model's by a's gradient.
@@ -163,4 +165,5 @@ def _slope_statistics(hessians: Array, gradients: Array, slopes: Array) -> Array
     # With no edge, the residuals would also hold the variance that this one has explained.
     restored = 1 + at_zero * np.maximum((slopes + step) ** 2 - step**2, 0.0)
     correlation = score / np.sqrt(at_zero * dispersion * restored)
-    return np.array([correlation, dispersion / information, dispersion * at_zero / information**2])
+    variance = dispersion * model_variance / information
+    return np.array([correlation, variance, variance * at_zero / information])
