@@ -78,7 +78,7 @@ def test_covariates_and_cycles_survive_a_checkpoint_a_search_and_a_store(driven,
     best.save(tmp_path / "model.zarr")
     loaded = load(tmp_path / "model.zarr")
     assert "weekly" in removed(loaded)
-    assert loaded.score(X) == best.score(X) == pytest.approx(whole.score(X), abs=1)
+    assert loaded.score(X) == best.score(X) > whole.score(X)  # its α is the smaller
     assert loaded.effective_samples_ == best.effective_samples_
     np.testing.assert_array_equal(loaded.sample(9, 0), best.sample(9, 0))
     np.testing.assert_array_equal(loaded.pair_alphas_[1], best.pair_alphas_[1])
