@@ -121,7 +121,7 @@ def large_tensors(scratch):
 
 @case
 def large_counts(scratch):
-    ten_times_the_data(scratch, SquareRootGraphicalModel(), count_store)
+    ten_times_the_data(scratch, SquareRootGraphicalModel("poisson"), count_store)
 
 
 @case
@@ -142,7 +142,7 @@ def speed_up(scratch):
     zarr.create_array(scratch / "wide.zarr", data=counts, chunks=(2500, 1000))
     fits = {
         "Sylvester": (SylvesterGraphicalModel(), tensor_store(scratch / "tensors.zarr", 2e9)),
-        "SQR, blocks of nodes": (SquareRootGraphicalModel(), scratch / "wide.zarr"),
+        "SQR, blocks of nodes": (SquareRootGraphicalModel("poisson"), scratch / "wide.zarr"),
     }
     os.sync()
     for name, (estimator, path) in fits.items():

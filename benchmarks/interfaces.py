@@ -67,7 +67,10 @@ def fits(folder):
         model, table = SquareRootGraphicalModel(family), folder / f"{family}.zarr"
         yield "fit sqr", ["--family", family], lambda m=model, t=table: m.fit(t), table
     counts = folder / "poisson.zarr"
-    concave, rows = SquareRootGraphicalModel(penalty="mcp"), AlphaSearch(SquareRootGraphicalModel())
+    concave, rows = (
+        SquareRootGraphicalModel("poisson", penalty="mcp"),
+        AlphaSearch(SquareRootGraphicalModel("poisson")),
+    )
     yield "fit sqr", ["--penalty", "mcp"], lambda: concave.fit(counts), counts
     yield "fit sqr", ["--alpha", "ebic"], lambda: rows.fit(counts), counts
 
@@ -100,7 +103,9 @@ def compare(folder, size):
     write_tables(folder, rows, columns)
     model = SylvesterGraphicalModel().fit(folder / "tensors.zarr")
     model.save(folder / "tensor model.zarr")
-    SquareRootGraphicalModel().fit(folder / "poisson.zarr").save(folder / "table model.zarr")
+    SquareRootGraphicalModel("poisson").fit(folder / "poisson.zarr").save(
+        folder / "table model.zarr"
+    )
     reading = timed(lambda: zarr.open(folder / "tensors.zarr")[:])[0]
     report(f"{n:,} tensors of {shape}; tables of {rows:,} × {columns}", zarr_reads_tensors=reading)
 
@@ -164,5 +169,5 @@ def first_run(scratch):
     report(
         "a tiny fit in the library",
         sylvester=timed(lambda: SylvesterGraphicalModel().fit(tensors), 5)[0],
-        sqr=timed(lambda: SquareRootGraphicalModel().fit(tables), 5)[0],
+        sqr=timed(lambda: SquareRootGraphicalModel("poisson").fit(tables), 5)[0],
     )

@@ -13,7 +13,7 @@ from tests.oracles.sqr import kilometres, ring
 def crime(scratch):
     X = pd.read_csv(real_data("crime_lapd.csv"))
     for alpha in ("auto", 0.05):
-        model = SquareRootGraphicalModel(alpha=alpha).fit(X)
+        model = SquareRootGraphicalModel("poisson", alpha=alpha).fit(X)
         with dask.config.set(scheduler="synchronous"):
             seconds, _ = timed(lambda m=model: m.sample(5000, 0, burn_in=0, thinning=20))
         updates = 5000 * 20 * np.count_nonzero((model.phi_ != 0).sum(axis=1) > 1)

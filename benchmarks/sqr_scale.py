@@ -18,14 +18,14 @@ from palm_dist import AlphaSearch, SearchWarning, SquareRootGraphicalModel, data
 FIT_FILE = """
 import resource, sys, time, palm_dist
 start = time.perf_counter()
-model = palm_dist.SquareRootGraphicalModel().fit(sys.argv[1])
+model = palm_dist.SquareRootGraphicalModel(sys.argv[2]).fit(sys.argv[1])
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 print(time.perf_counter() - start, peak / 1e9, len(model.edges()))
 """
 
 
-def fit_in_new_process(path, **variables):
-    command = [sys.executable, "-c", FIT_FILE, path]
+def fit_in_new_process(path, family="poisson", **variables):
+    command = [sys.executable, "-c", FIT_FILE, path, family]
     seconds, peak, edges = subprocess.check_output(command, env=os.environ | variables).split()
     return {"seconds": float(seconds), "peak_GB": float(peak), "edges": int(edges)}
 
@@ -68,7 +68,7 @@ def large_values(scratch):
     shared, first = np.repeat(rng.standard_normal((2000, 20)), 5, axis=1), None
     for mean in (1, 100, 10**4, 10**6):
         X = rng.poisson(mean * np.exp(0.7 * shared / np.sqrt(mean)))
-        seconds, model = timed(lambda X=X: SquareRootGraphicalModel().fit(X))
+        seconds, model = timed(lambda X=X: SquareRootGraphicalModel("poisson").fit(X))
         first = first or seconds
         figures = {"converged": model.converged_, "edges": f"{len(model.edges())}/200"}
         report(f"2,000 × 100, mean {mean:,}", seconds=seconds, ratio=seconds / first, **figures)
@@ -86,7 +86,9 @@ def long_store(scratch):
     for start in range(0, shape[0], rows):
         store[start : start + rows] = sparse_counts(rows, 100, 0.15, seed=start)
     with local_cluster(2, memory="1GB") as client:
-        seconds, model = timed(lambda: SquareRootGraphicalModel().fit(scratch / "x.zarr"), 1)
+        seconds, model = timed(
+            lambda: SquareRootGraphicalModel("poisson").fit(scratch / "x.zarr"), 1
+        )
         peak = max(client.run(peak_memory).values()) / 1e9
     figures = {"passes": model.n_passes_, "edges": len(model.edges()), "true_edges": 200}
     report("fit", seconds=seconds, worker_peak_GB=peak, **figures)
@@ -98,8 +100,8 @@ def two_workers(scratch):
     zarr.create_array(scratch / "x.zarr", data=X.astype(np.int16), chunks=(2500, 1000))
     for workers in (1, 2):
         with local_cluster(workers, threads=1):
-            SquareRootGraphicalModel().fit(X[:3000, :200])
-            model = SquareRootGraphicalModel(alpha=0.01)
+            SquareRootGraphicalModel("poisson").fit(X[:3000, :200])
+            model = SquareRootGraphicalModel("poisson", alpha=0.01)
             seconds[workers] = timed(lambda m=model: m.fit(scratch / "x.zarr"), 1)[0]
     report("20,000 × 1,000", one=seconds[1], two=seconds[2], speed_up=seconds[1] / seconds[2])
 
@@ -114,10 +116,14 @@ def path(scratch):
     }
     warnings.simplefilter("ignore", SearchWarning)
     for name, X in tables.items():
-        alphas = AlphaSearch(SquareRootGraphicalModel()).fit(X).results_.alpha[:20].to_numpy()
-        one = timed(lambda a=alphas[-1], X=X: SquareRootGraphicalModel(alpha=a).fit(X), 5)[0]
+        alphas = (
+            AlphaSearch(SquareRootGraphicalModel("poisson")).fit(X).results_.alpha[:20].to_numpy()
+        )
+        one = timed(
+            lambda a=alphas[-1], X=X: SquareRootGraphicalModel("poisson", alpha=a).fit(X), 5
+        )[0]
         # Asking for a number of edges traces the path alone; the extended BIC adds its refits.
         for criterion, options in (("path", {"n_edges": 100}), ("with EBIC", {})):
-            search = AlphaSearch(SquareRootGraphicalModel(), alphas=alphas, **options)
+            search = AlphaSearch(SquareRootGraphicalModel("poisson"), alphas=alphas, **options)
             seconds = timed(lambda s=search, X=X: s.fit(X), 5)[0]
             report(f"{name}, {criterion}", seconds=seconds, single_fits=seconds / one)

@@ -7,6 +7,7 @@ import click
 
 from palm_dist import __version__
 from palm_dist.cli.backtest import backtest
+from palm_dist.cli.check import check
 from palm_dist.cli.cluster import credentials
 from palm_dist.cli.convert import convert
 from palm_dist.cli.demo import demo
@@ -14,6 +15,7 @@ from palm_dist.cli.edges import edges
 from palm_dist.cli.fit_sqr import fit_sqr
 from palm_dist.cli.fit_tensors import fit_kronecker_sum, fit_sylvester
 from palm_dist.cli.forecast import forecast
+from palm_dist.cli.impute import impute
 from palm_dist.cli.messages import PlainErrors
 from palm_dist.cli.nodes import nodes
 from palm_dist.cli.overlap import guard
@@ -35,11 +37,13 @@ def fit() -> None:
 
 for command in (
     backtest,
+    check,
     convert,
     credentials,
     demo,
     edges,
     forecast,
+    impute,
     nodes,
     report,
     sample,

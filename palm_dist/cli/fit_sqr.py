@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 @click.command("sqr")
 @fits_model
 @click.option(
-    "--family", metavar="F", help="poisson, exponential, gaussian or bernoulli.  [default: poisson]"
+    "--family",
+    metavar="F",
+    help="copula, poisson, exponential, gaussian or bernoulli.  [default: auto, whichever fits]",
 )
 @click.option(
     "--depth/--no-depth",
@@ -32,8 +34,13 @@ if TYPE_CHECKING:
     help="Remove a Poisson model's runaway modes, even by shrinking the edges of your own alpha;"
     " or never.",
 )
+@click.option(
+    "--refit/--no-refit",
+    default=True,
+    help="Sample and score under a joint that is refitted on the edges.  [default: refit]",
+)
 def fit_sqr(**settings: Any) -> "GraphicalModel":
-    """Fit a graph to a table of counts, positive numbers, real numbers, or 0 and 1.
+    """Fit a graph to a table of counts, amounts, ratings, yes or no, or a mixture, with any gaps.
 
     DATA is a path or URL, with one row per sample and one column per variable.
     """

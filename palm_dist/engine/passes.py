@@ -84,7 +84,9 @@ class Passes:
         self._name = runner.name("read")
         self._keys = [(self._name, i) for i in range(len(self.bounds))]
         self._graph: Graph = {}
-        self._plan = partial(slab_graph, source, self.bounds, self._name, self._stores)
+        self._plan: Callable[[], Graph] = partial(
+            slab_graph, source, self.bounds, self._name, self._stores
+        )
 
     @property
     def count(self) -> int:

@@ -45,7 +45,7 @@ def write_edges(
     is_table = require_edges_target(path, overwrite) != "GraphML"
     graphs = model._chosen_graphs(mode, node_data)
     if is_table:
-        _write_table(labelled_edges(graphs, node_data is not None), path, overwrite)
+        write_table(labelled_edges(graphs, node_data is not None), path, overwrite)
         return
     import networkx as nx
 
@@ -67,7 +67,7 @@ def write_nodes(
 ) -> None:
     """Write `model.nodes()` as .csv, .tsv or .parquet. The rest is as in `write_edges`."""
     require_target(path, overwrite, TABLE_FORMATS)
-    _write_table(labelled_nodes(model._chosen_graphs(mode, node_data)), path, overwrite)
+    write_table(labelled_nodes(model._chosen_graphs(mode, node_data)), path, overwrite)
 
 
 def require_edges_target(path: PathLike, overwrite: bool) -> str:
@@ -110,7 +110,7 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [{key: value for key, value in row.items() if not pd.isna(value)} for row in rows]
 
 
-def _write_table(table: pd.DataFrame, path: PathLike, overwrite: bool) -> None:
+def write_table(table: pd.DataFrame, path: PathLike, overwrite: bool) -> None:
     # The hours of one mode and the airports of another share a column, and Parquet wants text.
     table = table.infer_objects()
     for name in table.columns[table.dtypes == np.dtype("O")]:

@@ -39,24 +39,6 @@ def require_same_axes(source: Source, axes: Sequence[Axis], model: str) -> None:
             )
 
 
-def require_past(source: Source, axes: Sequence[Axis], mode: int, model: str) -> None:
-    """Like `require_same_axes`, for samples that are one frame short along `mode`."""
-    size, name, labels = axes[mode]
-    # Numbers and dates along the mode move on with time; names must stay as they were.
-    is_named = labels is not None and labels.dtype.kind in "OU"
-    short = Axis(size - 1, name, labels[:-1] if labels is not None and is_named else None)
-    require_same_axes(source, [*axes[:mode], short, *axes[mode + 1 :]], model)
-    theirs = source.axes[mode + 1].labels
-    if labels is None or theirs is None or not {labels.dtype.kind, theirs.dtype.kind} <= set("iuf"):
-        return
-    directions = [set(np.sign(np.diff(x.astype(float)))) for x in (labels, theirs)]
-    if len(directions[0]) == 1 and not directions[1] <= directions[0]:
-        raise InputError(
-            f"The frames of {source.name} along {name or f'axis {mode + 1}'} are in another order "
-            f"than the model's: {listing(list(theirs))}, against {listing(list(labels))}."
-        )
-
-
 def require_same_levels(source: Source, levels: Mapping[str, Sequence[str]]) -> None:
     """Data that were opened without the model may have given its text other codes."""
     for name, theirs in source.levels.items():

@@ -69,3 +69,9 @@ def listening(listener: Listener) -> Iterator[None]:
 def emit(event: Event) -> None:
     for listener in _listeners.get():
         listener(event)
+
+
+def counting(job: str, unit: str, total: int) -> Callable[..., None]:
+    """A callback that tells, each time that it is called, of one more `unit` done."""
+    done = iter(range(1, total + 1))
+    return lambda *_: emit(Event(job, unit, next(done), total))

@@ -16,12 +16,16 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
-from palm_dist.errors import InputError
+from palm_dist.errors import InputError, require_choice
 from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import penalty_named
+from palm_dist.progress import timeline
+from palm_dist.sqr.completion import SquareRootCompletion
+from palm_dist.sqr.copula.cells import COPULA
+from palm_dist.sqr.copula.fit import open_fitter, pending_refit
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.drivers.calendar import days_of
@@ -33,7 +37,6 @@ from palm_dist.sqr.fit.symmetrise import Remedy, averaged, in_data_units, symmet
 from palm_dist.sqr.fit.validation import open_table
 from palm_dist.sqr.noise.levels import PenaltyRule
 from palm_dist.sqr.parameters import Parameters, edge_table
-from palm_dist.sqr.queries import SquareRootDistribution
 from palm_dist.sqr.schedule.snapshots import format_1_start
 from palm_dist.sqr.schedule.task_graph import PassBudget
 from palm_dist.sqr.solver.state import Solution, TraceEntry
@@ -41,8 +44,8 @@ from palm_dist.sqr.solver.state import Solution, TraceEntry
 DENSE_UP_TO = 2000  # variables; beyond, `phi_` and `node_phi_` are sparse
 
 
-class SquareRootGraphicalModel(SquareRootDistribution):
-    """A graph over counts, skewed positive data, real numbers or yes-or-no data.
+class SquareRootGraphicalModel(SquareRootCompletion):
+    """A graph over the columns of a table: counts, amounts, ratings, yes or no, or a mixture.
 
     With z = √x (z = x for the Gaussian), log Pr(x) = θᵀz + zᵀΦz + Σ_s B(x_s) − A(θ, Φ). Each
     variable s is regressed on the rest, by minimising
@@ -53,7 +56,9 @@ class SquareRootGraphicalModel(SquareRootDistribution):
 
     Parameters
     ----------
-    family : {"poisson", "exponential", "gaussian", "bernoulli"}
+    family : {"auto", "copula", "poisson", "exponential", "gaussian", "bernoulli"}
+        The copula is the Gaussian family on latent variables, and takes any columns, with gaps.
+        "auto" takes one of the other four where it fits the data, and otherwise the copula.
     alpha : float or "auto"
         The penalty's strength. "auto" gives each pair a level a little above what chance can give
         it, as measured on the data, and takes out a trend and cycles if the rows are dated.
@@ -67,7 +72,10 @@ class SquareRootGraphicalModel(SquareRootDistribution):
     stabilize : bool or "auto"
         Remove any mode of a Poisson joint that lies far from the data: by lowering the diagonal
         of `phi_`, and failing that by shrinking the rest. "auto" never shrinks the edges of an
-        `alpha` that you chose; `sample` and `score` warn if a mode is left.
+        `alpha` that you chose.
+    refit : bool
+        Sample and score under a joint that is refitted on the chosen edges when it is first needed,
+        and not under `phi_`, which the penalty has shrunk. The copula always does.
     tol : float
         The optimality residual at which a regression stops. It has no unit.
     max_passes : int
@@ -77,6 +85,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
 
     Attributes
     ----------
+    family_ : str
     phi_ : (p, p)
         Symmetric and normalisable. An ndarray up to 2,000 variables, and a CSR array beyond.
     theta_ : (p,)
@@ -97,13 +106,14 @@ class SquareRootGraphicalModel(SquareRootDistribution):
 
     def __init__(
         self,
-        family: str = "poisson",
+        family: str = "auto",
         alpha: float | str = "auto",
         *,
         depth: bool | str = "auto",
         penalty: str = "l1",
         standardize: bool = True,
         stabilize: bool | str = "auto",
+        refit: bool = True,
         tol: float = 1e-6,
         max_passes: int = 200,
         checkpoint: PathLike | None = None,
@@ -114,6 +124,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         self.penalty = penalty
         self.standardize = standardize
         self.stabilize = stabilize
+        self.refit = refit
         self.tol = tol
         self.max_passes = max_passes
         self.checkpoint = checkpoint
@@ -131,7 +142,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         """
         source = self._open_source(open_source(X, covariates=covariates, exposure=exposure))
         checkpoint = self._open_checkpoint(source)
-        with Runner() as runner:
+        with timeline.job("SQR fit"), Runner() as runner:
             fitter = self._fitter(source, runner, checkpoint, self.max_passes)
             start = format_1_start(checkpoint, fitter.problem, fitter.edgeless)
             return self._fit(fitter, self._rule, start)
@@ -160,9 +171,15 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         table = pd.DataFrame.sparse.from_spmatrix(phi, labels, labels)
         return {axis.name or 0: table.fillna(0.0)}
 
+    def joint_parameters(self) -> tuple[Array | sp.csr_array, Array]:
+        """The Φ and θ under which rows are sampled and scored; see `refit`."""
+        law = self._law()
+        return _matrix(law), law.theta
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.family not in FAMILIES
         tags.input_tags.positive_only = self.family in FAMILIES and not FAMILIES[self.family].signed
         return tags
 
@@ -172,7 +189,11 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         return edge_table(*couplings, fitted.conditional_std, fitted.statistics)
 
     def _open_source(self, X: Any) -> Source:
-        family_named(self.family)
+        require_choice("family", self.family, ["auto", COPULA, *FAMILIES])
+        if self.refit not in (True, False) or (self.family == COPULA and not self.refit):
+            raise InputError(
+                f"refit must be True or, except for the copula, False; got {self.refit!r}."
+            )
         penalty_named(self.penalty)
         number = isinstance(self.alpha, Real) and 0 <= self.alpha < np.inf
         if not (number or (isinstance(self.alpha, str) and self.alpha == "auto")):
@@ -186,6 +207,8 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         return self._learn_covariates(open_table(X))
 
     def _require_codes_suit(self, levels: Mapping[str, Sequence[str]]) -> None:
+        if self.family not in FAMILIES:
+            return
         is_binary = family_named(self.family).binary
         unsuited = {
             name: texts for name, texts in levels.items() if not is_binary or len(texts) > 2
@@ -216,9 +239,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
             source = source.aligning(days=days_of(source.axes[0]))
         budget = PassBudget(Passes(source, runner, checkpoint=checkpoint), most_passes)
         depth = "auto" if self.depth == "auto" else bool(self.depth)
-        return Fitter.open(
-            budget, family_named(self.family), depth, self.tol, self.max_passes, checkpoint
-        )
+        return open_fitter(self.family, budget, depth, self.tol, self.max_passes, checkpoint)
 
     def _fit(self, fitter: Fitter, rule: PenaltyRule, start: Solution) -> Self:
         passes, problem, table = fitter.passes, fitter.problem, fitter.preparation
@@ -237,7 +258,8 @@ class SquareRootGraphicalModel(SquareRootDistribution):
             remedy = "diagonal"
         joined = symmetrise(fitter, average, independent, remedy)
         passes.verify()
-        joint = joined.joint
+        joint, origin = joined.joint, fitter.origin
+        pending = pending_refit(fitter, nodes, joint, bool(self.refit), rule.by_pair)
         parameters = Parameters(
             axis,
             joint,
@@ -246,18 +268,22 @@ class SquareRootGraphicalModel(SquareRootDistribution):
             problem.margins.std * np.sqrt(average.variance),
             alpha,
             joined.shrinkage,
-            joined.runaway,
+            joined.runaway if pending is None else joined.runaway[:0],
             problem.margins.largest_total,
             refit.of_edges(joint.coupling, table.levels, problem.family.signed),
             table.levels.effective_samples,
             table.adjustment,
             table.depths,
+            pending,
+            origin.cells,
         )
         self._adopt(parameters)
+        self.notes_ += origin.notes
         self.notes_ += table.notes(
             len(passes.source), self._covariates.names if self._covariates else []
         )
-        _warn_if_weakened(nodes, joined.solution)
+        if not parameters.has_exact_draws:
+            _warn_if_weakened(nodes, joined.solution)
         self._report(axis, nodes, joined.solution, rounds, regressed, passes.count)
         if self.converged_ and not joint.coupling.nnz:
             self.notes_.append(table.why_empty(None if rule.by_pair else alpha))
@@ -269,6 +295,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         joint, regressions = parameters.joint, parameters.regressions
         self.phi_, self.theta_ = _matrix(joint), joint.theta
         self.node_phi_, self.node_theta_ = _matrix(regressions), regressions.theta
+        self.family_ = parameters.family_name
         self.alpha_, self.shrinkage_ = parameters.alpha, parameters.shrinkage
         self.depth_, self.effective_samples_ = parameters.depths, parameters.effective_samples
 
@@ -290,6 +317,7 @@ class SquareRootGraphicalModel(SquareRootDistribution):
         unfinished = np.flatnonzero(~(nodes.converged & symmetric.converged))
         self.converged_ = not len(unfinished)
         if not self.converged_:
+            timeline.fall_short("did not converge")
             names = ", ".join(axis.describe(int(s)) for s in unfinished[:3])
             warnings.warn(
                 f"The regressions of {len(unfinished)} of {axis.size} columns are unfinished, such "

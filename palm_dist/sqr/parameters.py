@@ -14,12 +14,15 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.source import Axis
+from palm_dist.sqr.copula.cells import COPULA, Cells
+from palm_dist.sqr.copula.law import Copula
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.log_partition import LogPartition
 from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.distribution.normalisability import require_normalisable
 from palm_dist.sqr.drivers.adjustment import Adjustment
 from palm_dist.sqr.families import Family, family_named
+from palm_dist.sqr.refit.pending import Refit
 from palm_dist.sqr.row_partitions import RowPartitions
 
 # In standard errors. Below, the refit is mostly luck, and the penalised fit ranks edges better.
@@ -54,6 +57,10 @@ class Parameters:
         None for given parameters, and for models of format 1.
     depths : (n,) or None
         Of the training rows.
+    refit
+        What gives the `law`; None if that is `joint`.
+    cells
+        The copula's margins. All the joints are then Gaussian, and of its latent variables.
     estimates
         The log-partitions found so far, by seed and settings, less the joint's offset.
     row_partitions
@@ -73,6 +80,8 @@ class Parameters:
     effective_samples: float | None = None
     adjustment: Adjustment = field(default_factory=Adjustment.none)
     depths: Array | None = None
+    refit: Refit | None = None
+    cells: Cells | None = None
     estimates: dict[Any, LogPartition] = field(default_factory=dict)
     row_partitions: list[RowPartitions] = field(default_factory=list)
 
@@ -83,10 +92,31 @@ class Parameters:
         joint = joint.centred(mean, std)
         return cls(axis, joint, joint, None, std)
 
+    @property
+    def family_name(self) -> str:
+        return self.joint.family.name if self.cells is None else COPULA
+
+    @property
+    def law(self) -> Joint:
+        """The joint that is sampled and scored."""
+        if self.refit is None or self.independent is None:
+            return self.joint
+        return self.refit.of(self.joint, self.independent)
+
+    @property
+    def has_exact_draws(self) -> bool:
+        return self.refit is not None and self.joint.family.name == "gaussian"
+
+    @cached_property
+    def copula(self) -> Copula | None:
+        if self.cells is None or self.refit is None:
+            return None
+        return Copula.of(self.cells, self.refit.moments, -2 * self.law.phi)
+
     @cached_property
     def base(self) -> Joint:
         """The edgeless model from which chains start."""
-        return closest_independent(self.joint, self.independent)
+        return closest_independent(self.law, self.independent)
 
     @property
     def best_estimate(self) -> LogPartition | None:
@@ -119,10 +149,13 @@ class Parameters:
         for name in [name for name, value in plain.items() if isinstance(value, np.ndarray)]:
             dims = [f"adjustment_{name}_{k}" for k in range(plain[name].ndim)]
             content[f"adjustment_{name}"] = dims, plain.pop(name)
+        for part in (self.refit, self.cells):
+            if part is not None:
+                content.update(part.to_dataset())
         return content.assign_attrs(
             adjustment=plain,
             effective_samples=self.effective_samples,
-            family=self.joint.family.name,
+            family=self.family_name,
             axis_name=None if self.axis.name is None else str(self.axis.name),
             alpha=self.alpha,
             shrinkage=self.shrinkage,
@@ -131,7 +164,9 @@ class Parameters:
     @classmethod
     def from_dataset(cls, content: xr.Dataset) -> "Parameters":
         attributes = content.attrs
-        family = family_named(attributes["family"])
+        family = family_named(
+            "gaussian" if attributes["family"] == COPULA else attributes["family"]
+        )
         axis = stored_axis(content, "variable", attributes["axis_name"])
 
         def values(name: str) -> Any:
@@ -175,6 +210,8 @@ class Parameters:
             attributes.get("effective_samples"),
             adjustment,
             values("depth"),
+            Refit.from_dataset(content, joint("")),
+            Cells.from_dataset(content),
             estimates,
         )
 

@@ -16,6 +16,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count, require_positive
 from palm_dist.model.base import GraphicalModel, root_seed
 from palm_dist.sqr import likelihood
+from palm_dist.sqr.copula.law import CopulaConditional
 from palm_dist.sqr.distribution.conditionals import NodeConditional, RadialConditional
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.log_partition import LogPartition, anneal
@@ -27,6 +28,7 @@ from palm_dist.sqr.drivers.survey import survey
 from palm_dist.sqr.fit.fitter import fit_independent
 from palm_dist.sqr.fit.symmetrise import in_data_units
 from palm_dist.sqr.fit.validation import open_table
+from palm_dist.sqr.gaps import by_row
 from palm_dist.sqr.parameters import Parameters
 from palm_dist.sqr.row_partitions import RowPartitions
 from palm_dist.sqr.solver.problem import Problem
@@ -49,16 +51,20 @@ class SquareRootDistribution(GraphicalModel):
 
     def conditional(
         self, X: Any, column: Any, *, covariates: Any = None, exposure: Any = None
-    ) -> NodeConditional:
+    ) -> NodeConditional | CopulaConditional:
         """The law of one variable given the others, in each row of `X` (n, p).
 
         `column` is a label, or else a position. That column of `X` is not used, and may hold NaN.
         """
         joint, node = self._joint(), self._position(column)
         with Runner() as runner:
-            eta2 = likelihood.fields(
-                self._passes(runner, X, covariates, exposure, node), joint, node
-            )
+            passes = self._passes(runner, X, covariates, exposure, node)
+            if (copula := self._parameters.copula) is not None:
+                latent = by_row(
+                    passes, "conditional", joint.family, partial(copula.conditional, node)
+                )
+                return CopulaConditional(copula, node, *latent.T)
+            eta2 = likelihood.fields(passes, joint, node)
         return NodeConditional(
             joint.family, float(joint.diagonal[node]), eta2, float(joint.centre[node])
         )
@@ -66,6 +72,10 @@ class SquareRootDistribution(GraphicalModel):
     def radial_conditional(self, direction: ArrayLike) -> RadialConditional:
         """The law of the scale r in x = r·v, where v is `direction` (p,) over its ℓ1 norm."""
         joint = self._joint()
+        if self._parameters.cells is not None:
+            raise InputError(
+                "The copula has no radial conditional. Give another family, such as 'poisson'."
+            )
         if isinstance(direction, pd.Series):
             self._require_same_axes(
                 open_table(pd.DataFrame([direction.to_numpy()], columns=direction.index))
@@ -74,10 +84,11 @@ class SquareRootDistribution(GraphicalModel):
 
     def mixing(self, random_state: Any = 0) -> Mixing:
         """Run the pilot chains from which `sample` takes its burn-in and thinning."""
+        joint = self._law()
+        if self._parameters.cells is not None:
+            return Mixing(1.0, 1.0, 0)
         with Runner() as runner:
-            return measure_mixing(
-                runner, self._joint(), self._parameters.base, root_seed(random_state)
-            )
+            return measure_mixing(runner, joint, self._parameters.base, root_seed(random_state))
 
     def sample(
         self,
@@ -89,7 +100,7 @@ class SquareRootDistribution(GraphicalModel):
         burn_in: int | None = None,
         thinning: int | None = None,
     ) -> Array:
-        """Draw rows by Gibbs sampling, (n_samples, p). One seed gives one result everywhere.
+        """Draw rows, (n_samples, p). One seed gives one result everywhere.
 
         Parameters
         ----------
@@ -98,7 +109,8 @@ class SquareRootDistribution(GraphicalModel):
             By default they are drawn from those of the training rows.
         burn_in, thinning
             The sweeps before a chain's first row, and between its rows. By default they come from
-            `mixing`, and a `ConvergenceWarning` says if the chains did not mix.
+            `mixing`, and a `ConvergenceWarning` says if the chains did not mix. Gaussian and
+            copula draws are exact, and need neither.
         """
         joint, seed = self._joint(), root_seed(random_state)
         require_count("n_samples", n_samples)
@@ -109,19 +121,7 @@ class SquareRootDistribution(GraphicalModel):
             needed = 24 * int(n_samples) * len(joint.theta) / runner.workers
             runner.require_memory(needed, f"Drawing {n_samples:,} rows", "Draw them in batches.")
             design = self._sampled_design(int(n_samples), seed, covariates, exposure)
-            if burn_in is None or thinning is None:
-                mixing = measure_mixing(runner, joint, self._parameters.base, seed)
-                burn_in = mixing.burn_in if burn_in is None else burn_in
-                thinning = thinning or mixing.thinning * (1 if design is None else SETTLING)
-                if not mixing.mixed:
-                    _warn(
-                        f"The Gibbs chains did not mix: R̂ is {mixing.r_hat:.3g} after "
-                        f"{2 * mixing.burn_in:,} sweeps. The model has separate modes or is nearly "
-                        "singular, so the rows may not be in its proportions. Give a larger "
-                        "burn_in and thinning, or fit with a larger alpha."
-                    )
-            effort = int(n_samples), int(burn_in), int(thinning)
-            rows = draw_samples(runner, joint, self._parameters.base, *effort, seed, design)
+            rows = self._draw(runner, design, seed, burn_in, thinning)
         if joint.family.may_run_away and not len(self._parameters.runaway) and exposure is None:
             largest, seen = rows.sum(axis=1).max(), self._parameters.largest_total
             if largest > 10 * max(seen, 1):
@@ -145,7 +145,7 @@ class SquareRootDistribution(GraphicalModel):
         `max_updates` node updates in one run, a `ConvergenceWarning` says so. With covariates, it
         is that of the average design.
         """
-        joint, seed = self._joint(), root_seed(random_state)
+        joint, seed = self._law(), root_seed(random_state)
         require_positive("tol", tol)
         require_positive("max_updates", max_updates)
         key, known = (seed, tol, max_updates), self._parameters.estimates
@@ -172,7 +172,9 @@ class SquareRootDistribution(GraphicalModel):
         """
         with Runner() as runner:
             passes = self._passes(runner, X, covariates, exposure)
-            return likelihood.log_likelihoods(passes, self._joint(), self._log_partitions(runner))
+            if (copula := self._parameters.copula) is not None:
+                return by_row(passes, "score", self._joint().family, copula.log_likelihood)
+            return likelihood.log_likelihoods(passes, self._law(), self._log_partitions(runner))
 
     def relative_likelihood(self, X: Any, *, covariates: Any = None, exposure: Any = None) -> float:
         """exp of the mean gain in log-likelihood over the independent model; above 1 is better.
@@ -180,9 +182,11 @@ class SquareRootDistribution(GraphicalModel):
         The independent model is this family's, with no edges but the same covariates. It is fitted
         to the training data, or to `X` if the parameters were given.
         """
-        joint, alone = self._joint(), self._parameters.independent
+        joint, alone = self._law(), self._parameters.independent
         with Runner() as runner:
             passes = self._passes(runner, X, covariates, exposure)
+            if (copula := self._parameters.copula) is not None:
+                return _exp_of_mean(by_row(passes, "score", joint.family, copula.gain))
             if alone is None:
                 problem = Problem(joint.family, survey(passes, joint.family).margins, self.tol)
                 alone = in_data_units(problem, fit_independent(problem))
@@ -191,18 +195,27 @@ class SquareRootDistribution(GraphicalModel):
                 partitions = RowPartitions(alone, alone, np.empty(0), np.empty(0))
             baseline = likelihood.log_likelihoods(passes, alone, partitions)
             scores = likelihood.log_likelihoods(passes, joint, self._log_partitions(runner))
-        with np.errstate(over="ignore"):
-            return float(np.exp(np.mean(scores - baseline)))
+        return _exp_of_mean(scores - baseline)
 
     def pseudo_score(self, X: Any, *, covariates: Any = None, exposure: Any = None) -> float:
         """The mean over rows of Σ_s log Pr(x_s | the rest). It needs no sampling."""
         with Runner() as runner:
             passes = self._passes(runner, X, covariates, exposure)
+            if (copula := self._parameters.copula) is not None:
+                return float(
+                    by_row(
+                        passes, "pseudo-score", self._joint().family, copula.pseudo_likelihood
+                    ).mean()
+                )
             return likelihood.mean_pseudo_likelihood(passes, self._joint())
 
     def _joint(self) -> Joint:
         check_is_fitted(self, "phi_")
         return self._parameters.joint
+
+    def _law(self) -> Joint:
+        check_is_fitted(self, "phi_")
+        return self._parameters.law
 
     def _passes(
         self, runner: Runner, X: Any, covariates: Any, exposure: Any, without: int | None = None
@@ -222,12 +235,36 @@ class SquareRootDistribution(GraphicalModel):
             return passes
         return passes.derived(partial(adjustment.attach_new, without=without))
 
-    def _sampled_design(
-        self, count: int, seed: int, covariates: Any, exposure: Any
-    ) -> Array | None:
+    def _sampled_design(self, count: int, seed: int, covariates: Any, exposure: Any) -> Array:
         given, rng = self._design_for(covariates, count), np.random.default_rng([seed, 2])
-        design = self._parameters.adjustment.typical_design(count, rng, given, exposure)
-        return design if design.size else None
+        return self._parameters.adjustment.typical_design(count, rng, given, exposure)
+
+    def _draw(
+        self,
+        runner: Runner,
+        design: Array,
+        seed: int,
+        burn_in: int | None = None,
+        thinning: int | None = None,
+    ) -> Array:
+        """A row for each of `design` (n, q)."""
+        joint, fitted = self._law(), self._parameters
+        if fitted.refit is not None and fitted.has_exact_draws:
+            rows = fitted.refit.normal_rows(runner, design, seed)
+            return rows if fitted.copula is None else fitted.copula.observed(rows)
+        if burn_in is None or thinning is None:
+            mixing = measure_mixing(runner, joint, self._parameters.base, seed)
+            burn_in = mixing.burn_in if burn_in is None else burn_in
+            thinning = thinning or mixing.thinning * (SETTLING if design.size else 1)
+            if not mixing.mixed:
+                _warn(
+                    f"The Gibbs chains did not mix: R̂ is {mixing.r_hat:.3g} after "
+                    f"{2 * mixing.burn_in:,} sweeps. The model has separate modes or is nearly "
+                    "singular, so the rows may not be in its proportions. Give a larger "
+                    "burn_in and thinning, or fit with a larger alpha."
+                )
+        effort = len(design), int(burn_in), int(thinning)
+        return draw_samples(runner, joint, self._parameters.base, *effort, seed, design)
 
     def _log_partitions(self, runner: Runner) -> float | RowPartitions:
         """What normalises the joint's log weights: a number, or with covariates one per row."""
@@ -247,7 +284,7 @@ class SquareRootDistribution(GraphicalModel):
             adjustment = fitted.adjustment
             typical = adjustment.typical_design(len(adjustment.typical), np.random.default_rng(0))
             fitted.row_partitions.append(
-                RowPartitions.of(fitted.joint, fitted.independent, typical, annealed)
+                RowPartitions.of(fitted.law, fitted.independent, typical, annealed)
             )
         return fitted.row_partitions[0]
 
@@ -280,6 +317,11 @@ class SquareRootDistribution(GraphicalModel):
                 "log_partition with a larger max_updates, or use pseudo_score."
             )
         return found
+
+
+def _exp_of_mean(values: Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.exp(values.mean()))
 
 
 def _warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:

@@ -109,7 +109,9 @@ def act_large(monkeypatch, kind):
 def fit(kind, data, **settings):
     if kind == "sylvester":
         return palm_dist.SylvesterGraphicalModel(0.02, **settings).fit(data)
-    return palm_dist.SquareRootGraphicalModel(alpha=0.2, stabilize=False, **settings).fit(data)
+    return palm_dist.SquareRootGraphicalModel(
+        "poisson", alpha=0.2, stabilize=False, **settings
+    ).fit(data)
 
 
 def parameters(model):

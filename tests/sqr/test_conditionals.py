@@ -46,7 +46,7 @@ def test_the_pseudo_score_adds_up_the_conditionals(family):
 
 def test_a_missing_column_is_predicted_by_its_label():
     X = pd.DataFrame(oracle.correlated_table("poisson", 500, 4), columns=list("abcd"))
-    model = SquareRootGraphicalModel().fit(X)
+    model = SquareRootGraphicalModel("poisson").fit(X)
     law = model.conditional(X.assign(b=np.nan), "b")
     np.testing.assert_array_equal(law.mean(), model.conditional(X, 1).mean())
     assert np.mean((law.mean() - X.b) ** 2) < X.b.var(ddof=0)

@@ -82,13 +82,13 @@ def test_annealing_adds_effort_or_says_that_it_could_not():
 
 def test_the_log_partition_is_computed_once(monkeypatch):
     X = oracle.correlated_table("poisson", 300, 4)
-    model = SquareRootGraphicalModel().fit(X)
+    model = SquareRootGraphicalModel("poisson", refit=False).fit(X)
     value = model.log_partition(random_state=5).value
     monkeypatch.setattr(queries, "anneal", None)
     z, base = np.sqrt(X), stats.poisson.logpmf(X, 1).sum(axis=1) + 4
     expected = z @ model.theta_ + ((z @ model.phi_) * z).sum(axis=1) + base - value
     np.testing.assert_allclose(model.score_samples(sp.csr_array(X)), expected)
-    independent = SquareRootGraphicalModel(alpha=1).fit(X)
+    independent = SquareRootGraphicalModel("poisson", alpha=1).fit(X)
     gain = model.score(X) - independent.score(X)
     assert model.relative_likelihood(X) == pytest.approx(np.exp(gain))
     assert independent.relative_likelihood(X) == pytest.approx(1)
@@ -171,7 +171,8 @@ def test_the_chain_experiment(k):
 @pytest.mark.parametrize("alpha", ["auto", 0.15, 0.08, 0.03])
 def test_the_airport_experiment(alpha):
     delays, airports = datasets.airport_delays(), datasets.airports()
-    model = SquareRootGraphicalModel("exponential", alpha).fit(delays[np.arange(181) % 4 > 0])
+    model = SquareRootGraphicalModel("exponential", alpha, refit=alpha == "auto")
+    model.fit(delays[np.arange(181) % 4 > 0])
     # By default the independent model has the dates' effects too, and gains much from them.
     assert model.relative_likelihood(delays[::4]) > (5 if alpha == "auto" else 20)
     top = model.fit(delays).edges().head(50)
@@ -186,7 +187,7 @@ def real_counts(shared_data, name):
 @pytest.mark.parametrize("name", ["crime_lapd.csv", "classic3.npz"])
 def test_default_poisson_models_stay_on_the_data_scale_with_their_edges_intact(shared_data, name):
     X = real_counts(shared_data, name)
-    model = SquareRootGraphicalModel().fit(X)
+    model = SquareRootGraphicalModel("poisson", refit=False).fit(X)
     totals = model.sample(300, random_state=0).sum(axis=1)
     assert totals.max() < 2 * X.sum(axis=1).max()
     assert totals.mean() == pytest.approx(X.sum(axis=1).mean(), rel=0.15)
@@ -198,7 +199,9 @@ def test_default_poisson_models_stay_on_the_data_scale_with_their_edges_intact(s
 @pytest.mark.parametrize("name", ["crime_lapd.csv", "brca_raw.csv.gz"])
 def test_heavy_tails_leave_an_exponential_model_better_than_the_independent_one(shared_data, name):
     X = real_counts(shared_data, name)[:, :300]
-    model, independent = (SquareRootGraphicalModel("exponential", a).fit(X) for a in ("auto", 1))
+    model, independent = (
+        SquareRootGraphicalModel("exponential", a, refit=False).fit(X) for a in ("auto", 1)
+    )
     assert model.relative_likelihood(X) > 1
     assert model.pseudo_score(X) > independent.pseudo_score(X)
 
@@ -207,7 +210,7 @@ def test_heavy_tails_leave_an_exponential_model_better_than_the_independent_one(
 def test_mending_large_overdispersed_counts_leaves_them_better_than_independent():
     rng = np.random.default_rng(0)
     X = rng.poisson(50 * np.exp(0.3 * rng.standard_normal((500, 2))[:, np.arange(12) % 2]))
-    assert SquareRootGraphicalModel().fit(X).relative_likelihood(X) > 1
+    assert SquareRootGraphicalModel("poisson").fit(X).relative_likelihood(X) > 1
 
 
 def test_weights_that_were_cut_by_much_are_reported_and_keep_their_strength():
@@ -246,15 +249,22 @@ def test_a_runaway_mode_is_named_with_a_remedy_that_works():
     # Words of one topic: few of them occur together, but each comes in bursts.
     topic = rng.random((1500, 1)) < 0.2
     X = rng.poisson(0.2 * topic * rng.gamma(0.15, 1 / 0.15, (1500, 40)))
-    model = SquareRootGraphicalModel(alpha=0.02, depth=False, stabilize=False).fit(X)
+    model = SquareRootGraphicalModel(
+        "poisson", alpha=0.02, depth=False, stabilize=False, refit=False
+    ).fit(X)
     with pytest.warns(RunawayWarning, match="stabilize=True"):
         assert model.sample(20, 0).sum(axis=1).mean() > X.sum(axis=1).max()
     with pytest.warns(RunawayWarning, match="stabilize=True"):
         model.score(X)
-    sound = SquareRootGraphicalModel(alpha=0.02, depth=False, stabilize=True).fit(X)
+    sound = SquareRootGraphicalModel(
+        "poisson", alpha=0.02, depth=False, stabilize=True, refit=False
+    ).fit(X)
     np.testing.assert_array_equal(sound.phi_ != 0, model.phi_ != 0)
-    assert sound.sample(200, 0).sum(axis=1).max() < 2 * X.sum(axis=1).max()
     assert sound.relative_likelihood(X) > 1
+    refitted = SquareRootGraphicalModel("poisson", alpha=0.02).fit(X)
+    for model in (sound, refitted):
+        totals = model.sample(200, 0).sum(axis=1)
+        assert totals.max() < X.sum(axis=1).max()
 
 
 @pytest.mark.parametrize("setting", [{"n_samples": 0}, {"burn_in": -1}, {"thinning": 1.5}])

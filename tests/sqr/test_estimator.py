@@ -49,7 +49,7 @@ def test_independent_columns_give_at_most_a_couple_of_edges(family, draw, standa
 def test_a_crowd_of_very_rare_columns_neither_hides_edges_nor_adds_any():
     rare = np.random.default_rng(0).poisson(0.001, (2000, 600))
     X = sp.csr_array(np.hstack([oracle.correlated_table("poisson", 2000, 8), rare]))
-    model = SquareRootGraphicalModel().fit(X)
+    model = SquareRootGraphicalModel("poisson").fit(X)
     assert len(pairs(model) & {(s, s + 1) for s in range(7)}) >= 6
     assert max(map(max, pairs(model))) < 8
     assert max(map(max, pairs(model.set_params(alpha=model.alpha_).fit(X)))) > 8
@@ -170,7 +170,7 @@ def test_awkward_data_just_work(kind, family, alpha):
         ("poisson", 2.5, "exponential family"),
         ("exponential", -0.5, "gaussian family"),
         ("bernoulli", 2, "poisson family"),
-        ("gaussian", np.nan, "NaN.*fill or drop"),
+        ("gaussian", np.nan, "NaN.*copula"),
         ("poisson", np.inf, "inf.*fill or drop"),
     ],
 )
@@ -188,7 +188,7 @@ def test_the_advice_fits_the_values_of_every_chunk():
     X = np.zeros((300_000, 4))
     X[5, 1], X[299_000, 2] = 0.5, -3
     with pytest.raises(InputError, match=r"0\.5 in column 1, row 5.*gaussian family"):
-        SquareRootGraphicalModel().fit(X)
+        SquareRootGraphicalModel("poisson").fit(X)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_a_bad_setting_is_named(setting):
 
 def test_tensors_and_absurd_scales_are_refused():
     with pytest.raises(InputError, match="SylvesterGraphicalModel"):
-        SquareRootGraphicalModel().fit(np.ones((4, 3, 2)))
+        SquareRootGraphicalModel("poisson").fit(np.ones((4, 3, 2)))
     with pytest.raises(InputError, match=r"Column 1 .*Rescale"):
         SquareRootGraphicalModel("gaussian").fit(np.eye(3) * [1, 1e200, 1])
 
@@ -220,7 +220,7 @@ def test_tensors_and_absurd_scales_are_refused():
 def test_a_saved_model_answers_as_before(tmp_path, monkeypatch, dense_up_to):
     monkeypatch.setattr(estimator, "DENSE_UP_TO", dense_up_to)
     X = datasets.airport_delays().iloc[:, :8]
-    model = SquareRootGraphicalModel("exponential", 0.1).fit(X)
+    model = SquareRootGraphicalModel("exponential", 0.1, refit=False).fit(X)
     score = model.score(X)
     model.save(tmp_path / "model.zarr")
     loaded = load(tmp_path / "model.zarr")
@@ -241,10 +241,12 @@ def test_the_command_fits_a_csv_file(tmp_path):
     result = CliRunner().invoke(main, ["fit", "sqr", data, "--family", "exponential", "-o", output])
     assert result.exit_code == 0, result.output
     assert ("EWR", "LGA") in pairs(load(output))
-    result = CliRunner().invoke(main, ["fit", "sqr", data, "-o", output, "--overwrite"])
+    result = CliRunner().invoke(
+        main, ["fit", "sqr", data, "--family", "poisson", "-o", output, "--overwrite"]
+    )
     assert result.exit_code == 1
     assert "'ATL'" in result.output
-    assert "exponential family would fit" in result.output
+    assert "exponential family would fit these values, and so would the copula" in result.output
 
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")

@@ -36,7 +36,7 @@ def test_the_first_edge_enters_at_the_empty_alpha(family, standardize):
 def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, layout, penalty, monkeypatch):
     monkeypatch.setattr("palm_dist.sqr.fit.path.PATH_TOL", 0.0)
     X, alphas = oracle.correlated_table("poisson", 500, 7), [0.9, 0.2, 0.1, 0.04]
-    model = SquareRootGraphicalModel(alpha=1.0, penalty=penalty, tol=1e-9)
+    model = SquareRootGraphicalModel("poisson", alpha=1.0, penalty=penalty, tol=1e-9)
     with Runner() as runner:
         path = model._open_path(model._open_source(layout(X)), runner, [Split(), FOLD])
         whole, fold = path.trace(alphas, refit=False)
@@ -81,7 +81,9 @@ def test_a_search_finds_the_chain(family, criterion):
 )
 def test_values_and_splits_share_their_passes(settings, most_passes, use_row_passes):
     X = oracle.correlated_table("poisson", 1500, 8)
-    search = AlphaSearch(SquareRootGraphicalModel(), alphas=np.geomspace(0.6, 0.01, 20), **settings)
+    search = AlphaSearch(
+        SquareRootGraphicalModel("poisson"), alphas=np.geomspace(0.6, 0.01, 20), **settings
+    )
     in_blocks = search.fit(X).results_
     assert search.n_passes_ <= 6
     use_row_passes()
@@ -95,7 +97,7 @@ def test_values_and_splits_share_their_passes(settings, most_passes, use_row_pas
 
 def test_subsets_too_large_to_fetch_at_once_give_the_same_scores(monkeypatch):
     X = oracle.correlated_table("poisson", 500, 6)
-    search = AlphaSearch(SquareRootGraphicalModel(), "cv", alphas=[0.5, 0.1, 0.03, 0.0001])
+    search = AlphaSearch(SquareRootGraphicalModel("poisson"), "cv", alphas=[0.5, 0.1, 0.03, 0.0001])
     scores, passes = search.fit(X).results_.score, search.n_passes_
     monkeypatch.setattr("palm_dist.sqr.schedule.by_nodes.FETCHED_BYTES", 2 * X.nbytes)
     np.testing.assert_array_equal(search.fit(X).results_.score, scores)

@@ -70,7 +70,7 @@ def test_sparse_counts_stop_on_the_true_residual():
     rng = np.random.default_rng(0)
     X = rng.poisson(0.03 * rng.gamma(0.3, 3, (1500, 8))[:, np.arange(40) % 8])
     X[:, 0] = X[:, 0] > 0
-    model = SquareRootGraphicalModel(alpha=0.04).fit(sp.csr_array(X))
+    model = SquareRootGraphicalModel("poisson", alpha=0.04).fit(sp.csr_array(X))
     assert oracle.optimality_residual("poisson", X, model) < 1.1e-6
 
 
@@ -105,16 +105,16 @@ def test_concave_penalties_halve_the_error(penalty):
 
 def test_nodes_that_wait_for_memory_reach_the_same_optimum(monkeypatch):
     X = oracle.correlated_table("poisson", 200, 12)
-    together = SquareRootGraphicalModel(alpha=0.03).fit(X)
+    together = SquareRootGraphicalModel("poisson", alpha=0.03).fit(X)
     monkeypatch.setattr(prox_newton, "HESSIAN_ENTRIES", 150)
-    in_turn = SquareRootGraphicalModel(alpha=0.03).fit(X)
+    in_turn = SquareRootGraphicalModel("poisson", alpha=0.03).fit(X)
     np.testing.assert_allclose(in_turn.node_phi_, together.node_phi_, atol=1e-9)
 
 
 def test_an_unfinished_fit_says_which_columns_and_why():
     X = oracle.correlated_table("poisson", 200, 6)
     with pytest.warns(ConvergenceWarning, match=r"of 6 columns are unfinished.*exponential family"):
-        model = SquareRootGraphicalModel(alpha=0.03, max_passes=3).fit(X)
+        model = SquareRootGraphicalModel("poisson", alpha=0.03, max_passes=3).fit(X)
     assert not model.converged_
     assert np.isfinite(model.phi_).all()
 

@@ -32,12 +32,13 @@ def require_chunks(
     indices: Sequence[Any],
     values: Array,
     name: str,
-    sample_axis: int = 0,
+    sample_axis: int | None = 0,
+    fill_is_missing: bool = False,
 ) -> None:
     """Raise if `values`, which were read at `indices` along each axis, rest on a lost chunk."""
-    if not values.size or not values.ndim or values.dtype.kind not in "biuf":
+    if not values.size or values.dtype.kind not in "biuf":
         return
-    evidence = _Evidence(array, sample_axis)
+    evidence = _Evidence(array, sample_axis or 0, fill_is_missing or _fill(array) != _fill(array))
     for position in _absent(array, _all_fill(array, indices, values)):
         if not evidence.is_believable(position):
             raise InputError(_describe(array, position, name))
@@ -103,6 +104,7 @@ class _Evidence:
 
     array: "zarr.Array[Any]"
     sample_axis: int
+    fill_is_missing: bool
     _counts: dict[Position, tuple[int, int]] = field(default_factory=dict)
 
     def is_believable(self, position: Position) -> bool:
@@ -117,7 +119,7 @@ class _Evidence:
                 is_compared |= count > 0
             if is_compared:
                 return False
-            if _fill(self.array) != 0 and self._grid[self.sample_axis] > _CHUNKS_OF_A_MASK:
+            if self.fill_is_missing and self._grid[self.sample_axis] > _CHUNKS_OF_A_MASK:
                 break  # missing in every sample, as land is
         return self._has_chunks
 

@@ -16,7 +16,7 @@ from palm_dist.io.formats import import_extra
 from palm_dist.io.options import choose_variable
 from palm_dist.io.paths import absolute, is_url, open_file
 from palm_dist.io.region import Region
-from palm_dist.io.sizes import require_declared_room
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 
 
@@ -67,9 +67,7 @@ def require_written(dataset: Any, path: str) -> None:
 
 
 def read_column(dataset: Any, path: str) -> Array:
-    require_declared_room(
-        dataset.nbytes, f"{path} declares {dataset.size:,} entries in {dataset.name}"
-    )
+    require_room(dataset.nbytes, f"{path} declares {dataset.size:,} entries in {dataset.name}")
     is_text = import_extra("h5py").check_string_dtype(dataset.dtype)
     return np.asarray(dataset.asstr("utf-8")[:] if is_text else dataset[:])
 

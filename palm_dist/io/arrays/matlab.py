@@ -11,7 +11,7 @@ import scipy.sparse
 from palm_dist.io.arrays.memory import array_source
 from palm_dist.io.formats import import_extra
 from palm_dist.io.options import choose_variable
-from palm_dist.io.sizes import require_declared_room
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Source
 
 
@@ -24,7 +24,7 @@ def matlab_source(file: str, variable: str | None, name: str) -> Source:
         declared = {k: v for k, v in declared.items() if k == root or v[1] in ("cell", "char")}
     for key, (shape, kind) in declared.items():
         size = max(shape) if kind == "sparse" else math.prod(shape)
-        require_declared_room(8 * size, f"{name} declares the shape {shape} for {key}")
+        require_room(8 * size, f"{name} declares the shape {shape} for {key}")
     content = dict(_flattened(library.read_mat(file, variable_names=list(declared))))
     arrays = {key: value for key, value in content.items() if _is_numbers(value)}
     matrices = [key for key, value in arrays.items() if value.ndim > 1]

@@ -12,7 +12,7 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.absent_chunks import with_chunks_checked
 from palm_dist.io.region import Region
-from palm_dist.io.sizes import require_declared_room
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 
 # A file this small is read at once, so that workers need not see the disk that it is on.
@@ -48,7 +48,7 @@ def canonical_csr(matrix: Any, name: str = "X") -> Any:
 
 def require_sparse_shape(shape: tuple[int, ...], name: str) -> None:
     """However few its entries, a matrix takes a pointer and a label for each row or column."""
-    require_declared_room(16 * max(shape), f"{name} declares the shape {shape}")
+    require_room(16 * max(shape), f"{name} declares the shape {shape}")
 
 
 def stored_array_source(array: Any, name: str) -> Source:

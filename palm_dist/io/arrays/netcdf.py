@@ -13,7 +13,7 @@ from palm_dist.io.arrays.memory import read_if_small
 from palm_dist.io.arrays.xarray_source import data_variables, dataset_source, valid_values
 from palm_dist.io.formats import import_extra
 from palm_dist.io.paths import absolute, file_size, filesystem_of, is_url, open_file
-from palm_dist.io.sizes import require_declared_room
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Source
 
 
@@ -53,9 +53,7 @@ def _dataset(path: str, group: str | None) -> Iterator[xr.Dataset]:
         if is_classic and file_size(path) < needed:  # the library would read zeros
             raise InputError(f"{path} is truncated: it is too short for its variables.")
         for name, labels in dataset.coords.items():
-            require_declared_room(
-                labels.nbytes, f"{path} declares {labels.size:,} labels in {name}"
-            )
+            require_room(labels.nbytes, f"{path} declares {labels.size:,} labels in {name}")
         for stored in numbers:
             stored.encoding.setdefault("source", path)  # the scipy engine leaves it out
         coordinates = {n: cf.decode_time(v) for n, v in dataset.coords.variables.items()}

@@ -12,7 +12,7 @@ from palm_dist.io.arrays.memory import read_if_small
 from palm_dist.io.formats import compression_of, import_extra
 from palm_dist.io.paths import file_size, is_url
 from palm_dist.io.region import Region
-from palm_dist.io.sizes import require_declared_room
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 
 _AXES = ("x", "y", "z", "time", "u", "v", "w")
@@ -28,7 +28,7 @@ def nifti_source(file: str, name: str) -> Source:
     dtype = stored.dtype if (stored.slope, stored.inter) == (1, 0) else np.dtype(np.float64)
     values: Any = Region.whole(_Image(file, shape, dtype), name)
     if is_compressed or is_url(name):  # no task could seek in it
-        require_declared_room(size * dtype.itemsize, f"{name} declares the shape {shape}")
+        require_room(size * dtype.itemsize, f"{name} declares the shape {shape}")
         values = np.asarray(values)
     axes = tuple(map(Axis, shape, _AXES))
     return read_if_small(Source(values, axes, usual_sample_axis=3 if len(axes) > 3 else None))

@@ -16,7 +16,7 @@ from palm_dist.io.arrays.npy import NpyFile, read_header
 from palm_dist.io.options import choose_variable
 from palm_dist.io.paths import open_file
 from palm_dist.io.region import Region
-from palm_dist.io.sizes import CONVERT, require_declared_room
+from palm_dist.io.sizes import CONVERT, require_room
 from palm_dist.io.source import Source
 from palm_dist.io.sparse.pieces import (
     CompressedArrays,
@@ -41,7 +41,7 @@ def npz_source(path: str, variable: str | None, scratch: Path | None) -> Source:
                 name = choose_variable(archive.files, variable, path)
                 if scratch is None:
                     size = archive.zip.getinfo(f"{name}.npy").file_size
-                    require_declared_room(size, f"{path} holds {size:,} bytes in {name}", CONVERT)
+                    require_room(size, f"{path} holds {size:,} bytes in {name}", CONVERT)
                     return array_source(archive[name])
                 return stored_array_source(_unpacked(archive, name, scratch, path), path)
             if variable is not None:

@@ -46,7 +46,8 @@ class ZarrRegion(Region):
     def _values(self) -> Array:
         values = self._read_patiently()
         if not self.absent_is_zero:
-            require_chunks(self.array, self.box, values, self.name, self.sample_axis)
+            is_mark = cf_attributes(self.array).get("_FillValue", np.nan) == self.array.fill_value
+            require_chunks(self.array, self.box, values, self.name, self.sample_axis, is_mark)
         return self._decoded(values)
 
     def _decoded(self, stored: Array) -> Array:

@@ -22,7 +22,7 @@ from palm_dist.io.axes.sample_axis import declared_sample_axis
 from palm_dist.io.labels import levels_in
 from palm_dist.io.outline import outline_of
 from palm_dist.io.paths import absolute, explained_access, zarr_store
-from palm_dist.io.sizes import require_declared_room
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 
 
@@ -137,9 +137,7 @@ def _outline(
     for name in str(array.attrs.get("coordinates", "")).split():
         if name in arrays and None not in (dimensions := _dimensions(other := arrays[name])):
             refuse_pickle(other)
-            require_declared_room(
-                8 * other.size, f"{other.store_path} declares {other.size:,} labels"
-            )
+            require_room(8 * other.size, f"{other.store_path} declares {other.size:,} labels")
             coordinates[name] = _decoded(other, dimensions, np.asarray(other[...]))
     return outline_of(array.basename or None, array.attrs, coordinates)
 
@@ -191,7 +189,7 @@ def _labels(array: "zarr.Array[Any] | None", size: int) -> Array | None:
     if array is None or array.shape != (size,):
         return None
     refuse_pickle(array)
-    require_declared_room(8 * size, f"{array.store_path} declares {size:,} labels")
+    require_room(8 * size, f"{array.store_path} declares {size:,} labels")
     values = np.asarray(array[:])
     # One label may equal the fill value, and its chunk then be left out; no more than one.
     unwritten = np.count_nonzero((values == array.fill_value) | (values != values))

@@ -51,7 +51,7 @@ def with_usual_sample_axis(source: Source, schema: Schema | None) -> Source:
         return with_sample_axis(source, others[0])
     source = with_sample_axis(source, source.usual_sample_axis or 0)
     first = source.axes[0]
-    if first.name in ("sample", "cell") and not source.usual_sample_axis:
+    if first.name in ("sample", "cell", "barcode"):
         return source
     return source.noting(
         f"Taking the {first.size} entries along {first.name or 'the first axis'} as the samples. "

@@ -17,7 +17,7 @@ from palm_dist.io.formats import import_extra
 from palm_dist.io.options import choose_layer
 from palm_dist.io.paths import on_disk
 from palm_dist.io.region import Region
-from palm_dist.io.sizes import require_declared_room
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.sparse.pieces import CompressedArrays
 
@@ -65,7 +65,7 @@ def stored_source(
                 refuse_pickle(array)
         for index in indexes:
             size = getattr(index, "size", 0)
-            require_declared_room(8 * size, f"{name} declares {size:,} labels")
+            require_room(8 * size, f"{name} declares {size:,} labels")
         axes = _axes(*map(read, indexes))
         element = root[keys[chosen]]
         if hasattr(element, "dtype"):
@@ -104,7 +104,7 @@ def _region(store: str | zarr.Group, array: Any, name: str) -> Region:
 def _old_source(path: str, variable: str | None, root: Any) -> Source:
     """Before version 0.7, the layout was another, which only the library's own reader knows."""
     size = sum(dataset.nbytes for dataset in datasets(root).values())
-    require_declared_room(size, f"{path} is of an old kind that must be read whole")
+    require_room(size, f"{path} is of an old kind that must be read whole")
     with on_disk(path) as file, warnings.catch_warnings(action="ignore"):  # of its age
         return memory_source(import_extra("anndata").read_h5ad(file), variable, path)
 

@@ -16,7 +16,7 @@ import scipy.sparse
 from palm_dist.arrays import Array
 from palm_dist.io.arrays.memory import array_source, require_sparse_shape, stored_array_source
 from palm_dist.io.region import Region
-from palm_dist.io.sizes import CONVERT, require_declared_room
+from palm_dist.io.sizes import CONVERT, require_room
 from palm_dist.io.source import Source
 from palm_dist.io.write.arrays import chunk_shape
 
@@ -86,7 +86,7 @@ class CompressedArrays:
     def whole(self) -> Any:
         count = int(self.pointers[-1])
         size = count * (self.data.dtype.itemsize + self.indices.dtype.itemsize)
-        require_declared_room(size, f"{self.data.name} declares {count:,} entries", CONVERT)
+        require_room(size, f"{self.data.name} declares {count:,} entries", CONVERT)
         return self._part(slice(0, self.pointers[-1]))
 
     def pieces(self) -> Pieces:

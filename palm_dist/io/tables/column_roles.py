@@ -10,6 +10,7 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.axes.time_order import are_years, is_time_name
+from palm_dist.io.labels import numbered
 from palm_dist.io.options import ReadOptions, find_columns, listing, tidy
 from palm_dist.io.source import Schema
 from palm_dist.io.tables.cells import is_date, is_number, is_quantity, is_summary, is_text
@@ -75,9 +76,7 @@ def column_roles(table: Table, options: ReadOptions, are_variables: bool = True)
         raise InputError(f"{table.name} has no column of numbers to use.")
     levels = {k: levels[k] for k in variables if k in levels}
     best = min(labels, key=lambda k: _rank_as_labels(table, k), default=None)
-    is_known_sideways = table.layout is not None and not are_variables  # which has its own note
-    notes = [] if is_known_sideways else _notes(table, variables, labels, levels)
-    return Roles(variables, best, blank, aside, levels, notes)
+    return Roles(variables, best, blank, aside, levels, _notes(table, variables, labels, levels))
 
 
 def _chosen(
@@ -88,7 +87,7 @@ def _chosen(
     chosen = None if options.columns is None else options.kept(names, table.name)
     if schema is None or schema.variables is None or not table.has_header:
         return chosen, None
-    own = table.distinct_names()
+    own = numbered(np.array([table.column_name(k) for k in range(len(names))], object))[0]
     if chosen is None:
         chosen = _needed(schema, own, table.name)
     return chosen, {k: list(schema.levels[own[k]]) for k in chosen if own[k] in schema.levels}

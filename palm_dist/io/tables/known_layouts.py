@@ -26,10 +26,6 @@ def _genes(table: Table) -> RowFilter:
     return RowFilter(f"(?s)(?!{_HTSEQ_SUMMARIES}$).*", "the counts of unassigned reads")
 
 
-def _probes(table: Table) -> RowFilter:
-    return RowFilter("(?s)(?!!).*", "the rows that start with !")
-
-
 def _lowest_rank(table: Table) -> RowFilter | None:
     clades = pd.concat(block.iloc[:, 0].astype(str) for block in table.blocks([0]))
     ranks = set(clades.str.extract(r"(?:^|\|)([a-z])__[^|]*$")[0])
@@ -104,7 +100,7 @@ KNOWN_LAYOUTS = (
         header=r"Geneid\tChr\tStart\tEnd\tStrand\tLength\t",
         annotations=("chr", "start", "end", "strand", "length"),
     ),
-    KnownLayout("a GEO series matrix", "probe", header=r"ID_REF\t", rows=_probes),
+    KnownLayout("a GEO series matrix", "probe", header=r"ID_REF\t"),
     KnownLayout(
         "HTSeq counts", "gene", own_row='"?(__no_feature|alignment_not_unique)', rows=_genes
     ),

@@ -59,8 +59,8 @@ def _with_two_at_most(seen: dict[int, dict[str, str]]) -> dict[int, dict[str, st
 
 def _spellings(cells: Any) -> dict[str, str]:
     """The first spelling of each level."""
-    distinct = pd.Series(cells).dropna().astype(str).unique()
-    return {_key(cell): tidy(cell) for cell in distinct[::-1] if not is_missing_word(cell)}
+    distinct = pd.unique(np.asarray(cells, object)[pd.notna(cells)])
+    return {_key(cell): tidy(cell) for cell in distinct[::-1] if not is_missing_word(str(cell))}
 
 
 def _key(cell: Any) -> str:

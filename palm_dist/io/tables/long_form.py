@@ -11,7 +11,7 @@ import pandas as pd
 from palm_dist.errors import InputError
 from palm_dist.io.labels import plain_labels
 from palm_dist.io.options import ReadOptions, find_columns, tidy
-from palm_dist.io.sizes import require_declared_room
+from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.tables.cells import is_quantity
 from palm_dist.io.tables.table import Table
@@ -20,28 +20,21 @@ from palm_dist.io.tables.to_source import table_source
 # A long table is narrow, and a few rows can fill a grid by chance.
 _MOST_COLUMNS = 6
 _FEWEST_ROWS = 8
-_ROWS_LOOKED_AT = 100_000
 
 
 def refuse_long_table(table: Table) -> None:
-    """Raise if all columns but one of numbers are keys, which between them name each row."""
-    width = table.head.shape[1]
-    if not 2 < width <= _MOST_COLUMNS or len(table.head) < _FEWEST_ROWS:
+    """Raise if all columns but one of numbers are keys, which between them fill a grid."""
+    rows, width = table.head.shape
+    if not 2 < width <= _MOST_COLUMNS or rows < _FEWEST_ROWS:
         return
     numeric = [k for k in range(width) if all(map(is_quantity, table.cells(k)))]
-    if not 0 < len(numeric) < width:
+    cells = pd.DataFrame(table.top_cells).astype(str)
+    # The first column may count the rows.
+    keys = [k for k in range(width) if k not in numeric[-1:] and 1 < cells[k].nunique() < rows]
+    others = [k for k in numeric[:-1] if k and k not in keys and cells[k].nunique() > 1]
+    if not numeric or others or len(keys) < 2 or set(keys) <= set(numeric):
         return
-    # The first column may count the rows; any other of numbers must be a key.
-    candidates = [k for k in range(width) if k != numeric[-1]]
-    if any(k and len(set(table.cells(k))) == len(table.head) for k in numeric[:-1]):
-        return
-    cells = _first_rows(table, candidates)
-    keys = [k for k in candidates if 1 < cells[k].nunique() < len(cells)]
-    variables = [k for k in numeric[:-1] if k and k not in keys and cells[k].nunique() > 1]
-    if variables or len(keys) < 2 or set(keys) <= set(numeric) or cells[keys].duplicated().any():
-        return
-    # Numbers are keys only if they fill a grid. Counts often leave out their zeros.
-    if set(keys).isdisjoint(numeric) or math.prod(cells[keys].nunique()) <= 2 * len(cells):
+    if not cells[keys].duplicated().any() and math.prod(cells[keys].nunique()) <= 2 * rows:
         names = ",".join(table.column_name(k) for k in keys)
         raise InputError(
             f"{table.name} is a long table, with a row for each value. Turn it into an array with "
@@ -59,9 +52,7 @@ def pivoted(table: Table, options: ReadOptions, keys: Sequence[Any]) -> Source:
     codes, axes = zip(*(_axis(columns[name], table.name) for name in names), strict=True)
     shape = tuple(axis.size for axis in axes)
     size = math.prod(shape)
-    require_declared_room(
-        8 * size * flat.shape[1], f"Pivoting {table.name} gives the shape {shape}"
-    )
+    require_room(8 * size * flat.shape[1], f"Pivoting {table.name} gives the shape {shape}")
     places = np.ravel_multi_index(codes, shape)
     if (repeated := pd.Index(places).duplicated()).any():
         place = ", ".join(f"{name} {columns[name].iloc[repeated.argmax()]}" for name in names)
@@ -83,17 +74,6 @@ def pivoted(table: Table, options: ReadOptions, keys: Sequence[Any]) -> Source:
         variable = str(variables.labels[0])
     values = values.reshape([axis.size for axis in axes])
     return Source(values, axes, name=table.name, notes=tuple(notes), variable=variable)
-
-
-def _first_rows(table: Table, columns: list[int]) -> pd.DataFrame:
-    """More than its head, in which a key that the table is sorted by may never change."""
-    parts, count = [], 0
-    for block in table.blocks(columns):
-        parts.append(block.iloc[: _ROWS_LOOKED_AT - count, columns].set_axis(columns, axis=1))
-        if (count := count + len(block)) >= _ROWS_LOOKED_AT:
-            break
-    cells = pd.concat(parts).astype(str)
-    return cells[(cells != "").any(axis=1)]
 
 
 def _axis(keys: pd.Series, holder: str) -> tuple[Any, Axis]:

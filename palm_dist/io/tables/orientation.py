@@ -9,7 +9,7 @@ import numpy as np
 from palm_dist.errors import InputError
 from palm_dist.io.axes.sample_axis import SampleAxis
 from palm_dist.io.axes.time_order import has_times, is_time_name
-from palm_dist.io.options import ReadOptions, listing, tidy
+from palm_dist.io.options import ReadOptions, tidy
 from palm_dist.io.source import Source
 from palm_dist.io.tables.known_layouts import KnownLayout, without_other_rows
 from palm_dist.io.tables.long_form import pivoted, refuse_long_table
@@ -40,12 +40,7 @@ def oriented_source(
         return source, left
     _refuse_matrix_of_pairs(source)
     rows, columns = source.axes
-    if (
-        rows.size < _FAR_LONGER * columns.size
-        or columns.size == 1
-        or has_times(rows)
-        or is_time_name(rows.name)
-    ):
+    if rows.size < _FAR_LONGER * columns.size or has_times(rows) or is_time_name(rows.name):
         return source, left
     return source.noting(
         f"Taking the {rows.size:,} rows as the samples and the {columns.size:,} columns as the "
@@ -92,10 +87,7 @@ def _known_source(
     )
     if not is_transposed:
         return source
-    return source.noting(
-        f"Its {rows.size:,} rows are the variables, and {columns.size:,} columns the samples: "
-        f"{listing(list(columns.labels_or_positions()))}."
-    )
+    return source.noting(f"Its {rows.size:,} rows are the variables, and its columns the samples.")
 
 
 def _refuse_matrix_of_pairs(source: Source) -> None:

@@ -126,7 +126,6 @@ def _judge_top(
     layout, known_row = recognise(rows, lines)
     header_row = known_row if options.header_row is None else options.header_row
     header = find_header(rows, header_row, path)
-    header = header._replace(notes=()) if known_row else header  # the layout explains the rest
     above = sample_annotations(rows[: header.start])
     return header, {
         "head": _head(rows, header),

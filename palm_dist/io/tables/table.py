@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
-from palm_dist.io.labels import numbered, typed_labels
+from palm_dist.io.labels import typed_labels
 from palm_dist.io.options import listing
 from palm_dist.io.tables.cells import NumberStyle, is_missing, is_missing_word
 
@@ -92,10 +92,6 @@ class Table:
         name = self.head.columns[position]
         text = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
         return text or f"column {position + 1}"
-
-    def distinct_names(self) -> Array:
-        """The columns' names as a `Source` will have them, with those that repeat numbered."""
-        return numbered(np.array(list(map(self.column_name, range(self.head.shape[1]))), object))[0]
 
     def listing(self, positions: Iterable[int]) -> str:
         return listing([self.column_name(position) for position in positions])

@@ -57,8 +57,7 @@ def table_source(
     if joined is not None and roles.labels is not None:
         joined = typed_labels(joined)
     axes = Axis(values.shape[0], _axis_name(name), joined), _variables(table, roles.variables)
-    names = table.distinct_names() if roles.levels else ()
-    levels = {names[k]: found for k, found in roles.levels.items()}
+    levels = {table.column_name(k): found for k, found in roles.levels.items()}
     source = Source(values, axes, name=table.name, notes=tuple(notes), levels=levels)
     if (
         joined is not None

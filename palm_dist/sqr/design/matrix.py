@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.design.dense import dense_derivatives
+from palm_dist.sqr.design.gram import gram_derivatives
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.design.sparse import sparse_correlations, sparse_derivatives
 from palm_dist.sqr.design.tiles import as_dense, as_sparse, compressed, entrywise
@@ -25,14 +26,13 @@ from palm_dist.sqr.solver.problem import (
     SolverCoroutine,
 )
 
+SMALL_GRAM = 2**22  # entries; a Gram matrix may be larger than its rows up to this size
+
 
 class Design(ABC):
     """Some or all of the rows. Their sums are divided by the number of rows in the whole data."""
 
-    _kernel: ClassVar[Callable[..., None]]
-
-    def __init__(self, problem: Problem, n_rows: int, *data: Any):
-        self.problem, self.n_rows, self._data = problem, n_rows, data
+    problem: Problem
 
     def answer(self, work: SolverCoroutine[Result]) -> Result:
         """Run `work` to its end on these rows."""
@@ -43,8 +43,39 @@ class Design(ABC):
         except StopIteration as end:
             return cast(Result, end.value)
 
+    @abstractmethod
     def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
         """See `DerivativeRequest`. Only the lower triangles of the Hessians are filled."""
+
+
+class GramDesign(Design):
+    """All the rows, for the Gaussian family. A round then costs nothing per row."""
+
+    def __init__(self, problem: Problem, pieces: Iterable[Rows]) -> None:
+        margins, gram = problem.margins, np.zeros(())
+        for x, design, _ in pieces:
+            u = (as_dense(x) - margins.mean) * margins.inverse_std
+            columns = np.column_stack([u, design, np.ones(len(u))])
+            gram = gram + columns.T @ columns
+        self.problem, self._gram = problem, gram / margins.n_rows
+
+    def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
+        std, result = self.problem.margins.std, Derivatives.zeros(block, free)
+        sums = result.loss, result.gradient, result.hessians, free, result.starts
+        correlations = np.zeros((len(free), len(std) * scans))
+        gram_derivatives(
+            std, (block.nodes, block.members, block.values), sums, correlations, self._gram
+        )
+        return result, correlations.__getitem__
+
+
+class RowDesign(Design):
+    _kernel: ClassVar[Callable[..., None]]
+
+    def __init__(self, problem: Problem, n_rows: int, *data: Any):
+        self.problem, self.n_rows, self._data = problem, n_rows, data
+
+    def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
         margins, nodes = self.problem.margins, block.nodes
         result = Derivatives.zeros(block, free)
         sums = result.loss, result.gradient, result.hessians
@@ -75,7 +106,7 @@ class Design(ABC):
         """Σ_i residuals[which, i] u_it, of shape (len(which), p)."""
 
 
-class DenseDesign(Design):
+class DenseDesign(RowDesign):
     _kernel = dense_derivatives
 
     def __init__(self, problem: Problem, n_rows: int, roots: Iterable[tuple[Array, Array]]):
@@ -95,7 +126,7 @@ class DenseDesign(Design):
         return np.asarray(chosen @ self._columns.T)
 
 
-class SparseDesign(Design):
+class SparseDesign(RowDesign):
     _kernel = sparse_derivatives
 
     def __init__(self, problem: Problem, z: sp.csr_array, design: Array):
@@ -137,8 +168,17 @@ class PortableDesign:
             if self._design is None:
                 pieces = (tile for part in self._parts for tile in part.tiles())
                 n_rows, is_sparse = self._problem.margins.n_rows, sp.issparse(self._parts[0].values)
-                self._design = _lay_out(self._problem, pieces, n_rows, is_sparse)
+                if _suits_gram(self._problem, is_sparse):
+                    self._design = GramDesign(self._problem, pieces)
+                else:
+                    self._design = _lay_out(self._problem, pieces, n_rows, is_sparse)
             return self._design
+
+
+def _suits_gram(problem: Problem, is_sparse: bool) -> bool:
+    width = len(problem.margins.mean) + problem.n_covariates
+    is_small = width <= problem.margins.n_rows or width**2 <= SMALL_GRAM
+    return problem.family.name == "gaussian" and is_small and not problem.stays_sparse(is_sparse)
 
 
 def _lay_out(problem: Problem, pieces: Iterable[Rows], n_rows: int, is_sparse: bool) -> Design:

@@ -57,7 +57,9 @@ class NodeConditional:
         return np.where(np.isfinite(x), found, np.clip(x, 0, 1))
 
     def quantile(self, level: ArrayLike) -> Array:
-        return self.family.quantile(*np.broadcast_arrays(self.eta1, self.eta2, _levels(level)))
+        return self.family.quantile(
+            *np.broadcast_arrays(self.eta1, self.eta2, quantile_levels(level))
+        )
 
 
 class RadialConditional:
@@ -116,8 +118,8 @@ class RadialConditional:
 
     def quantile(self, level: ArrayLike) -> Array:
         if self._family.discrete:
-            return self._scales[np.searchsorted(self._cumulative[:-1], _levels(level))]
-        return np.asarray(np.interp(_levels(level), self._cumulative, self._scales))
+            return self._scales[np.searchsorted(self._cumulative[:-1], quantile_levels(level))]
+        return np.asarray(np.interp(quantile_levels(level), self._cumulative, self._scales))
 
     def _log_weight(self, r: Array) -> Array:
         # Measured from a continuous law's peak, the squares of a large scale do not cancel.
@@ -152,7 +154,7 @@ class RadialConditional:
         return np.union1d(0.0, np.arange(np.floor(np.exp(low)), np.exp(high) + 2)), 1.0
 
 
-def _levels(level: ArrayLike) -> Array:
+def quantile_levels(level: ArrayLike) -> Array:
     levels = np.asarray(level, float)
     if not ((levels > 0) & (levels < 1)).all():
         raise InputError(f"A quantile's level must lie strictly between 0 and 1; got {level!r}.")

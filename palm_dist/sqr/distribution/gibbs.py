@@ -60,6 +60,23 @@ def _run(
 
 
 @vector_kernel
+def _advance(
+    draw: DrawFunction,
+    rng: np.random.Generator,
+    node_terms: Array,
+    neighbours: CompressedArrays,
+    n_sweeps: int,
+    slopes: Array,
+    states: Array,
+) -> None:
+    for chain in range(len(states)):
+        for s in range(states.shape[1]):
+            node_terms[1, s] = slopes[chain, s]
+        for _ in range(n_sweeps):
+            _sweep(draw, rng, node_terms, neighbours, 1.0, states[chain])
+
+
+@vector_kernel
 def _anneal(
     draw: DrawFunction,
     rng: np.random.Generator,
@@ -107,6 +124,18 @@ def run_chain(
     z += joint.centre
     states += joint.centre
     return states
+
+
+def advanced(
+    joint: Joint, z: Array, design: Array, n_sweeps: int, rng: np.random.Generator
+) -> Array:
+    """The states `z` (chains, p) some sweeps later. Each chain has its row of `design`."""
+    slopes = np.tile(joint.slope, (len(z), 1))
+    if joint.effects is not None:
+        slopes += design @ joint.effects.T
+    states, draw = np.subtract(z, joint.centre, order="C"), joint.family.compiled_draw()
+    _advance(draw, rng, _node_terms(joint), joint.neighbours, n_sweeps, slopes, states)
+    return np.asarray(states + joint.centre)
 
 
 def annealed_log_weights(

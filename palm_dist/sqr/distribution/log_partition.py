@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
-from palm_dist.progress.events import Event, emit
+from palm_dist.progress.events import counting
 from palm_dist.sqr.distribution.gibbs import annealed_log_weights
 from palm_dist.sqr.distribution.joint import Joint
 
@@ -74,15 +74,12 @@ def _run_chains(
     runner: Runner, models: object, p: int, n_chains: int, n_steps: int, seed: int
 ) -> Array:
     n_tasks = 2 ** int(np.clip(np.log2(n_chains * n_steps * p / UPDATES_PER_TASK), 2, 7))
-    done = iter(range(1, n_tasks + 1))
     parts = runner.map(
         "anneal",
         _chains,
         range(n_tasks),
         *(models, n_chains // n_tasks, n_steps, seed),
-        on_result=lambda *_: emit(
-            Event(f"Annealing, {n_steps} steps", "task", next(done), n_tasks)
-        ),
+        on_result=counting(f"Annealing, {n_steps} steps", "task", n_tasks),
     )
     return np.concatenate(parts)
 

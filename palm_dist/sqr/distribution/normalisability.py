@@ -36,6 +36,12 @@ def spectral_bound(joint: Joint) -> float:
     return min(bound, _top_eigenpair(positive)[0])
 
 
+def flattest_direction(joint: Joint) -> Array:
+    """The z in which `spectral_bound` is reached. Its entries may have either sign."""
+    pairs = _top_eigenpair(_unit_coupling(joint)), _top_eigenpair(positive_coupling(joint))
+    return np.asarray(min(pairs, key=lambda pair: pair[0])[1] / np.sqrt(-joint.diagonal))
+
+
 def require_normalisable(joint: Joint, axis: Axis) -> None:
     """Raise, with the reason, unless `joint` is certainly a distribution."""
     if joint.family.always_normalisable:

@@ -7,10 +7,12 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.distribution.gibbs import run_chain
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.mean_field import DECISIVE, advantage, highest_state, relaxed
 
-REMEDY = "Fit it with stabilize=True (--stabilize), which keeps every edge, or with a larger alpha."
+RETURN_SWEEPS = 12  # from an extreme, after which a chain must be back
+REMEDY = "Fit it with refit=True or stabilize=True, which keep every edge, or with a larger alpha."
 
 
 class RunawayWarning(UserWarning):
@@ -18,7 +20,13 @@ class RunawayWarning(UserWarning):
 
 
 def runaway_nodes(joint: Joint, margins: Margins, cautious: bool) -> Array:
-    """Which nodes have a stable state far from the data, with a mass that rivals the data's.
+    return np.asarray(far_state(joint, margins, cautious) != margins.mean)
+
+
+def far_state(joint: Joint, margins: Margins, cautious: bool) -> Array:
+    """The means of z in a stable state far from the data, with a mass that rivals the data's.
+
+    Nodes that take no part in one are at the data's means.
 
     If `cautious`, the state may have far less mass, and a state above the data any mass at all: a
     light cluster can hide a heavy one inside it.
@@ -30,8 +38,25 @@ def runaway_nodes(joint: Joint, margins: Margins, cautious: bool) -> Array:
         above &= advantage(joint, high, usual) > -DECISIVE
     if below.any():
         below &= advantage(joint, low, usual) > -DECISIVE * (3 if cautious else 1)
-    far = above | below | _above(usual, margins) | _below(usual, margins)
-    return np.asarray(far & joint.linked)
+    drifts = _above(usual, margins) | _below(usual, margins)
+    return np.select(
+        [~joint.linked, above, below, drifts], [margins.mean, high, low, usual], margins.mean
+    )
+
+
+def trapping_state(joint: Joint, margins: Margins, usual: Array) -> Array:
+    """Like `far_state`, by Gibbs chains that start at the data's extremes and do not come back.
+
+    They see modes that rare bursts keep up, which mean fields average away. `usual` is the range
+    of a row's standardised total.
+    """
+    rng = np.random.default_rng(0)
+    for start in 3 * (margins.highest, margins.lowest):
+        states = run_chain(joint, start.copy(), 2 * RETURN_SWEEPS, 1, rng)[RETURN_SWEEPS:]
+        totals = (states - margins.mean) @ margins.inverse_std
+        if np.median(totals) > usual[1] or np.median(totals) < usual[0]:
+            return np.asarray(states.mean(axis=0))
+    return margins.mean
 
 
 def _above(means: Array, margins: Margins) -> Array:

@@ -1,18 +1,21 @@
 """Gibbs chains as tasks, with the burn-in and thinning taken from a pilot run."""
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
-from palm_dist.progress.events import Event, emit
+from palm_dist.progress.events import counting
 from palm_dist.sqr.distribution.gibbs import independent_draws, run_chain
 from palm_dist.sqr.distribution.joint import Joint
 
 PILOT_CHAINS, BATCHES = 8, 8
 PILOT_UPDATES = 4e8  # the most that the pilot's last run may make
+LONG_UPDATES = 5e7  # ten seconds or more, which the user should hear of beforehand
 MIXED = 1.1
 LONGEST_THINNING = 500
 UPDATES_PER_TASK = 3e6
@@ -51,11 +54,14 @@ def measure_mixing(runner: Runner, joint: Joint, base: Joint, seed: int) -> Mixi
     if not len(nodes):
         return Mixing(1.0, 1.0, 0)
     models = runner.share((joint[nodes], base[nodes]))
-    longest = min(PILOT_UPDATES / (2 * BATCHES * PILOT_CHAINS * len(nodes)), 2**14)
+    per_sweep = 2 * BATCHES * PILOT_CHAINS * len(nodes)  # updates, for each sweep of a batch
+    longest = min(PILOT_UPDATES / per_sweep, 2**14)
     length = 16
     while True:
-        emit(Event("Burn-in", "sweep", 2 * BATCHES * length))
-        chains = runner.map("pilot", _pilot, range(PILOT_CHAINS), models, length, seed)
+        counter = counting(f"Burn-in, {2 * BATCHES * length:,} sweeps", "chain", PILOT_CHAINS)
+        chains = runner.map(
+            "pilot", _pilot, range(PILOT_CHAINS), models, length, seed, on_result=counter
+        )
         means, variances = np.concatenate(chains, axis=1)
         between, within = means.var(axis=0, ddof=1), variances.mean(axis=0)
         varies = between > 0
@@ -64,7 +70,14 @@ def measure_mixing(runner: Runner, joint: Joint, base: Joint, seed: int) -> Mixi
         mixing = Mixing(math.sqrt(1 + ratio), time, BATCHES * length)
         if mixing.mixed or length >= longest:
             return mixing
-        length = math.ceil(min(length * min(max(2, 6 * ratio), 8), longest))
+        before, length = length, math.ceil(min(length * min(max(2, 6 * ratio), 8), longest))
+        if before <= LONG_UPDATES / per_sweep < length:
+            warnings.warn(
+                f"The Gibbs chains mix slowly (R̂ is {mixing.r_hat:.3g} so far), so sampling may "
+                "take minutes. The copula family draws its rows at once.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
 
 
 def draw_samples(
@@ -85,13 +98,12 @@ def draw_samples(
     n_chains = min(n, max(PILOT_CHAINS, int(n * thinning / sweeps_per_chain)))
     design = np.empty((n, 0)) if design is None else design
     chains = [(k, design[k * n // n_chains : (k + 1) * n // n_chains]) for k in range(n_chains)]
-    done = iter(range(1, n_chains + 1))
     parts = runner.map(
         "gibbs",
         _chain,
         chains,
         *(runner.share((joint, base)), burn_in, thinning, seed),
-        on_result=lambda *_: emit(Event("Sampling", "chain", next(done), n_chains)),
+        on_result=counting("Sampling", "chain", n_chains),
     )
     return np.concatenate(parts)
 

@@ -12,6 +12,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import L1, is_l1
+from palm_dist.sqr.copula.cells import Cells
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import DenseDesign
 from palm_dist.sqr.families import Family
@@ -64,6 +65,14 @@ class Work(NamedTuple):
     finish: Callable[[list[Any]], Any]
 
 
+class Origin(NamedTuple):
+    """How the family was chosen; for the copula, also the cells and the table behind the scores."""
+
+    notes: tuple[str, ...] = ()
+    cells: Cells | None = None
+    observed: Passes | None = None
+
+
 @dataclass(frozen=True)
 class Fitter:
     """`edgeless` is the independent model or, with covariates, a start from which to fit it."""
@@ -73,6 +82,7 @@ class Fitter:
     problem: Problem
     edgeless: Solution
     graph: TaskGraph
+    origin: Origin = Origin()  # noqa: RUF009 (immutable)
 
     @classmethod
     def open(
@@ -95,7 +105,20 @@ class Fitter:
             preparation, passes = Preparation.of(budget, family, depth)
             if not budget.is_spent:  # or it may have been cut short
                 checkpoint.save("preparation", preparation.to_snapshot())
-        budget = replace(budget, passes=passes)
+        return cls.of(
+            replace(budget, passes=passes), preparation, family, tol, max_rounds, checkpoint
+        )
+
+    @classmethod
+    def of(
+        cls,
+        budget: PassBudget,
+        preparation: Preparation,
+        family: Family,
+        tol: float,
+        max_rounds: int,
+        checkpoint: Checkpoint,
+    ) -> "Fitter":
         problem = Problem(
             family, preparation.residual_margins, tol, max_rounds, preparation.loadings
         )

@@ -62,8 +62,16 @@ class Preparation:
         cls, budget: PassBudget, family: Family, depth: bool | str
     ) -> tuple["Preparation", Passes]:
         """In two passes, or three with a design. Also returns the passes whose slabs carry it."""
-        adjustment, margins = _survey(budget.passes, family, depth)
-        passes, projection = adjusted(budget.passes, adjustment), None
+        adjustment, margins = learn_drivers(budget.passes, family, depth)
+        passes = adjusted(budget.passes, adjustment)
+        return cls.measured(replace(budget, passes=passes), family, adjustment, margins), passes
+
+    @classmethod
+    def measured(
+        cls, budget: PassBudget, family: Family, adjustment: Adjustment, margins: Margins
+    ) -> "Preparation":
+        """From passes whose slabs carry the design already."""
+        passes, projection = budget.passes, None
         problem, noise = Problem(family, margins, 0.0), Noise.assumed(len(margins.mean))
         if adjustment.width:
             problem = replace(problem, loadings=np.zeros((len(margins.mean), adjustment.width)))
@@ -72,7 +80,7 @@ class Preparation:
         if not budget.is_spent:
             problem, noise = measure(passes, problem, projection)
         depths = None if projection is None else projection.depths
-        return cls(adjustment, margins, problem.margins, problem.loadings, noise, depths), passes
+        return cls(adjustment, margins, problem.margins, problem.loadings, noise, depths)
 
     @cached_property
     def levels(self) -> Levels:
@@ -162,7 +170,7 @@ def adjusted(passes: Passes, adjustment: Adjustment) -> Passes:
     )
 
 
-def _survey(passes: Passes, family: Family, depth: bool | str) -> tuple[Adjustment, Margins]:
+def learn_drivers(passes: Passes, family: Family, depth: bool | str) -> tuple[Adjustment, Margins]:
     source, (n, p) = passes.source, passes.source.shape
     may_count = not (family.signed or family.binary)
     seeks_depth = may_count and (depth is True or (bool(depth) and p >= FEWEST_COLUMNS))
@@ -175,7 +183,7 @@ def _survey(passes: Passes, family: Family, depth: bool | str) -> tuple[Adjustme
     if depth is True and not (has_counts and "exposure" not in source.aligned):
         raise InputError(
             "depth=True estimates each row's depth from its counts, so it needs whole numbers, the "
-            "poisson or exponential family, and no exposure."
+            "poisson, exponential or copula family, and no exposure."
         )
     if not len(positions):
         return replace(Adjustment.none(), skips_empty=skips_empty), margins

@@ -107,13 +107,17 @@ def _describe(fault: Fault, family: Family, source: Source) -> str:
     rows, columns = source.axes
     place = f"column {columns.describe(fault.column)}, row {rows.describe(fault.row)}"
     if not np.isfinite(fault.value):
+        if np.isnan(fault.value):
+            return (
+                f"{source.name} holds NaN in {place}. Only the copula family takes missing values."
+            )
         return (
-            f"{source.name} holds {'NaN' if np.isnan(fault.value) else fault.value} in {place}. "
-            "No family allows missing or infinite values: fill or drop them."
+            f"{source.name} holds {fault.value} in {place}. No family allows it: fill or drop it."
         )
     # scikit-learn's users, and its checks, know this phrase.
     opening = "Negative values in data: " if fault.value < 0 else ""
     return (
         f"{opening}{source.name} holds {fault.value:.15g} in {place}, but the {family.name} family "
-        f"takes {family.support}. The {fault.suitable[0]} family would fit these values."
+        f"takes {family.support}. The {fault.suitable[0]} family would fit these values, and so "
+        "would the copula."
     )

@@ -143,7 +143,7 @@ def _boundedness(log_coincidences: Array) -> Array:
 def _tail(scores: Array, coincidences: Array) -> Array:
     """Poisson's upper tail, by the signed root of its deviance, and the normal lower tail."""
     count = coincidences + scores * np.sqrt(coincidences) + 1 / 6
-    return np.asarray(ndtr(-np.sqrt(2 * kl_div(count, coincidences))) + ndtr(-scores))
+    return np.asarray(ndtr(-np.sqrt(2 * np.abs(kl_div(count, coincidences)))) + ndtr(-scores))
 
 
 @functools.lru_cache

@@ -16,7 +16,6 @@ from palm_dist.io.axes.time_steps import Step, cut_windows, times_of
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Axis, Source, find_axis, mode_position
 from palm_dist.io.write.arrays import VALID_TIME
-from palm_dist.model.matching import require_past
 from palm_dist.tensor import queries
 from palm_dist.tensor.fields.methods import FieldMethods
 from palm_dist.tensor.forecasting import evaluation, future
@@ -168,7 +167,12 @@ class ForecastMethods(FieldMethods):
         )
 
     def _require_past(self, source: Source, k: int) -> None:
-        require_past(source, self.axes_, k, type(self).__name__)
+        axes = list(self.axes_)
+        size, name, labels = axes[k]
+        # Numbers and dates along the mode move on with time; names must stay as they were.
+        names_stay = labels is not None and labels.dtype.kind in "OU"
+        axes[k] = Axis(size - 1, name, labels[:-1] if labels is not None and names_stay else None)
+        self._require_same_axes(source, tuple(axes))
 
     def _valid_times(self, source: Source, k: int, leads: int) -> Array | None:
         """Shape (n, leads) for windows, and (leads,) along a mode that is labelled with times."""

@@ -106,17 +106,6 @@ def test_a_long_table_names_the_option_that_pivots_it():
     assert [str(axis.labels[1])[:10] for axis in source.axes] == ["2020-01-02", "1", "B"]
 
 
-def test_a_long_table_is_known_though_its_top_rows_have_one_sample():
-    long = pd.DataFrame(
-        {"n": COUNTS[:3, :2].repeat(100)},
-        pd.MultiIndex.from_product(
-            [list("abc"), [f"t{k}" for k in range(200)]], names=["sample", "taxon"]
-        ),
-    )
-    with pytest.raises(InputError, match="--pivot sample,taxon "):
-        open_source(long.reset_index())
-
-
 def test_pivoting_shuffled_rows_with_gaps_and_two_values():
     long = pd.read_csv(INPUTS / "long.csv", parse_dates=["day"]).eval("double = 2 * value")
     long = long.sample(100, random_state=0).reset_index(drop=True)

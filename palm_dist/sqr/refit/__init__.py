@@ -1,0 +1,1 @@
+"""The joint, refitted by likelihood on the edges that the regressions chose."""

@@ -1,0 +1,192 @@
+"""Maximum likelihood by stochastic approximation (Younes, 1988), with Newton's steps.
+
+The gradient is the data's mean of the statistics less that of persistent Gibbs chains, and the
+Hessian is their covariance among the chains. Every step ends on a sound joint: one that can be
+normalised, and has no mode in which chains would be trapped.
+"""
+
+from dataclasses import fields, replace
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from palm_dist.arrays import Array
+from palm_dist.engine.runner import Runner
+from palm_dist.progress.events import Event, emit
+from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.distribution.gibbs import advanced, independent_draws
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.distribution.normalisability import flattest_direction, spectral_bound
+from palm_dist.sqr.distribution.runaway import far_state, trapping_state
+from palm_dist.sqr.refit.gaussian import TITLE
+from palm_dist.sqr.refit.moments import EdgeMoments, symmetric
+from palm_dist.sqr.refit.statistics import Statistics
+from palm_dist.sqr.solver.state import FLATTEST
+
+CHAINS, TASKS = 2000, 4  # fixed, so that the workers change no result
+APPROACH_STEPS, AVERAGING_STEPS = 16, 8
+MOST_UPDATES, LEAST_SWEEPS = 4e6, 4  # between two steps
+FORGOTTEN = 0.3  # the correlation between a chain's totals at two steps that is aimed for
+MOST_CG_STEPS = 20
+SPECTRAL_LIMIT = 0.995
+# A wall is a direction in which a step left the sound joints. For some steps after, the likelihood
+# counts as this many times more curved along it.
+STIFFNESS, WALL_DECAY = 10.0, 0.85
+WALLS_PER_STEP, KEPT_WALLS = 4, 24
+
+
+def refit_by_chains(
+    runner: Runner, joint: Joint, independent: Joint, margins: Margins, moments: EdgeMoments
+) -> Joint:
+    """`joint`, with the parameters of its linked nodes refitted."""
+    if not len(nodes := np.flatnonzero(joint.linked)):
+        return joint
+    columns = {field.name: getattr(margins, field.name) for field in fields(margins)}
+    pairs = np.searchsorted(nodes, moments.pairs)
+    statistics = Statistics(
+        replace(margins, **{name: part[nodes] for name, part in columns.items() if np.ndim(part)}),
+        replace(
+            moments,
+            pairs=pairs,
+            loadings=moments.loadings[nodes],
+            variances=moments.variances[nodes],
+        ),
+        moments.designs[np.arange(CHAINS) % len(moments.designs)] - moments.centre,
+    )
+    part = _maximise(runner, statistics, joint[nodes], independent[nodes])
+    theta, diagonal = joint.theta.copy(), joint.diagonal.copy()
+    theta[nodes], diagonal[nodes] = part.theta, part.diagonal
+    coupling = symmetric(moments.pairs, part.coupling[tuple(pairs)], np.zeros(len(theta)))
+    if (effects := joint.effects) is not None:
+        effects = effects.copy()
+        effects[nodes] = part.effects
+    return replace(joint, theta=theta, diagonal=diagonal, coupling=coupling, effects=effects)
+
+
+def _maximise(runner: Runner, statistics: Statistics, joint: Joint, independent: Joint) -> Joint:
+    """Full steps until they begin to reverse (Pflug, 1983); then steps of 1/k, which average."""
+    if joint.family.may_run_away and _far_above(joint, statistics.margins).any():
+        joint = independent
+    z = independent_draws(independent, CHAINS, np.random.default_rng(0))
+    most_sweeps = max(LEAST_SWEEPS, int(MOST_UPDATES / z.size))
+    sweeps, totals = min(2 * LEAST_SWEEPS, most_sweeps), statistics.residuals(z).sum(axis=0)
+    step, reversals, averaged = statistics.vector(0, 0, 0, 0), 0, 0
+    walls: list[Array] = []
+    designs = np.split(statistics.designs + statistics.moments.centre, TASKS)
+    for k in range(APPROACH_STEPS + AVERAGING_STEPS):
+        emit(Event(TITLE, "step", k, APPROACH_STEPS + AVERAGING_STEPS))
+        chains = zip(range(TASKS), np.split(z, TASKS), designs, strict=True)
+        z = np.vstack(runner.map("refit", _advance, list(chains), joint, sweeps, k))
+        e = statistics.residuals(z)
+        memory = np.cov(totals, totals := e.sum(axis=0))
+        if lags := bool(memory[0, 1] > FORGOTTEN * memory[1, 1]):
+            sweeps = min(2 * sweeps, most_sweeps)
+        model = Quadratic(statistics, joint, e, [WALL_DECAY * w for w in walls[-KEPT_WALLS:]])
+        reversals += step @ model.gradient < 0
+        averaged += bool(averaged or reversals >= 3 or k >= APPROACH_STEPS)
+        step = model.solve(model.gradient)
+        # The chains tell little about a joint that lies many nats from theirs.
+        trusted = np.sqrt((1 + len(e) / 30) / max(step @ model.gradient, 1e-300))
+        joint = model.sound_move(step * min(1 / max(averaged, 1 + lags), trusted))
+        walls = model.walls
+        if averaged == AVERAGING_STEPS:
+            break
+    return joint
+
+
+class Quadratic:
+    """The likelihood near `joint`, as the chains' residuals `e` show it."""
+
+    def __init__(self, statistics: Statistics, joint: Joint, e: Array, walls: list[Array]) -> None:
+        self.statistics, self.joint, self._e, self.walls = statistics, joint, e, walls
+        moments, margins, vector = statistics.moments, statistics.margins, statistics.vector
+        targets = vector(0, moments.variances, moments.covariances, 0)
+        self.gradient = targets - statistics.average(e, statistics.designs)
+        rise = np.full(len(e), np.inf)
+        if not joint.family.always_normalisable:
+            curvature = joint.diagonal * margins.std**2
+            rise = np.minimum(FLATTEST - curvature, -curvature / 2)
+        self._longest = vector(np.inf, rise, np.inf, np.inf)
+        self._free = vector(1, joint.family.curved, 1, 1)
+        self._free[(self._longest < -FLATTEST) & (self.gradient > 0)] = 0
+        # Few chains underrate the curvature of many parameters. Rare values make the likelihood
+        # far from quadratic, so there a large gradient damps its own step.
+        jump = np.maximum(margins.jump, 1)
+        reach = vector(jump, jump**2, jump[moments.pairs].prod(axis=0), jump[:, None])
+        self._scale = np.maximum(statistics.average(e * e, statistics.designs**2), 0.1)
+        self._damping = self._scale * min(len(reach) / CHAINS / 4, 0.5)
+        self._damping += np.abs(self.gradient) * (reach - 0.9)
+        # Chains that have collapsed already must not make their totals look usual.
+        least, low, middle, most = np.quantile(e.sum(axis=0), [0.002, 0.25, 0.5, 0.998])
+        self._usual = np.array([max(least, middle - 6 * (middle - low)), most])
+
+    def solve(self, gradient: Array) -> Array:
+        walls = np.reshape(self.walls, (-1, len(gradient))) * self._free
+        diagonal = self._scale + self._damping
+        inner = np.linalg.inv(np.eye(len(walls)) + walls / diagonal @ walls.T)
+
+        def hessian(step: Array) -> Array:
+            fisher = self._free * self.statistics.covariance_times(self._e, step)
+            return np.asarray(fisher + self._damping * step + walls @ step @ walls)
+
+        def precondition(r: Array) -> Array:  # the diagonal and the walls, by Woodbury's identity
+            return np.asarray((r - inner @ (walls @ (r / diagonal)) @ walls) / diagonal)
+
+        A, M = (
+            LinearOperator((len(gradient),) * 2, f, dtype=float) for f in (hessian, precondition)
+        )
+        return np.asarray(cg(A, self._free * gradient, rtol=0.05, maxiter=MOST_CG_STEPS, M=M)[0])
+
+    def sound_move(self, step: Array) -> Joint:
+        """Take `step`, and go back in the directions that cost the least likelihood.
+
+        If that does not mend the joint, weaken the edges where it is unsound.
+        """
+        joint, fault = self._after(step)
+        for _ in range(WALLS_PER_STEP):
+            if not fault.any():
+                return joint
+            wall, direction = self.statistics.at(fault), fault / np.linalg.norm(fault)
+            give = (back := self.solve(wall)) @ wall
+            self.walls.append(wall * np.sqrt(STIFFNESS / give))
+            back *= max(abs(step @ wall) / give / 4, np.sqrt(1e-3 / give))
+            for _ in range(7):
+                step, back = step - back, 1.5 * back
+                joint, fault = self._after(step)
+                if abs(fault @ direction) <= 0.8 * np.linalg.norm(fault):
+                    break
+        pairs, kept = self.statistics.moments.pairs, 0.97
+        while fault.any() and kept > 1e-6:
+            involved = (np.abs(fault) > np.abs(fault).max() / 4)[pairs].any(axis=0)
+            cuts = (kept - 1) * involved * self.statistics.slopes(joint)
+            step, kept = step + self.statistics.vector(0, 0, cuts, 0), kept**1.3
+            joint, fault = self._after(step)
+        return self.joint if fault.any() else joint
+
+    def _after(self, step: Array) -> tuple[Joint, Array]:
+        """The joint, and a point u far out where it has too much mass; zeros if there is none."""
+        joint = self.statistics.moved(self.joint, np.minimum(step, self._longest))
+        margins = self.statistics.margins
+        fault = np.zeros(len(margins.mean))
+        if not joint.family.always_normalisable:
+            if spectral_bound(joint) > SPECTRAL_LIMIT:
+                fault = 1e3 * flattest_direction(joint)
+            return joint, fault * margins.inverse_std
+        for design in self.statistics.extreme_designs:
+            row = joint if joint.effects is None else joint.given(design)
+            mean = margins.mean + margins.std * self.statistics.moments.expected(design)
+            if joint.family.may_run_away and not fault.any():
+                fault = _far_above(row, margins)
+            if not fault.any():
+                fault = trapping_state(row, replace(margins, mean=mean), self._usual) - mean
+        return joint, fault * margins.inverse_std
+
+
+def _far_above(joint: Joint, margins: Margins) -> Array:
+    far = far_state(joint, margins, cautious=False)
+    return np.asarray(np.clip(far, margins.mean, 2 * margins.highest) - margins.mean)
+
+
+def _advance(chains: tuple[int, Array, Array], joint: Joint, sweeps: int, step: int) -> Array:
+    task, z, designs = chains
+    return advanced(joint, z, designs, sweeps, np.random.default_rng([3, step, task]))
