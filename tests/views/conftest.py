@@ -83,8 +83,11 @@ def outputs(monkeypatch):
 
 @pytest.fixture(scope="module")
 def tab():
-    """One for a module: Playwright holds this thread's event loop, so it must not outlast that."""
-    name = os.environ.get("PALM_DIST_TEST_BROWSER", "chromium")  # or firefox
+    """One for a module: Playwright holds this thread's event loop, so it must not outlast that.
+
+    PALM_DIST_TEST_BROWSER=firefox uses a stock Firefox. Playwright 1.63 drives ESR 153; 1.66 fails.
+    """
+    name = os.environ.get("PALM_DIST_TEST_BROWSER", "chromium")
     program = os.environ.get(name.upper()) or shutil.which(name)
     if program is None:
         pytest.skip(f"{name} is not on PATH; .ci/browser-tools installs chromium")

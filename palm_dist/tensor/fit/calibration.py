@@ -11,6 +11,7 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.progress import timeline
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
@@ -59,12 +60,14 @@ def calibrate(
         remaining, data.passes.count = saved["measurements left"], saved["passes"]
     else:
         noise, remaining = data.assumed_noise().with_gaps(data.observed_shares), MOST_MEASUREMENTS
-        (pilot,) = data.each(_begin, [(0, at(noise).with_l1(), tol)])
+        with timeline.stage(0.25):
+            (pilot,) = data.each(_begin, [(0, at(noise).with_l1(), tol)])
     while remaining and data.passes.count < max_passes:
         before = noise
-        noise, product = data.measure(
-            pilot.progress.point if pilot.proposal is None else pilot.proposal
-        )
+        with timeline.stage(0.7):
+            noise, product = data.measure(
+                pilot.progress.point if pilot.proposal is None else pilot.proposal
+            )
         noise = noise.with_gaps(data.observed_shares)
         job = (0, at(before).with_l1(), at(noise).with_l1(), tol, pilot, product)
         remaining = remaining - 1 if is_auto and _was_overfitted(before, noise) else 0
