@@ -9,16 +9,23 @@ import numpy as np
 import zarr
 
 from benchmarks.harness import Skip, case, matmul_rate, real_data, report, timed
-from palm_dist import SylvesterGraphicalModel, ar1_factor, random_sparse_factor, windows
+from palm_dist import (
+    KroneckerSumGraphicalModel,
+    SylvesterGraphicalModel,
+    ar1_factor,
+    random_sparse_factor,
+    windows,
+)
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.io.open import open_source
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
 from palm_dist.tensor.data.mean import NO_DRIFT
 from palm_dist.tensor.solvers.driver import Step
 from palm_dist.tensor.sylvester.data import SylvesterData
 from tests.oracles.sylvester import matthews, off_diagonals, relative_error
+
+MODELS = {"Sylvester": SylvesterGraphicalModel, "Kronecker-sum": KroneckerSumGraphicalModel}
 
 
 def random_factors(shape):
@@ -142,13 +149,6 @@ def theorems(scratch):
         report(f"PALM's gap, {loss}", factor_per_sweep=rate, R2_of_the_line=fit)
 
 
-def kronecker_sum_samples(factors, n):
-    """From the model whose precision is ⊕Ψ_k itself, which is GmGM's."""
-    values, bases = zip(*map(np.linalg.eigh, factors), strict=True)
-    noise = np.random.default_rng(0).standard_normal((n, *map(len, factors)))
-    return multiply_modes(noise / np.sqrt(outer_sum(values)), bases)
-
-
 @case
 def gmgm(scratch):
     python = os.environ.get("GMGM_PYTHON")
@@ -157,8 +157,8 @@ def gmgm(scratch):
     for shape, n in [((32, 32, 32), 1000), ((32, 32, 32), 2), ((100, 100), 10)]:
         factors = random_factors(shape)
         edges = [np.count_nonzero(off_diagonals([factor])) for factor in factors]
-        for name, sampler in (("Sylvester", draw), ("Kronecker-sum", kronecker_sum_samples)):
-            X = sampler(factors, n)
+        for name, kind in MODELS.items():
+            X = kind.from_parameters(factors).sample(n, 0)
             np.savez(scratch / "job.npz", X=X, edges=edges)
             script = Path(__file__).with_name("gmgm_peer.py")
             subprocess.run([python, script, scratch / "job.npz", scratch / "out.npz"], check=True)
@@ -166,10 +166,11 @@ def gmgm(scratch):
                 graphs = [
                     abs(peer[f"arr_{k}"]) + abs(peer[f"arr_{k}"].T) for k in range(len(shape))
                 ]
-                seconds, model = timed(lambda X=X: SylvesterGraphicalModel().fit(X))
+                seconds, model = timed(lambda X=X, kind=kind: kind().fit(X))
                 report(
-                    f"{name} data, {'×'.join(map(str, shape))}, N = {n:,}",
+                    f"{name} model and data, {'×'.join(map(str, shape))}, N = {n:,}",
                     seconds=seconds,
+                    passes=model.n_passes_,
                     GmGM_seconds=float(peer["seconds"]),
                     MCC=matthews(model.psi_, factors),
                     GmGM_MCC=matthews(graphs, factors),

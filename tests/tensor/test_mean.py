@@ -137,7 +137,7 @@ def test_the_user_can_name_the_cycles(text, setting, tmp_path):
     assert CliRunner().invoke(main, command).exit_code == 0
     model = SylvesterGraphicalModel(cycles=setting).fit(X)
     assert load(tmp_path / "m.zarr").score(X) == pytest.approx(model.score(X))
-    assert bool(len(model.edges())) == (setting is False)
+    assert (model.effective_samples_ > 70) == bool(removed(model)) == bool(setting)
 
 
 @pytest.mark.parametrize(
