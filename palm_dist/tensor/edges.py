@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 
@@ -18,8 +19,8 @@ def edge_table(factors: Sequence[Array]) -> pd.DataFrame:
     """Each edge by position, with its weight Ψ_k[i,j] and its strength −Ψ_k[i,j] / √(D_i D_j)."""
     modes = []
     for k, (factor, diagonal) in enumerate(zip(factors, mean_diagonals(factors), strict=True)):
-        (rows, columns), roots = np.nonzero(np.triu(factor, 1)), np.sqrt(diagonal)
-        weights = factor[rows, columns]
+        upper, roots = sp.triu(sp.csr_array(factor), 1), np.sqrt(diagonal)
+        rows, columns, weights = upper.row.astype(np.intp), upper.col.astype(np.intp), upper.data
         strengths = -weights / roots[rows] / roots[columns]
         modes.append((np.full(len(rows), k), rows, columns, weights, strengths))
     names = ("mode", "source", "target", "weight", "strength")

@@ -1,5 +1,6 @@
 """What the tensor models have in common as estimators."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import xarray as xr
 from scipy.sparse.linalg import LinearOperator
 from sklearn.utils.validation import check_is_fitted
@@ -29,8 +31,8 @@ from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data.clock import Clock
 from palm_dist.tensor.data.cycles import candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, Mean
-from palm_dist.tensor.data.passes import TensorData, require_memory
-from palm_dist.tensor.distribution import TensorNormal, checked_factors, equal_smallest_eigenvalues
+from palm_dist.tensor.data.passes import TensorData
+from palm_dist.tensor.distribution import checked_factors, equal_smallest_eigenvalues
 from palm_dist.tensor.edges import edge_table
 from palm_dist.tensor.fields.completion import Completion
 from palm_dist.tensor.fields.field import Field
@@ -39,9 +41,13 @@ from palm_dist.tensor.fields.rescaling import Rescaling
 from palm_dist.tensor.fit.calibration import effective_samples, given_alphas, why_empty
 from palm_dist.tensor.fit.fitter import Fit, Fitter
 from palm_dist.tensor.fit.inference import COLUMNS, refit_statistics
+from palm_dist.tensor.fit.long_path import LongPath
 from palm_dist.tensor.fit.path import TensorPath, WarmStart
 from palm_dist.tensor.forecasting.methods import ForecastMethods
 from palm_dist.tensor.forecasting.refit import predictive_factors
+from palm_dist.tensor.long_modes.data import LONG_DATA, LongData, is_long
+from palm_dist.tensor.long_modes.normal import tensor_normal
+from palm_dist.tensor.long_modes.working_set import PairScales
 from palm_dist.tensor.solvers.barriers import Barrier
 from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective
@@ -55,11 +61,13 @@ class TensorGraphicalModel(ForecastMethods):
     ----------
     psi_ : list of ndarray, shapes (d_k, d_k)
         The factors, with equal smallest eigenvalues, in the data's unit divided by `scales_`.
+        That of a mode longer than 4,000 is a `scipy.sparse.csr_array`.
     scales_ : list of ndarray, shapes (d_k,)
         Each slice's scale: 1 in a mode that has none, and 0 if it is wholly missing or constant.
     alpha_ : ndarray, shape (K,)
         With `alpha="auto"`, that of a typical pair of each mode.
     pair_alphas_ : list of ndarray, shapes (d_k, d_k)
+        Where a factor is sparse, so is this: it has the edges' α only.
     mean_ : ndarray, shape (d_1, …, d_K)
         At the average of the covariates and of the cycles. NaN where no value was observed.
     scale_ : float
@@ -84,7 +92,7 @@ class TensorGraphicalModel(ForecastMethods):
     effective_samples_: float
     _regression: Mean = NO_DRIFT
     _clock: Clock | None = None
-    _pair_scales: Array | None = None
+    _pair_scales: Any = None  # packed, or with a long mode `PairScales`
     _predictive: list[Array] | None = None  # the factors that forecast and impute, if not `psi_`
     _statistics: pd.DataFrame | None = None
     _has_modes = True
@@ -123,13 +131,13 @@ class TensorGraphicalModel(ForecastMethods):
         """The model with these factors: symmetric matrices whose Kronecker sum is not singular."""
         model = cls()
         model.psi_ = equal_smallest_eigenvalues(checked_factors(psi, cls._power))
-        sizes = tuple(len(factor) for factor in model.psi_)
+        sizes = tuple(factor.shape[0] for factor in model.psi_)
         mean = np.asarray(mean, dtype=np.float64)
         if mean.shape not in [(), sizes] or not np.isfinite(mean).all():
             raise InputError(f"mean must be finite, and a number or of shape {sizes}.")
         model.mean_, model.alpha_ = np.full(sizes, mean), np.zeros(len(sizes))
         model.scales_ = [np.ones(size) for size in sizes]
-        model.scale_ = float(np.sqrt(np.mean(1 / model._field().normal.spectrum)))
+        model.scale_ = math.sqrt(model._field().normal.mean_variance)
         model.converged_, model.n_passes_ = True, 0
         model.history_ = pd.DataFrame(
             columns=["passes", "objective", "residual", "edges"], dtype=float
@@ -139,15 +147,20 @@ class TensorGraphicalModel(ForecastMethods):
 
     @property
     def pair_alphas_(self) -> list[Array]:
-        packing = Packing(self.mean_.shape)
-        scales = 1.0 if self._pair_scales is None else self._pair_scales
-        return packing.split(packing.broadcast(self.alpha_) * scales)
+        found, modes = self._pair_scales, list(enumerate(self.psi_))
+        if found is None:
+            scales = [f.astype(bool) if sp.issparse(f) else np.ones(f.shape) for _, f in modes]
+        elif isinstance(found, PairScales):
+            scales = [found.matrix(k, factor) for k, factor in modes]
+        else:
+            scales = Packing(self.mean_.shape).split(found)
+        return [alpha * matrix for alpha, matrix in zip(self.alpha_, scales, strict=True)]
 
     def factors(self) -> dict[str | int, pd.DataFrame]:
         """`psi_` as labelled tables, by mode."""
         check_is_fitted(self)
         return {
-            axis.name or k: pd.DataFrame(factor, *[axis.labels_or_positions()] * 2)
+            axis.name or k: _labelled(factor, axis.labels_or_positions())
             for k, (axis, factor) in enumerate(zip(self.axes_, self.psi_, strict=True))
         }
 
@@ -236,13 +249,16 @@ class TensorGraphicalModel(ForecastMethods):
     def _intake(
         self, source: Source, runner: Runner, checkpoint: Checkpoint, n_subsets: int = 0
     ) -> Intake:
-        require_memory(source, runner, n_subsets)
+        data_class, alphas = self._data_class, given_alphas(self.alpha, source.ndim - 1)
+        if is_long(source, runner, checkpoint, n_subsets, alphas):
+            data_class = LONG_DATA[self._power]
+        data_class.require_memory(source, runner, n_subsets)
         is_auto = isinstance(self.cycles, str) and self.cycles == "auto"
         setting, steps = False if is_auto and not self.center else self.cycles, source.array_axes[0]
         waves, times = candidates(setting, steps.labels, steps.size) or (None, None)
         return Intake(
             Passes(source.aligning(time=times), runner, checkpoint=checkpoint),
-            self._data_class,
+            data_class,
             lambda data: type(self)()._objective(data)[0],
             self.center,
             waves,
@@ -272,7 +288,9 @@ class TensorGraphicalModel(ForecastMethods):
         factors = data.run("gauge", equal_smallest_eigenvalues, data.factors(run.point))
         self.psi_, self.scales_ = completion.matrices(factors), completion.scales()
         self.alpha_, self._pair_scales = np.array(objective.alphas), None
-        if objective.pair_scales is not None:
+        if isinstance(objective.pair_scales, PairScales):
+            self._pair_scales = objective.pair_scales.widened([s > 0 for s in self.scales_])
+        elif objective.pair_scales is not None:
             pair_scales = completion.matrices(data.packing.split(objective.pair_scales))
             self._pair_scales = Packing(source.shape[1:]).join(pair_scales)
         self._regression, self.scale_ = completion.mean(data.mean), data.scale
@@ -320,7 +338,8 @@ class TensorGraphicalModel(ForecastMethods):
         modes = [] if data is None else intake.miscaled(data, None)
         if data is None or modes:
             data, completion = intake.prepared(modes, checkpoint, subsets)
-        return TensorPath(data, *self._objective(data), self.tol, splits, completion)
+        path = LongPath if isinstance(data, LongData) else TensorPath
+        return path(data, *self._objective(data), self.tol, splits, completion)
 
     def _finish_search(self, start: WarmStart) -> None:
         data, calibration, point, completion = start
@@ -352,10 +371,17 @@ class TensorGraphicalModel(ForecastMethods):
     def _field(self, to_predict: bool = False) -> Field:
         check_is_fitted(self)
         factors = self._predictive if to_predict and self._predictive else self.psi_
-        return Field(TensorNormal(factors, self._power), self._mean, self.scales_)
+        return Field(tensor_normal(factors, self._power), self._mean, self.scales_)
 
     def _to_dataset(self) -> xr.Dataset:
         return storage.to_dataset(self)
 
     def _read_dataset(self, content: xr.Dataset) -> None:
         storage.read_dataset(self, content)
+
+
+def _labelled(factor: Any, labels: Array) -> pd.DataFrame:
+    if not sp.issparse(factor):
+        return pd.DataFrame(factor, labels, labels)
+    table: pd.DataFrame = pd.DataFrame.sparse.from_spmatrix(factor, labels, labels)  # type: ignore[attr-defined]
+    return table.fillna(0.0)

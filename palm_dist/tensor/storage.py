@@ -1,27 +1,32 @@
 """A tensor model as the arrays of a store. docs/formats.md describes them."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import xarray as xr
 
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.tensor.data.clock import Clock
 from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.data.noise import ModeNoise
 from palm_dist.tensor.fit.inference import COLUMNS
+from palm_dist.tensor.long_modes.working_set import PairScales
 
 if TYPE_CHECKING:
     from palm_dist.tensor.estimator import TensorGraphicalModel
+
+_PARTS = ("values", "rows", "columns")
 
 
 def to_dataset(model: "TensorGraphicalModel") -> xr.Dataset:
     modes = [f"mode_{k}" for k in range(len(model.psi_))]
     content = xr.Dataset({"mean": (modes, model.mean_), "alpha": ("mode", model.alpha_)})
     for k, (mode, axis) in enumerate(zip(modes, model.axes_, strict=True)):
-        content[f"psi_{k}"] = ((mode, f"{mode}_other"), model.psi_[k])
+        content.update(_matrix_variables(f"psi_{k}", mode, model.psi_[k]))
         if model._predictive:
-            content[f"predictive_{k}"] = ((mode, f"{mode}_other"), model._predictive[k])
+            content.update(_matrix_variables(f"predictive_{k}", mode, model._predictive[k]))
         content[f"scales_{k}"] = (mode, model.scales_[k])
         content = content.assign_coords(axis_variables(axis, mode))
     content = content.merge(model._time_dataset(), combine_attrs="no_conflicts")
@@ -32,8 +37,7 @@ def to_dataset(model: "TensorGraphicalModel") -> xr.Dataset:
     if model._clock is not None:
         content["times"] = (("sample", "sample_step"), model._clock.training)
         content.attrs["cycles"] = drift["cycles"]
-    if model._pair_scales is not None:
-        content["pair_scales"] = ("pair", model._pair_scales)
+    content.update(_pair_scale_variables(model._pair_scales))
     if model._statistics is not None:
         content = content.assign(
             {f"edge_{c}": ("edge", model._statistics[c].values) for c in COLUMNS}
@@ -44,19 +48,18 @@ def to_dataset(model: "TensorGraphicalModel") -> xr.Dataset:
 
 def read_dataset(model: "TensorGraphicalModel", content: xr.Dataset) -> None:
     names = content.attrs["mode_names"]
-    model.psi_ = [content[f"psi_{k}"].to_numpy() for k in range(len(names))]
+    model.psi_ = _stored_matrices(content, "psi")
     model.mean_, model.alpha_ = content["mean"].to_numpy(), content["alpha"].to_numpy()
     model.scale_ = content.attrs["scale"]
     model.scales_ = [
         np.asarray(content.get(f"scales_{k}", np.ones(size)))
         for k, size in enumerate(model.mean_.shape)
     ]
-    if "predictive_0" in content:
-        model._predictive = [content[f"predictive_{k}"].to_numpy() for k in range(len(names))]
+    model._predictive = _stored_matrices(content, "predictive") or None
+    model._pair_scales = _stored_pair_scales(content)
     model._read_time(content)
-    effects, times, model._pair_scales = (
-        content[name].to_numpy() if name in content else None
-        for name in ("effects", "times", "pair_scales")
+    effects, times = (
+        content[name].to_numpy() if name in content else None for name in ("effects", "times")
     )
     drift = {"mean": model.mean_, "effects": effects, "cycles": content.attrs.get("cycles")}
     model._regression = Mean.from_snapshot(drift | {"used share": 0.0})
@@ -66,3 +69,46 @@ def read_dataset(model: "TensorGraphicalModel", content: xr.Dataset) -> None:
         model.effective_samples_ = content.attrs["effective_samples"]
         model._statistics = pd.DataFrame({c: content[f"edge_{c}"].values for c in COLUMNS})
     model._set_axes(tuple(stored_axis(content, f"mode_{k}", n) for k, n in enumerate(names)))
+
+
+def _matrix_variables(name: str, mode: str, matrix: Any) -> dict[str, Any]:
+    if not sp.issparse(matrix):
+        return {name: ((mode, f"{mode}_other"), matrix)}
+    entries = sp.coo_array(matrix)
+    parts = zip(_PARTS, (entries.data, entries.row, entries.col), strict=True)
+    return {f"{name}_{part}": (f"{name}_entry", values) for part, values in parts}
+
+
+def _stored_matrices(content: xr.Dataset, prefix: str) -> list[Any]:
+    """One for each mode, or none."""
+    matrices = []
+    for k, size in enumerate(content["mean"].shape):
+        if (name := f"{prefix}_{k}") in content:
+            matrices.append(content[name].to_numpy())
+        elif f"{name}_values" in content:
+            values, rows, columns = (content[f"{name}_{part}"].to_numpy() for part in _PARTS)
+            matrices.append(sp.csr_array((values, (rows, columns)), (size, size)))
+    return matrices
+
+
+def _pair_scale_variables(scales: Any) -> dict[str, Any]:
+    if not isinstance(scales, PairScales):
+        return {} if scales is None else {"pair_scales": ("pair", scales)}
+    variables: dict[str, Any] = {
+        f"noise_{k}": (("noise_part", f"mode_{k}"), np.array([m.s, m.q, m.c, m.by_slice]))
+        for k, m in enumerate(scales.modes)
+    }
+    return variables | {
+        "noise_divisor": ("mode", [m.observations for m in scales.modes]),
+        "noise_tau": ("mode", [m.tau for m in scales.modes]),
+    }
+
+
+def _stored_pair_scales(content: xr.Dataset) -> Any:
+    if "noise_tau" not in content:
+        return content["pair_scales"].to_numpy() if "pair_scales" in content else None
+    modes = []
+    for k, tau in enumerate(content["noise_tau"].to_numpy()):
+        s, q, c, by_slice = content[f"noise_{k}"].to_numpy()
+        modes.append(ModeNoise(s, q, c, float(content["noise_divisor"][k]), by_slice, float(tau)))
+    return PairScales(modes)

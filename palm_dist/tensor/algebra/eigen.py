@@ -14,10 +14,16 @@ LARGE, SPARSE = 200, 0.02
 
 def cheapest_form(factor: Array) -> Any:
     """`factor` as a CSR matrix if it is large and sparse, and otherwise as it is."""
+    if scipy.sparse.issparse(factor):
+        return factor
     if len(factor) < LARGE or np.count_nonzero(used := factor != 0) > SPARSE * factor.size:
         return factor
     places = np.divmod(np.flatnonzero(used), len(factor))
     return scipy.sparse.csr_array((factor[places], places), factor.shape)
+
+
+def dense(matrix: Any) -> Array:
+    return np.asarray(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix)
 
 
 class Eigensystem:

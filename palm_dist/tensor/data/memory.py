@@ -27,12 +27,12 @@ class Probes:
 
     @classmethod
     def none(cls, shape: tuple[int, ...]) -> "Probes":
-        return cls(np.empty((2, 0, len(_entries(shape)[0]))))
+        return cls(np.empty((2, 0, len(probed_entries(shape)[0]))))
 
     @classmethod
     def of(cls, samples: Any, residuals: Array | None, start: int) -> "Probes":
         """From the samples from number `start` on. With no `residuals`, R is Y."""
-        shape, where = samples.shape[1:], (slice(None), *_entries(samples.shape[1:]))
+        shape, where = samples.shape[1:], (slice(None), *probed_entries(samples.shape[1:]))
         count, step = min(len(samples), SAMPLES - start), max(1, BLOCK_ENTRIES // math.prod(shape))
         if count <= 0:
             return cls.none(shape)
@@ -60,7 +60,7 @@ class Probes:
 
 
 @functools.cache
-def _entries(shape: tuple[int, ...]) -> tuple[Array, ...]:
+def probed_entries(shape: tuple[int, ...]) -> tuple[Array, ...]:
     """Scattered, since a regular choice could meet only one kind of slice."""
     size = math.prod(shape)
     return np.unravel_index(np.random.default_rng(0).choice(size, min(size, ENTRIES), False), shape)

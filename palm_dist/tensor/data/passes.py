@@ -247,12 +247,8 @@ def dense_memory(source: Source, subsets: int) -> tuple[int, int]:
     """The bytes that a task needs for a pass, and for a solve."""
     packing = Packing(source.shape[1:])
     factors = 8 * sum(size**2 for size in packing.sizes)
-    sample = (48 + 24 * subsets + source.dtype.itemsize) * packing.entries
-    return sample + 4 * factors, 48 * factors + 32 * packing.entries
-
-
-def require_memory(source: Source, runner: Runner, subsets: int) -> None:
-    TensorData.require_memory(source, runner, subsets)
+    sample = (88 + 24 * subsets + source.dtype.itemsize) * packing.entries
+    return sample + 4 * factors, 48 * factors + 56 * packing.entries
 
 
 def _slab_moments(

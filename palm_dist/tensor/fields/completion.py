@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import scipy.special
 
 from palm_dist.arrays import Array
@@ -60,8 +61,12 @@ class PreparedCompletion(Completion):
         """Each dropped slice is an isolated node, whose diagonal changes no edge's strength."""
         whole = []
         for matrix, kept, size in zip(matrices, self._kept, self.counts.shape, strict=True):
-            whole.append(np.eye(size) * matrix.diagonal().mean())
-            whole[-1][np.ix_(kept, kept)] = matrix
+            entries, dropped = sp.coo_array(matrix), np.isin(np.arange(size), kept, invert=True)
+            placed = sp.csr_array(
+                (entries.data, (kept[entries.row], kept[entries.col])), (size,) * 2
+            )
+            placed += sp.diags_array(dropped * matrix.diagonal().mean())
+            whole.append(placed if sp.issparse(matrix) else placed.toarray())
         return whole
 
     def mean(self, fitted: Mean) -> Mean:

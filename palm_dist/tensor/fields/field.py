@@ -12,6 +12,7 @@ from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import gaps
 from palm_dist.tensor.fields.scales import outer_product
+from palm_dist.tensor.long_modes.normal import tensor_normal
 
 Aligned = Mapping[str, Array]
 
@@ -89,7 +90,7 @@ class Field:
         if all(scales.all() for scales in self.scales):
             return self.normal
         pairs = zip(self.normal.factors, self.scales, strict=True)
-        return TensorNormal([f[np.ix_(s > 0, s > 0)] for f, s in pairs], self.normal.power)
+        return tensor_normal([f[np.ix_(s > 0, s > 0)] for f, s in pairs], self.normal.power)
 
 
 def divided(deviations: Array, scale: Array) -> Array:

@@ -11,17 +11,20 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor import queries
+from palm_dist.tensor.algebra.eigen import cheapest_form
 from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, regress
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
-from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import rescaling
 from palm_dist.tensor.fields.completion import Completion, PreparedCompletion
 from palm_dist.tensor.fields.observed import observe
 from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
 from palm_dist.tensor.fields.rounds import Rounds, Trial
 from palm_dist.tensor.fit.calibration import calibrate
+from palm_dist.tensor.fit.fitter import solver_for
 from palm_dist.tensor.fit.inference import unshrunk
+from palm_dist.tensor.long_modes.data import LongData
+from palm_dist.tensor.long_modes.normal import tensor_normal
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
@@ -67,7 +70,10 @@ class Intake:
         source, fewest = self.passes.source, min(data.packing.fibres)
         wanted = math.ceil(rescaling.TESTED_VALUES / fewest * data.degrees / data.distinct_degrees)
         probe = Passes(source, self.passes.runner, bounds=queries.slabs_for(source, wanted))
-        found = rescaling.scoring(probe, TensorNormal(factors, data.power), data.mean, data.degrees)
+        if isinstance(data, LongData):
+            factors = list(map(cheapest_form, factors))
+        normal = tensor_normal(factors, data.power)
+        found = rescaling.scoring(probe, normal, data.mean, data.degrees)
         return [mode] if any(scoring.is_clear for scoring in found) else []
 
     def prepared(
@@ -103,9 +109,9 @@ class Intake:
             data, self.default(data), True, tol, self.max_passes, Checkpoint(None, {})
         )
         run = Run(0, [Goal(found.objective, TRIAL_TOL * found.noise.alphas.min())], found.pilot)
-        run.has_begun = True
+        run.has_begun = not isinstance(data, LongData)
         drive(
-            SurrogateSolver(),
+            solver_for(data, SurrogateSolver()),
             data,
             [run],
             lambda _: data.passes.count < self.max_passes,

@@ -1,5 +1,6 @@
 """Which modes to give scales: those that the setting names, or that the data call for."""
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,6 +17,7 @@ from palm_dist.io.source import Source, axis_names, find_axis
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import scales
+from palm_dist.tensor.long_modes.samples import compute
 
 # Of the widest slice's standard deviation to the faintest one's. Below the first ratio, the
 # factors' diagonals take up the difference. Beyond the second, a fit is too poor to test.
@@ -70,6 +72,7 @@ def scoring(
         passes.reduce("scales", _score_sums, normal, mean),
         count * degrees / len(source),
     )
+    normal.sweep(functools.partial(compute, passes.runner))
     return scales.scoring(normal, sums, samples, samples * source.distinct_samples / len(source))
 
 

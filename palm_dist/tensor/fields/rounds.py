@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
@@ -16,12 +17,13 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import rescaling, scales
 from palm_dist.tensor.fields.field import Field, taken
 from palm_dist.tensor.fields.observed import Observed
 from palm_dist.tensor.fields.preparation import Preparation
 from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
+from palm_dist.tensor.fit.snapshots import of_matrix, read_matrix
+from palm_dist.tensor.long_modes.normal import tensor_normal
 
 MOST_ROUNDS = 12
 # A round has settled the factors if they move by less than so many standard errors, or this share.
@@ -89,7 +91,7 @@ class Rounds:
         model = None
         if self._has_gaps and state.trial is not None and state.trial_scales is not None:
             mean = Mean(state.trial.average * scales.outer_product(state.trial_scales))
-            model = Field(TensorNormal(state.trial.factors, self._power), mean, state.trial_scales)
+            model = Field(tensor_normal(state.trial.factors, self._power), mean, state.trial_scales)
         return Preparation(self._mean, self._kept, state.scales, model)
 
     def _first(self, modes: list[int]) -> State:
@@ -109,7 +111,7 @@ class Rounds:
         is_stepping = state.modes and state.steps < MOST_STEPS and state.rounds > self._has_gaps
         if not is_stepping and suspect is None:
             return replace(state, is_settled=is_steady)
-        normal = TensorNormal(trial.factors, self._power)
+        normal = tensor_normal(trial.factors, self._power)
         found = rescaling.scoring(passes, normal, Mean(trial.average), trial.degrees)
         if is_stepping:
             state = replace(state, scales=_stepped(state, found), steps=state.steps + 1)
@@ -142,9 +144,9 @@ def _have_settled(before: Trial | None, after: Trial) -> bool:
         return False
     levels = [sum(f.diagonal().mean() for f in trial.factors) for trial in (before, after)]
     for old, new, error in zip(before.factors, after.factors, after.errors, strict=True):
-        change = np.abs(np.triu(new / levels[1] - old / levels[0], 1)).max()
+        change = abs(sp.triu(new / levels[1] - old / levels[0], 1)).max()
         if change > max(
-            SETTLED_ERRORS * error, SETTLED_SHARE * np.abs(np.triu(new, 1)).max() / levels[1]
+            SETTLED_ERRORS * error, SETTLED_SHARE * abs(sp.triu(new, 1)).max() / levels[1]
         ):
             return False
     return bool(abs(levels[1] / levels[0] - 1) <= SETTLED_SHARE)
@@ -155,12 +157,13 @@ def _snapshot(state: State) -> dict[str, Any]:
     return {
         "modes": state.modes,
         "scales": state.scales,
-        "trial": list(state.trial),
+        "trial": [list(map(of_matrix, state.trial.factors)), *state.trial[1:]],
         "trial_scales": state.trial_scales,
         "progress": [state.rounds, state.steps, state.is_settled],
     }
 
 
 def _from_snapshot(saved: dict[str, Any]) -> State:
-    trial = Trial(*saved["trial"]), saved["trial_scales"]
+    factors, *rest = saved["trial"]
+    trial = Trial(list(map(read_matrix, factors)), *rest), saved["trial_scales"]
     return State(saved["modes"], saved["scales"], *trial, *saved["progress"])

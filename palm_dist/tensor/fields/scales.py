@@ -73,9 +73,11 @@ def scoring(
 ) -> list[Scoring]:
     """The step for each mode, from the `score_sums` of `samples` that are worth `distinct`."""
     inverse, found = 1 / outer_sum(normal.eigenvalues), []
-    for k, (basis, total) in enumerate(zip(normal.bases, sums, strict=True)):
-        fibres = inverse.size / len(basis)
-        first, second = (basis**2 @ marginal(inverse**n, k) / fibres for n in (1, 2))
+    counts = [squares.sum(axis=0) for squares in normal.squares]  # of the eigenvalues at each node
+    for k, (squares, total) in enumerate(zip(normal.squares, sums, strict=True)):
+        weights = outer_product([*counts[:k], np.ones(1), *counts[k + 1 :]])
+        fibres = weights.sum()
+        first, second = (squares @ marginal(weights * inverse**n, k) / fibres for n in (1, 2))
         of_scale, of_diagonal = total / (samples * fibres)
         score = of_scale - 1 - first / second * (of_diagonal - first)
         information = 2 * np.maximum(1 - first**2 / second, LEAST_INFORMATION)

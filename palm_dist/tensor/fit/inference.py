@@ -1,16 +1,25 @@
 """Each edge's strength without the penalty's shrinkage, its standard error, and its p-value."""
 
+import functools
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import scipy.special
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.edges import mean_diagonals
+from palm_dist.tensor.long_modes.information import row_hessians
+from palm_dist.tensor.long_modes.samples import Samples
+from palm_dist.tensor.long_modes.solver import solved
+from palm_dist.tensor.solvers.barriers import LogDiagonal
+from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.objective import Iterate, Objective
-from palm_dist.tensor.solvers.palm import Sweep
 from palm_dist.tensor.solvers.proximal_gradient import descend
 from palm_dist.tensor.solvers.quadratic import CorrectedSurrogate, Surrogate
 from palm_dist.tensor.solvers.surrogate import Round, anchored
@@ -20,86 +29,116 @@ COLUMNS = ["strength", "stderr", "p_value"]
 REFIT_TOL, MOST_STEPS = 0.25, 30
 # Relative to its diagonal, what keeps a singular Hessian invertible: such errors come out huge.
 RIDGE = 1e-10
+# The blocks of the Hessian are inverted a few at a time: about so many entries.
+BLOCK_ENTRIES = 2**18
+
+RowHessians = Callable[[int, Array], Array]
 
 
 def refit_statistics(
-    objective: Objective, state: Round | Sweep, noise: Noise, surrogate: Surrogate
+    objective: Objective, state: Any, noise: Noise, surrogate: Surrogate | Samples
 ) -> pd.DataFrame:
-    """`COLUMNS` for the edges of `state`, in the order of `edge_table`. It reads no data."""
-    point = state.progress.point
-    if not any(objective.packing.edge_counts(point)):
+    """`COLUMNS` for the edges of `state`, in the order of `edge_table`."""
+    point, packing = state.progress.point, objective.packing
+    if not any(packing.edge_counts(point)):
         return pd.DataFrame(columns=COLUMNS, dtype=float)
-    refit = _refit(objective.unpenalised(point), state, noise, surrogate)
-    return _statistics(refit, point, noise, surrogate.grams)
+    refitted, refit = _refit(objective.unpenalised(point), state, noise, surrogate)
+    if isinstance(surrogate, Samples):
+        hessians = row_hessians(refit, point, objective.barrier is LogDiagonal, surrogate)
+    else:
+        hessians = _dense_hessians(refit, surrogate.grams)
+    return _statistics(packing.split(refitted), packing.split(point != 0), noise, hessians)
 
 
 def unshrunk(
     objective: Objective,
-    state: Round | Sweep,
+    state: Any,
     noise: Noise,
     others: float | None,
-    surrogate: Surrogate,
+    surrogate: Surrogate | Samples,
 ) -> Array:
-    """The point with no penalty on its edges. Other pairs have this share of theirs, or stay 0."""
+    """The point with no penalty on its edges. Other pairs have this share of theirs, or stay 0.
+
+    With a long mode they stay 0, for the factors would not stay sparse.
+    """
     point = state.progress.point
     relaxed = objective.unpenalised(point)
-    if others is not None:
+    if others is not None and not isinstance(surrogate, Samples):
         scales = 1.0 if objective.pair_scales is None else objective.pair_scales
         relaxed = replace(objective.with_l1(), pair_scales=others * scales * (point == 0))
-    return _refit(relaxed, state, noise, surrogate).point
+    return _refit(relaxed, state, noise, surrogate)[0]
 
 
 def _refit(
-    objective: Objective, state: Round | Sweep, noise: Noise, surrogate: Surrogate
-) -> Iterate:
-    """It is a short step from a point where Q is exact, so the surrogate serves for it."""
-    point = state.progress.point
+    objective: Objective, state: Any, noise: Noise, surrogate: Surrogate | Samples
+) -> tuple[Array, Iterate]:
+    """It is a short step from a point where Q is exact, so a surrogate serves, with no pass."""
+    point, tol = state.progress.point, REFIT_TOL * noise.typical.min()
+    if isinstance(surrogate, Samples):
+        end = solved(surrogate, Goal(objective, tol), state, MOST_STEPS)
+        return end.progress.point, end.current
     start = objective.at(point, state.product)
     known = state if isinstance(state, Round) else anchored(point, state.product)
-    quadratic, tol = CorrectedSurrogate(surrogate, known.secants), REFIT_TOL * noise.typical.min()
-    return descend(start, surrogate, quadratic, tol, known.ill_conditioned, MOST_STEPS)[0]
+    quadratic = CorrectedSurrogate(surrogate, known.secants)
+    refit = descend(start, surrogate, quadratic, tol, known.ill_conditioned, MOST_STEPS)[0]
+    return refit.point, refit
 
 
-def _statistics(refit: Iterate, chosen: Array, noise: Noise, grams: list[Array]) -> pd.DataFrame:
+def _statistics(
+    factors: list[Any], supports: list[Any], noise: Noise, hessians: RowHessians
+) -> pd.DataFrame:
     """By the sandwich formula, with each pair's measured noise."""
-    packing, curvature = refit.objective.packing, refit.barrier.curvature()
-    factors, parts = packing.split(refit.point), []
-    for k, (support, diagonal) in enumerate(
-        zip(packing.split(chosen != 0), mean_diagonals(factors), strict=True)
-    ):
-        barrier = curvature.bases[k], curvature.scales[k], curvature.diagonals[k]
-        slopes = factors[k] / diagonal[:, np.newaxis]
-        alone, partial = _information(support, slopes, grams[k], *barrier)
-        edges = rows, columns = np.nonzero(np.triu(support, 1))
-        mode, fitted = noise.modes[k], support.sum(axis=1)
+    entries, parts = math.prod(factor.shape[0] for factor in factors), []
+    for k, diagonal in enumerate(mean_diagonals(factors)):
+        upper = sp.triu(sp.csr_array(supports[k]), 1)
+        if not upper.nnz:
+            continue
+        rows, columns, weights = upper.row, upper.col, factors[k][upper.row, upper.col]
+        in_mode = functools.partial(hessians, k)
+        alone, partial = _information(rows, columns, weights, diagonal, in_mode)
+        mode, fitted = noise.modes[k], supports[k].sum(axis=1)
         # As in any regression, the residuals are too small by the share that the fit used up.
         effective = mode.observations / noise.inflation[k]
         left = np.maximum(1.0, effective - np.maximum(fitted[rows], fitted[columns]))
         std = mode.std_at(rows, columns) * np.sqrt(np.maximum(1.0, effective / left))
-        errors = 2 * packing.fibres[k] * std / np.sqrt(alone[edges] * partial[edges])
-        unit, weights = np.sqrt(diagonal[rows] * diagonal[columns]), factors[k][edges]
+        errors = 2 * entries / len(diagonal) * std / np.sqrt(alone * partial)
+        unit = np.sqrt(diagonal[rows] * diagonal[columns])
         chances = 2 * scipy.special.stdtr(np.minimum(mode.degrees, left), -np.abs(weights) / errors)
         parts.append(np.column_stack([-weights / unit, errors / unit, chances]))
     return pd.DataFrame(np.vstack(parts), columns=COLUMNS)
 
 
+def _dense_hessians(refit: Iterate, grams: list[Array]) -> RowHessians:
+    bases, scales, _, diagonals = refit.barrier.curvature()
+
+    def hessians(mode: int, members: Array) -> Array:
+        basis = bases[mode][members]
+        blocks = basis * (np.square(basis[:, :1]) @ scales[mode]) @ basis.mT
+        blocks[:, 0, 0] += diagonals[mode][members[:, 0]]
+        return np.asarray(blocks + grams[mode][members[:, :, np.newaxis], members[:, np.newaxis]])
+
+    return hessians
+
+
 def _information(
-    support: Array, slopes: Array, gram: Array, basis: Array, scales: Array, diagonals: Array
+    rows: Array, columns: Array, weights: Array, diagonal: Array, hessians: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
     """The Hessian for each edge: by itself, and with the rest of its two rows left free.
 
     Each row of a factor is a regression of one slice on its neighbours, and an edge is in two.
     """
-    alone, partial = np.zeros((2, *support.shape))
-    weights = np.square(basis) @ scales
-    for node in np.flatnonzero(support.sum(axis=1) > support.diagonal()):
-        others = np.flatnonzero(support[node] & (np.arange(len(support)) != node))
-        members = np.concatenate([[node], others])
-        hessian = gram[np.ix_(members, members)] + basis[members] * weights[node] @ basis[members].T
-        hessian[0, 0] += diagonals[node]
-        inverse = np.linalg.inv(hessian + RIDGE * np.diag(hessian.diagonal()))
-        # The strength divides by the diagonal, which is estimated too.
-        slope = slopes[node, others]
-        variances = inverse.diagonal()[1:] - 2 * slope * inverse[0, 1:] + slope**2 * inverse[0, 0]
-        alone[node, others], partial[node, others] = hessian.diagonal()[1:], 1 / variances
-    return alone + alone.T, partial + partial.T
+    nodes, others = np.concatenate([rows, columns]), np.concatenate([columns, rows])
+    order = np.argsort(nodes, kind="stable")
+    degrees, slopes = np.bincount(nodes)[nodes[order]], np.tile(weights, 2) / diagonal[nodes]
+    alone, partial = np.empty((2, len(nodes)))
+    for degree in np.unique(degrees):
+        alike = order[degrees == degree].reshape(-1, degree)
+        step = max(1, BLOCK_ENTRIES // (degree * max(degree, min(len(diagonal), 256))))
+        for ends in np.split(alike, range(step, len(alike), step)):
+            hessian = hessians(np.column_stack([nodes[ends[:, 0]], others[ends]]))
+            inverse = np.linalg.inv(hessian * (1 + RIDGE * np.eye(degree + 1)))
+            # The strength divides by the diagonal, which is estimated too.
+            slope, own = slopes[ends], inverse.diagonal(axis1=1, axis2=2)
+            variances = own[:, 1:] - 2 * slope * inverse[:, 0, 1:] + slope**2 * own[:, :1]
+            alone[ends], partial[ends] = hessian.diagonal(axis1=1, axis2=2)[:, 1:], 1 / variances
+    return alone.reshape(2, -1).sum(axis=0), partial.reshape(2, -1).sum(axis=0)

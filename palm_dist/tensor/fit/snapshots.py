@@ -41,12 +41,23 @@ def read_noise(saved: Snapshot) -> Noise:
     return Noise(modes, saved["expected tau"])
 
 
+def of_matrix(matrix: Any) -> Any:
+    if not sp.issparse(matrix):
+        return matrix
+    return {"values": matrix.data, "columns": matrix.indices, "starts": matrix.indptr}
+
+
+def read_matrix(saved: Any) -> Any:
+    if not isinstance(saved, dict):
+        return saved
+    size = len(saved["starts"]) - 1
+    return sp.csr_array((saved["values"], saved["columns"], saved["starts"]), (size, size))
+
+
 def of_state(state: Round | Sweep | Position) -> Snapshot:
     point, value, residual = state.progress
     if isinstance(state, Position):
-        entries = sp.coo_array(point)
-        where = {"rows": entries.row, "columns": entries.col, "entries": entries.data}
-        return where | {"nodes": entries.shape[0], "value": value, "residual": residual}
+        return {"sparse point": of_matrix(point), "value": value, "residual": residual}
     common = {"point": point, "value": value, "residual": residual, "product": state.product}
     if isinstance(state, Round):
         return common | {
@@ -67,9 +78,8 @@ def of_state(state: Round | Sweep | Position) -> Snapshot:
 
 
 def read_state(saved: Snapshot) -> Any:
-    if "rows" in saved:
-        size = saved["nodes"]
-        point = sp.csr_array((saved["entries"], (saved["rows"], saved["columns"])), (size, size))
+    if "sparse point" in saved:
+        point = read_matrix(saved["sparse point"])
         return Position(Progress(point, saved["value"], saved["residual"]))
     common = Progress(saved["point"], saved["value"], saved["residual"]), saved["product"]
     if "proposal" in saved:

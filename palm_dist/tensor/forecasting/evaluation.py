@@ -105,6 +105,6 @@ def _leverage(field: Field, samples: int, overlap: Array) -> Array:
     """
     mean = field.mean
     per_entry = bool(mean.average.any()) + (0 if mean.effects is None else len(mean.effects))
-    shared = sum(np.count_nonzero(np.triu(factor)) for factor in field.normal.factors)
+    shared = sum((len(f.nonzero()[0]) + f.shape[0]) // 2 for f in field.normal.factors)
     leverage = (per_entry * overlap + shared / mean.average.size) / samples
     return np.asarray(np.minimum(leverage, MOST_LEVERAGE))

@@ -3,7 +3,8 @@
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
+from palm_dist.tensor.algebra.eigen import dense
+from palm_dist.tensor.algebra.modes import outer_sum
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import gaps
 
@@ -18,17 +19,17 @@ class Forecaster:
 
     def __init__(self, normal: TensorNormal, mode: int) -> None:
         self.normal, self.mode = normal, mode
-        self._bases = normal.bases[:mode] + normal.bases[mode + 1 :]
-        others = normal.eigenvalues[:mode] + normal.eigenvalues[mode + 1 :]
-        shift = outer_sum([np.zeros(()), *others])
-        factor = normal.factors[mode]
+        self._frame, factor = normal.without(mode), normal.factors[mode]
         # The last row of (T + μ)^power is a polynomial in μ, with these coefficients.
-        rows, powers = [factor[-1]], [np.ones_like(shift)]
-        if normal.power == 2:
-            rows, powers = [factor[-1] @ factor, factor[-1]], [*powers, 2 * shift]
-        neighbours = (normal.power - 1) * factor[-1, :-1] @ factor[-1, :-1]
-        self._variance = 1 / (neighbours + (factor[-1, -1] + shift) ** normal.power)
-        self._rows, self._gains = np.stack(rows)[:, :-1], -self._variance * np.stack(powers)
+        self._last = dense(factor[[-1]])[0]
+        rows = [self._last @ factor, self._last] if normal.power == 2 else [self._last]
+        self._rows, self._gains = np.stack(rows)[:, :-1], self._law(self._frame.sums)[1]
+
+    def _law(self, shift: Array) -> tuple[Array, Array]:
+        """For each μ: the innovation's variance, and the gain of each of the rows."""
+        last, power = self._last, self.normal.power
+        variance = 1 / ((power - 1) * last[:-1] @ last[:-1] + (last[-1] + shift) ** power)
+        return variance, -variance * np.stack([np.ones_like(shift), 2 * shift][:power])
 
     def mean(self, past: Array, steps: int, drift: Array | float = 0.0) -> Array:
         """From complete samples that are one frame short, the next `steps` frames.
@@ -44,9 +45,7 @@ class Forecaster:
         offset_sums = np.tensordot(self._rows, offsets, axes=1) if np.ndim(drift) else 0.0
         for step in range(steps):
             sums = np.tensordot(self._rows, series[step : step + lags], axes=1) - offset_sums
-            rotated = multiply_modes(sums, [basis.T for basis in self._bases])
-            rotated *= self._gains[:, np.newaxis]
-            series[lags + step] = multiply_modes(rotated.sum(axis=0), self._bases)
+            series[lags + step] = self._frame.mixed(sums, self._gains)
         return np.moveaxis(series[lags:], 0, axis)
 
     def completed(self, past: Array, tol: float) -> Array:
@@ -59,12 +58,12 @@ class Forecaster:
 
     def variance(self, steps: int) -> Array:
         """Of one sample's `steps` frames. Errors of earlier steps carry into the later ones."""
-        newest_first = np.tensordot(self._rows.T[::-1], self._gains, axes=1)
-        responses = [np.ones_like(self._variance)]
+        variance, gains = self._law(outer_sum([np.zeros(()), *self._frame.eigenvalues]))
+        newest_first = np.tensordot(self._rows.T[::-1][: steps - 1], gains, axes=1)
+        responses = [np.ones_like(variance)]
         for _ in range(steps - 1):
             responses.append(sum(map(np.multiply, newest_first, responses[::-1]), np.zeros(())))
-        variances = np.cumsum(np.square(responses), axis=0) * self._variance
-        variances = multiply_modes(variances, [basis**2 for basis in self._bases])
+        variances = self._frame.diagonal_of(np.cumsum(np.square(responses), axis=0) * variance)
         return np.moveaxis(variances, 0, self.mode)
 
     def gap_variance(self, missing: Array, steps: int, draws: int) -> Array:

@@ -48,8 +48,8 @@ def coefficients(values: Array) -> Array:
 
 
 def quadrature_weights(traces: Array) -> Array:
-    """w such that tr f(B) = Σ w f(nodes), from the traces of the T_j."""
-    return np.asarray(scipy.fft.dct(traces, type=3) / len(traces))
+    """w such that tr f(B) = Σ w f(nodes), from the traces of the T_j along the last axis."""
+    return np.asarray(scipy.fft.dct(traces, type=3) / traces.shape[-1])
 
 
 def spectral_interval(matrix: Any, floor: float = -np.inf, share: float = 0.02) -> Interval:

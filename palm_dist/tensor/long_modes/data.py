@@ -1,6 +1,5 @@
 """Samples with a long mode. The workers hold them, and no Gram matrix is formed."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,13 +24,11 @@ from palm_dist.tensor.data.statistics import Moments
 from palm_dist.tensor.long_modes import scan
 from palm_dist.tensor.long_modes.held import Held
 from palm_dist.tensor.long_modes.samples import Samples
-from palm_dist.tensor.long_modes.spectra import NEVER_DENSE, SparseBarrier
+from palm_dist.tensor.long_modes.spectra import LONG_MODE, NEVER_DENSE, SparseBarrier, stored_form
 from palm_dist.tensor.long_modes.working_set import PairScales, SparsePacking, WorkingSet
 from palm_dist.tensor.solvers.driver import Result, Step
 from palm_dist.tensor.solvers.objective import DataTerm, QuadraticTerm
 
-# From this length of mode on, working sets cost less than dense factors.
-LONG_MODE = 512
 # Below so many standard deviations of the noise, α lets in too many pairs for sparsity to pay.
 SPARSE_ALPHA = 2.0
 # The entries in a checkpoint that say which of the two kinds of fit it holds.
@@ -123,8 +120,7 @@ class LongData(TensorData):
 
     def factors(self, point: Any, number: int = 0) -> list[Any]:
         """Dense, but for those of very long modes."""
-        factors: list[Any] = super().factors(point, number)
-        return [f if f.shape[0] > NEVER_DENSE else f.toarray() for f in factors]
+        return list(map(stored_form, super().factors(point, number)))
 
     def measure(self, point: Any) -> tuple[noise.Noise, Array]:
         samples, cuts = self.samples[0], self._cuts
@@ -133,10 +129,10 @@ class LongData(TensorData):
         pairs = [[index + n.start for index in p] for p, n in zip(pairs, nodes, strict=True)]
         ends = (np.concatenate(end, axis=None) for end in zip(*pairs, strict=True))
         working = WorkingSet(self.packing.sizes, *ends)
-        found = samples.batch_sums(
-            "noise", factors if self.power == 2 else None, working.by_mode, cuts
-        )
-        sums = noise.BatchSums([], [], [])
+        residual_factors = factors if self.power == 2 else None
+        found = samples.batch_sums("noise", residual_factors, working.by_mode, cuts)
+        probes = self._runner.call("probes", Held.probes, samples.held, residual_factors)
+        sums = noise.BatchSums([], [], [], probes)
         for (batches, squares), (rows, columns), part, n in zip(
             found, pairs, working.slices, nodes, strict=True
         ):
@@ -159,10 +155,7 @@ class LongData(TensorData):
 
     def _moments(self, drift: Mean, centring: str) -> list[Moments]:
         packing = SparsePacking(self.packing.sizes)
-        slabs = self.passes
-        if drift.effects is not None:
-            slabs = slabs.derived(functools.partial(_without_drift, drift))
-        whole = slabs.gather("hold", Held.of, int(np.argmax(packing.sizes)), centring)
+        whole = self.passes.gather("hold", _whole, drift, int(np.argmax(packing.sizes)), centring)
         found = []
         for rows in self._rows:
             held = whole if rows is None else self._hold("subset", _subset, whole, rows, centring)
@@ -190,8 +183,8 @@ class LongKroneckerSumData(LongData):
 LONG_DATA: dict[int, type[LongData]] = {1: LongKroneckerSumData, 2: LongSylvesterData}
 
 
-def _without_drift(drift: Mean, slab: Slab) -> Slab:
-    return slab._replace(values=drift.without_drift(slab)[:])
+def _whole(slabs: list[Slab], drift: Mean, longest: int, centring: str) -> Held:
+    return Held.of([drift.without_drift(slab)[:] for slab in slabs], longest, centring)
 
 
 def _subset(whole: Held, rows: Subset, centring: str) -> Held:

@@ -14,6 +14,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.subsets import Subset
 from palm_dist.kernels import vector_kernel
 from palm_dist.tensor.algebra.modes import marginal, mode_gram, mode_product, symmetric, unfolded
+from palm_dist.tensor.data.memory import SAMPLES, Probes, probed_entries
 from palm_dist.tensor.data.noise import Cut
 from palm_dist.tensor.long_modes.working_set import Entries
 
@@ -90,6 +91,15 @@ class Held:
             if k != self.longest and factor.nnz:
                 total += mode_product(chunk, factor, self.axis(k))
         return total
+
+    def probes(self, factors: Factors) -> Probes:
+        shape = np.moveaxis(self.values[:, 0], 0, self.longest).shape
+        series = []
+        for index in zip(*probed_entries(shape), strict=True):
+            row, rest = index[self.longest], index[: self.longest] + index[self.longest + 1 :]
+            pair = self.values[row], self.residual(factors, slice(row, row + 1))[0]
+            series.append([tensor[(slice(SAMPLES), *rest)] for tensor in pair])
+        return Probes(np.moveaxis(np.array(series), 0, -1))
 
     def chunks(self, start: int, stop: int) -> Iterator[slice]:
         step = max(FEWEST_SLICES, CHUNK_ENTRIES // self.values[0].size)

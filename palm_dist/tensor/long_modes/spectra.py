@@ -21,6 +21,8 @@ from palm_dist.tensor.long_modes import chebyshev
 from palm_dist.tensor.long_modes.chebyshev import GROUP, Interval, Recurrence
 from palm_dist.tensor.long_modes.working_set import Entries
 
+# From this length of mode on, working sets cost less than dense factors.
+LONG_MODE = 512
 # Up to this length eigenvectors cost less than the bounds of a polynomial; past that they are never
 # found, for they would fill hundreds of megabytes.
 ALWAYS_DENSE, NEVER_DENSE = 128, 4000
@@ -48,6 +50,11 @@ Compute = Callable[[list[Job]], list[Any]]
 Columns = Callable[[int, int], Array]
 
 
+def in_turn(jobs: list[Job]) -> list[Any]:
+    """A `Compute` for use within a task."""
+    return [function(*arguments) for _, function, arguments in jobs]
+
+
 class Spectrum(Protocol):
     """Of one factor B. A function f is given by its `values` at the `nodes`.
 
@@ -60,6 +67,9 @@ class Spectrum(Protocol):
     def entries(self, values: Array) -> Array:
         """Of f(B), at the entries that the spectrum was made for."""
 
+    def diagonal_weights(self) -> Array:
+        """The matrix that takes `values` to the diagonal of f(B)."""
+
     def columns(self, values: Array, error: float) -> Columns | None:
         """For (start, stop), those columns of f(B) from row `start` down; None if B is diagonal."""
 
@@ -70,9 +80,9 @@ class Polynomial:
     def __init__(self, factor: Any, interval: Interval, entries: Entries, moments: Array) -> None:
         self._factor, self._interval, self._entries = factor, interval, entries
         self._moments, self._upper = moments, np.flatnonzero(entries.rows <= entries.columns)
-        is_diagonal = (entries.rows == entries.columns)[self._upper]
+        self._diagonals = moments[:, (entries.rows == entries.columns)[self._upper]].astype(float)
         self.nodes = interval.nodes(len(moments) - 1)
-        self.weights = chebyshev.quadrature_weights(moments[:, is_diagonal].sum(1, dtype=float))
+        self.weights = chebyshev.quadrature_weights(self._diagonals.sum(axis=1))
 
     def entries(self, values: Array) -> Array:
         rows, columns = self._entries
@@ -81,6 +91,9 @@ class Polynomial:
         by_column = np.argsort(columns[self._upper], kind="stable")
         found[rows >= columns] = found[self._upper[by_column]]
         return found
+
+    def diagonal_weights(self) -> Array:
+        return chebyshev.quadrature_weights(self._diagonals.T)
 
     def columns(self, values: Array, error: float) -> Columns:
         series = chebyshev.coefficients(values)
@@ -113,6 +126,12 @@ class Diagonalised:
             return np.where(rows == columns, values[rows], 0.0)
         return np.asarray((self._basis * values @ self._basis.T)[rows, columns])
 
+    def diagonal_weights(self) -> Array:
+        weights = np.eye(len(self.nodes))
+        if self._polynomials is not None:
+            weights = chebyshev.quadrature_weights(self._polynomials)
+        return weights if self._basis is None else np.asarray(self._basis**2 @ weights)
+
     def columns(self, values: Array, error: float) -> Columns | None:
         if self._basis is None:
             return None
@@ -129,20 +148,22 @@ class SparseBarrier:
     """−log det(⊕ factors), to within `error` an entry. Implements `Barrier`.
 
     The `margin` is cheap. The first question after it runs the sweeps, as tasks of `compute`.
+    Factors that are only some of a sum's take the `known_margin` of all of them.
     """
 
     factors: list[Any]
     entries: list[Entries]
     error: float
     compute: Compute
+    known_margin: float | None = None
 
     def __post_init__(self) -> None:
         floors = [factor.diagonal().min() for factor in self.factors]  # above the lowest eigenvalue
-        self._intervals: list[Interval] = []
+        self.intervals: list[Interval] = []
         for k, factor in enumerate(self.factors):
-            self._intervals.append(_interval(factor, floors[k] - sum(floors)))
-            floors[k] = self._intervals[k].low
-        self.margin = float(sum(floors))
+            self.intervals.append(_interval(factor, floors[k] - sum(floors)))
+            floors[k] = self.intervals[k].low
+        self.margin = self.known_margin or float(sum(floors))
         if self.margin > 0 and max(self._degrees()) > HIGHEST_DEGREE:
             self.margin = 0.0
 
@@ -165,10 +186,13 @@ class SparseBarrier:
     def lowest(self, mode: int, count: int) -> tuple[Array, Array]:
         """So many of a factor's lowest eigenvalues at most, roughly, and their eigenvectors."""
         factor = self.factors[mode]
+        if _is_diagonal(factor):
+            nodes = np.argsort(factor.diagonal(), kind="stable")[:count]
+            return factor.diagonal()[nodes], 1.0 * (np.c_[: factor.shape[0]] == nodes)
         if factor.shape[0] <= ALWAYS_DENSE:
             values, vectors = np.linalg.eigh(factor.toarray())
             return values[:count], vectors[:, :count]
-        return chebyshev.lowest_eigenpairs(factor, self._intervals[mode], self.margin, count)
+        return chebyshev.lowest_eigenpairs(factor, self.intervals[mode], self.margin, count)
 
     def curvature_functions(self, mode: int) -> Array:
         """Rows f, at the mode's nodes, with Σ f(λ) f(λ′) ≈ Σ_μ 1 / ((λ + μ)(λ′ + μ))."""
@@ -203,12 +227,12 @@ class SparseBarrier:
         return functools.reduce(np.multiply.outer, weights)
 
     def _degrees(self) -> list[int]:
-        modes = zip(self.factors, self._intervals, strict=True)
+        modes = zip(self.factors, self.intervals, strict=True)
         return [0 if _is_direct(f) else i.degree(self.margin, self.error) for f, i in modes]
 
     def _plan(self, mode: int, degree: int) -> tuple[list[Job], Callable[..., Spectrum]]:
         """The tasks of one mode, and what makes a spectrum of their results."""
-        factor, interval, entries = self.factors[mode], self._intervals[mode], self.entries[mode]
+        factor, interval, entries = self.factors[mode], self.intervals[mode], self.entries[mode]
         size, label = factor.shape[0], f"mode{mode}"
 
         def diagonalised(system: Any = None) -> Spectrum:
@@ -251,6 +275,11 @@ def _interval(factor: Any, floor: float) -> Interval:
         return chebyshev.spectral_interval(factor, floor)
     values = factor.diagonal() if _is_diagonal(factor) else np.linalg.eigvalsh(factor.toarray())
     return Interval(values.min(), values.max())
+
+
+def stored_form(factor: Any) -> Any:
+    """A sparse factor as a model keeps it: dense, unless its mode is very long."""
+    return factor if factor.shape[0] > NEVER_DENSE else factor.toarray()
 
 
 def diagonal_part(factor: Any) -> Any:
