@@ -7,6 +7,7 @@ names a Python that has pyPLNmodels.
 import os
 import subprocess
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import scipy.sparse as sp
 from sklearn.covariance import graphical_lasso
 from sklearn.linear_model import lasso_path
 
+from benchmarks.battery import tables as battery
 from benchmarks.harness import case, real_data, report, timed
 from benchmarks.sqr_scale import fit_in_new_process
 from palm_dist import AlphaSearch, SquareRootGraphicalModel, datasets
@@ -134,6 +136,26 @@ def graph_from_poisson_log_normal(scratch):
 
 
 @case
+def nulls(scratch):
+    """False edges on the battery of tables with no true one; "auto" and the copula."""
+    warnings.simplefilter("ignore")
+    for group, seeds, most in (
+        (battery.WHITE_NOISE, 20, 0.2),
+        (battery.SYNTHETIC_NULLS, 3, 2),
+        (battery.REAL_NULLS, 2, 5),
+    ):
+        for name, draw in group.items():
+            drawn = [draw(seed) for seed in range(seeds)]
+            counts = {
+                family: float(
+                    np.mean([len(replace(t, family=family).fit().edges()) for t in drawn])
+                )
+                for family in ("auto", "copula")
+            }
+            report(name, **counts, at_most=most)
+
+
+@case
 def auto_on_sqr_data(scratch):
     """Rings of 30, from each family: what "auto" picks in six tables, and its loss of MCC."""
     for name, family in FAMILIES.items():
@@ -208,7 +230,7 @@ def resemblance(name, X, model, n):
 def samples(scratch):
     """Means within 10%, the difference in zeros, and the share of the top 50 correlations."""
     for name in ("airports", "crime_lapd.csv", "classic3.npz", "amgut.csv", "brca_raw.csv.gz"):
-        resemblance(name, X := table(name), SquareRootGraphicalModel().fit(X), 20_000)
+        resemblance(name, X := table(name), SquareRootGraphicalModel().fit(X), 50_000)
 
 
 @case

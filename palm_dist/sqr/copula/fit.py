@@ -182,13 +182,13 @@ def _drivers(passes: Passes, cells: Cells, depth: bool | str) -> Adjustment:
         family = FAMILIES["bernoulli"]
     elif (cells.first < 0).any() or (is_scale.mean() >= SCALE_COLUMNS and depth is not True):
         scores = passes.derived(LatentTable.plain(cells, len(passes.source)))
-        return learn_drivers(scores, GAUSSIAN, depth is True)[0]
+        return learn_drivers(scores, GAUSSIAN, depth is True, is_curved=True)[0]
     else:
         family = FAMILIES["exponential"]
     if (cells.n_observed < len(passes.source)).any() or np.isnan(cells.first).any():
         medians = np.nan_to_num(cells.first[cells.search(cells.upper, np.zeros(len(cells)))])
         passes = passes.derived(partial(_without_gaps, medians))
-    return learn_drivers(passes, family, depth)[0]
+    return learn_drivers(passes, family, depth, is_curved=True)[0]
 
 
 def _without_gaps(medians: Array, slab: Slab) -> Slab:

@@ -12,6 +12,7 @@ from palm_dist.io.source import Source
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.design.tiles import nonzeros_by_row
 from palm_dist.sqr.drivers.calendar import Calendar
+from palm_dist.sqr.drivers.curvature import curves, strong_directions
 from palm_dist.sqr.drivers.depth import Depth, shows_depth
 
 ROWS_PER_KNOT = (0, 0, 60, 200, 3000)  # the spline in a row's size gets a knot at each
@@ -40,6 +41,8 @@ class Adjustment:
         and free of those.
     skips_empty
         Whether rows of nothing but zeros are left out of the fit.
+    directions : (k, r) or None
+        Those of the user's design in which it also gets `curves`.
     """
 
     typical: Array
@@ -50,6 +53,7 @@ class Adjustment:
     crosses: bool = False
     mixing: Array | None = None
     skips_empty: bool = False
+    directions: Array | None = None
 
     @classmethod
     def none(cls) -> "Adjustment":
@@ -63,6 +67,7 @@ class Adjustment:
         roots: Array,
         depth: bool | str,
         skips_empty: bool = False,
+        is_curved: bool = False,
     ) -> "Adjustment":
         """From the z of the rows of `source` at `positions`; `depth` is False but for counts.
 
@@ -76,6 +81,8 @@ class Adjustment:
         inputs = np.column_stack(
             [design, aligned.get("days", np.zeros(len(roots))), np.ones(len(roots))]
         )
+        if is_curved:
+            found = replace(found, directions=strong_directions(design, roots, len(source)))
         if "days" in aligned:
             residuals = _residuals(roots, design)
             found = replace(found, calendar=Calendar.of(aligned["days"], residuals, len(source)))
@@ -142,6 +149,7 @@ class Adjustment:
         plain: dict[str, Any] = {
             "typical": self.typical,
             "mixing": self.mixing,
+            "directions": self.directions,
             "knots": list(self.knots),
         }
         plain |= {
@@ -166,6 +174,7 @@ class Adjustment:
             plain["crosses"],
             plain["mixing"],
             plain["skips_empty"],
+            plain["directions"],
         )
 
     @property
@@ -217,10 +226,14 @@ class Adjustment:
             if (undated := np.isnan(days)).any():  # they are like the average day
                 dated[undated] = self.calendar.columns(self.typical[:, -2]).mean(axis=0)
             features = np.hstack([features, dated])
-        if not self.knots:
-            return features
-        crossed = [sizes * features] if self.crosses else []
-        return np.hstack([features, _natural_spline(sizes, np.array(self.knots)), *crossed])
+        parts = [features]
+        if self.knots:
+            parts.append(_natural_spline(sizes, np.array(self.knots)))
+        if self.crosses:
+            parts.append(sizes * features)
+        if self.directions is not None:
+            parts.append(curves(inputs[:, :-2] @ self.directions))
+        return np.hstack(parts)
 
     def _design(self, inputs: Array) -> Array:
         if self.mixing is None:

@@ -67,12 +67,12 @@ class Depth:
         return cls(weights, weights * mean, float(np.sqrt(precision + 1) / unit), float(power))
 
     def sizes(self, values: Table, without: int | None = None) -> Array:
-        """Of each row; from the other columns if `without` names one. NaN counts as 0."""
-        weights = self.weights
-        if without is not None:
-            weights = np.where(np.arange(len(weights)) == without, 0.0, weights)
-            weights /= max(1 - self.shares[without], 1e-300)
-        parts = [entrywise(_root, tile) @ weights for tile in tiles(values)]
+        """Of each row; from the other columns if `without` names one. Gaps are passed over."""
+        used = np.arange(len(self.weights)) != without
+        weights, shares, parts = self.weights * used, self.shares * used, []
+        for tile in tiles(values):
+            seen = shares.sum() - entrywise(np.isnan, tile) @ shares
+            parts.append(entrywise(_root, tile) @ weights / np.maximum(seen, 1e-9))
         return np.concatenate([np.empty(0), *parts])
 
     def jitter(self, start: int, count: int) -> Array:

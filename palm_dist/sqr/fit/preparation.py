@@ -170,7 +170,9 @@ def adjusted(passes: Passes, adjustment: Adjustment) -> Passes:
     )
 
 
-def learn_drivers(passes: Passes, family: Family, depth: bool | str) -> tuple[Adjustment, Margins]:
+def learn_drivers(
+    passes: Passes, family: Family, depth: bool | str, is_curved: bool = False
+) -> tuple[Adjustment, Margins]:
     source, (n, p) = passes.source, passes.source.shape
     may_count = not (family.signed or family.binary)
     seeks_depth = may_count and (depth is True or (bool(depth) and p >= FEWEST_COLUMNS))
@@ -188,4 +190,5 @@ def learn_drivers(passes: Passes, family: Family, depth: bool | str) -> tuple[Ad
     if not len(positions):
         return replace(Adjustment.none(), skips_empty=skips_empty), margins
     roots = family.root(sample)
-    return Adjustment.learn(source, positions, roots, has_counts and depth, skips_empty), margins
+    depth = has_counts and depth
+    return Adjustment.learn(source, positions, roots, depth, skips_empty, is_curved), margins

@@ -65,7 +65,7 @@ def refit_by_chains(
 
 def _maximise(runner: Runner, statistics: Statistics, joint: Joint, independent: Joint) -> Joint:
     """Full steps until they begin to reverse (Pflug, 1983); then steps of 1/k, which average."""
-    if joint.family.may_run_away and _far_above(joint, statistics.margins).any():
+    if joint.family.may_run_away and _far_mode(joint, statistics.margins).any():
         joint = independent
     z = independent_draws(independent, CHAINS, np.random.default_rng(0))
     most_sweeps = max(LEAST_SWEEPS, int(MOST_UPDATES / z.size))
@@ -172,19 +172,19 @@ class Quadratic:
             if spectral_bound(joint) > SPECTRAL_LIMIT:
                 fault = 1e3 * flattest_direction(joint)
             return joint, fault * margins.inverse_std
+        if joint.family.may_run_away:
+            fault = _far_mode(joint, margins)
         for design in self.statistics.extreme_designs:
             row = joint if joint.effects is None else joint.given(design)
             mean = margins.mean + margins.std * self.statistics.moments.expected(design)
-            if joint.family.may_run_away and not fault.any():
-                fault = _far_above(row, margins)
             if not fault.any():
                 fault = trapping_state(row, replace(margins, mean=mean), self._usual) - mean
         return joint, fault * margins.inverse_std
 
 
-def _far_above(joint: Joint, margins: Margins) -> Array:
-    far = far_state(joint, margins, cautious=False)
-    return np.asarray(np.clip(far, margins.mean, 2 * margins.highest) - margins.mean)
+def _far_mode(joint: Joint, margins: Margins) -> Array:
+    far = far_state(joint, margins, cautious=True)
+    return np.asarray(np.minimum(far, 2 * margins.highest) - margins.mean)
 
 
 def _advance(chains: tuple[int, Array, Array], joint: Joint, sweeps: int, step: int) -> Array:

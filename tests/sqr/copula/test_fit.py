@@ -62,6 +62,17 @@ def test_other_independent_columns_get_the_copula_and_no_graph(draw):
     assert len(model.edges()) <= 1
 
 
+def test_neither_a_strong_covariate_nor_a_depth_among_gaps_gives_a_graph():
+    rng = np.random.default_rng(0)
+    age = rng.standard_normal(8000)
+    answers = np.outer(age, rng.uniform(0.8, 1.5, 12)) + rng.standard_normal((8000, 12)) > 1
+    assert len(SquareRootGraphicalModel("copula").fit(answers, covariates=age).edges()) <= 1
+    counts = rng.poisson(rng.lognormal(1, 1, 30) * rng.lognormal(0, 0.7, (1000, 1)))
+    model = SquareRootGraphicalModel().fit(np.where(rng.random((1000, 30)) < 0.15, np.nan, counts))
+    assert model.depth_ is not None
+    assert len(model.edges()) <= 2
+
+
 def test_a_handful_of_rows_with_equal_ranks_gives_no_graph():
     X = np.random.default_rng(0).poisson(2, (5, 40))
     assert len(SquareRootGraphicalModel("copula").fit(X).edges()) <= 1
