@@ -31,6 +31,7 @@ from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data.clock import Clock
 from palm_dist.tensor.data.cycles import candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, Mean
+from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.distribution import checked_factors, equal_smallest_eigenvalues
 from palm_dist.tensor.edges import edge_table
@@ -47,7 +48,6 @@ from palm_dist.tensor.forecasting.methods import ForecastMethods
 from palm_dist.tensor.forecasting.refit import predictive_factors
 from palm_dist.tensor.long_modes.data import LONG_DATA, LongData, is_long
 from palm_dist.tensor.long_modes.normal import tensor_normal
-from palm_dist.tensor.long_modes.working_set import PairScales
 from palm_dist.tensor.solvers.barriers import Barrier
 from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective

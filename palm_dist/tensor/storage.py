@@ -11,8 +11,8 @@ from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.tensor.data.clock import Clock
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.noise import ModeNoise
+from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.fit.inference import COLUMNS
-from palm_dist.tensor.long_modes.working_set import PairScales
 
 if TYPE_CHECKING:
     from palm_dist.tensor.estimator import TensorGraphicalModel

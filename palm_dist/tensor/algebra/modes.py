@@ -23,8 +23,11 @@ def mode_product(tensor: Array, matrix: Any, axis: int, out: Array | None = None
     if scipy.sparse.issparse(matrix):
         if matrix.shape[0] <= SHORT_MODE:
             return mode_product(tensor, matrix.toarray(), axis, out)
-        moved = np.moveaxis(out, axis, 0)
-        moved[...] = (matrix @ unfolded(tensor, axis)).reshape(moved.shape)
+        fibres, result = _around(tensor, axis), _around(out, axis)
+        step = max(1, SUMMED_ENTRIES // fibres[0].size)
+        for start in range(0, len(fibres), step):
+            moved = result[start : start + step].swapaxes(0, 1)
+            moved[...] = (matrix @ unfolded(fibres[start : start + step], 1)).reshape(moved.shape)
         return out
     fibres, result = _around(tensor, axis), _around(out, axis)
     if fibres.shape[2] == 1:

@@ -19,13 +19,14 @@ from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.data import noise
 from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.data.passes import TensorData, dense_memory
 from palm_dist.tensor.data.statistics import Moments
 from palm_dist.tensor.long_modes import scan
 from palm_dist.tensor.long_modes.held import Held
 from palm_dist.tensor.long_modes.samples import Samples
 from palm_dist.tensor.long_modes.spectra import LONG_MODE, NEVER_DENSE, SparseBarrier, stored_form
-from palm_dist.tensor.long_modes.working_set import PairScales, SparsePacking, WorkingSet
+from palm_dist.tensor.long_modes.working_set import SparsePacking, WorkingSet
 from palm_dist.tensor.solvers.driver import Result, Step
 from palm_dist.tensor.solvers.objective import DataTerm, QuadraticTerm
 

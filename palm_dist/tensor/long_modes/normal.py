@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.tensor.algebra.eigen import cheapest_form
 from palm_dist.tensor.algebra.modes import kronecker_sum_product
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.long_modes import chebyshev
@@ -35,7 +36,7 @@ class SparseNormal(TensorNormal):
     """
 
     def __init__(self, factors: Sequence[Any], power: int, margin: float | None = None) -> None:
-        self.factors, self.power = list(factors), power
+        self.factors, self.power = list(map(cheapest_form, factors)), power
         self.shape = tuple(factor.shape[0] for factor in factors)
         diagonals = [Entries(np.arange(size), np.arange(size)) for size in self.shape]
         sparse = [sp.csr_array(factor) for factor in factors]

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.long_modes.chebyshev import LANES
 from palm_dist.tensor.long_modes.held import Factors, Held
 from palm_dist.tensor.long_modes.spectra import Columns
-from palm_dist.tensor.long_modes.working_set import Entries, PairScales
+from palm_dist.tensor.long_modes.working_set import Entries
 
 # A pair is taken once its gradient passes this share of its α, for it may yet pass all of it.
 NEAR = 0.8

@@ -1,0 +1,161 @@
+"""Long modes: working sets and polynomial sweeps, beside dense factors and eigenvectors."""
+
+import os
+import pickle
+import subprocess
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from distributed import Client
+
+from benchmarks.harness import case, real_data, report
+from palm_dist import SylvesterGraphicalModel
+from palm_dist.tensor.long_modes import data
+from palm_dist.tensor.long_modes.spectra import SparseBarrier, in_turn
+from palm_dist.tensor.long_modes.working_set import SparsePacking, WorkingSet
+
+
+def sparse_factor(size, seed, edges_per_node=1):
+    """Like `random_sparse_factor`, with no array of all the pairs."""
+    generator = np.random.default_rng(seed)
+    ends = np.sort(generator.integers(size, size=(edges_per_node * size, 2)))
+    rows, columns = np.unique(ends[ends[:, 0] < ends[:, 1]], axis=0).T
+    upper = sp.csr_array((generator.uniform(0.6, 0.8, len(rows)), (rows, columns)), (size, size))
+    return sp.diags_array((upper + upper.T).sum(axis=1) + 0.25, format="csr") - upper - upper.T
+
+
+def draw(shape, count=1):
+    factors = [sparse_factor(size, k) for k, size in enumerate(shape)]
+    return SylvesterGraphicalModel.from_parameters(factors).sample(count, 0), factors
+
+
+def matthews(found, truth):
+    ours, theirs = ([sp.triu(sp.csr_array(f), 1) != 0 for f in fs] for fs in (found, truth))
+    pairs = sum(f.shape[0] * (f.shape[0] - 1) / 2 for f in truth)
+    hits = sum(a.multiply(b).nnz for a, b in zip(ours, theirs, strict=True))
+    said, true = (float(sum(graph.nnz for graph in graphs)) for graphs in (ours, theirs))
+    return (hits * pairs - said * true) / np.sqrt(said * true * (pairs - said) * (pairs - true))
+
+
+def fitted(X, **settings):
+    """The model, and the wall and processor seconds of its fit."""
+    start = time.perf_counter(), time.process_time()
+    model = SylvesterGraphicalModel(**settings).fit(X)
+    return model, time.perf_counter() - start[0], time.process_time() - start[1]
+
+
+def warm_up():
+    fitted(draw((520, 100))[0])
+
+
+def time_fit(shape, count=1, beside_dense=True):
+    X, truth = draw(shape, count)
+    model, seconds, cpu = fitted(X)
+    figures = {"seconds": seconds, "CPU_seconds": cpu, "converged": model.converged_}
+    if beside_dense:
+        with mock.patch.object(data, "LONG_MODE", np.inf):
+            figures["times_faster_than_dense"] = fitted(X)[1] / seconds
+    name = f"{'×'.join(f'{size:,}' for size in shape)}, N = {count}"
+    report(name, **figures, passes=model.n_passes_, MCC=matthews(model.psi_, truth))
+    return model, X
+
+
+@case
+def targets(scratch):
+    warm_up()
+    time_fit((1000, 1000))
+    time_fit((5, 8, 2000), 20)
+    time_fit((2000, 2000), beside_dense=False)
+
+
+@case
+def very_long(scratch):
+    warm_up()
+    factors, path = [sparse_factor(20_000, 0), sparse_factor(2000, 1)], scratch / "X.npy"
+    start = time.process_time()
+    np.save(path, SylvesterGraphicalModel.from_parameters(factors).sample(1, 0))
+    report("one draw", CPU_seconds=time.process_time() - start, peak_GB=peak_gigabytes())
+    model, seconds, cpu = fitted(path)
+    report(
+        "20,000×2,000, N = 1",
+        seconds=seconds,
+        CPU_seconds=cpu,
+        converged=model.converged_,
+        peak_GB=peak_gigabytes(),
+        MCC=matthews(model.psi_, factors),
+    )
+
+
+def peak_gigabytes():
+    """Since the last call."""
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    Path("/proc/self/clear_refs").write_text("5")
+    return int(status["VmHWM"].split()[0]) * 1024 / 1e9
+
+
+@case
+def growth(scratch):
+    warm_up()
+    sizes = [1000, 2000, 4000, 8000]
+    times = [fitted(draw((size, 500))[0])[2] for size in sizes]
+    figures = {f"d={size:,}": seconds for size, seconds in zip(sizes, times, strict=True)}
+    report("CPU seconds, d×500", **figures, exponent=float(np.log2(times[-1] / times[-2])))
+
+
+@case
+def traffic(scratch):
+    """What the tasks of one sweep return, and the matrix that each worker receives."""
+    for size, edges_per_node in [(4500, 1), (4500, 2), (9000, 1), (18_000, 1)]:
+        factor, moved = sparse_factor(size, 0, edges_per_node), []
+
+        def compute(jobs, moved=moved):
+            results = in_turn(jobs)
+            moved.extend(len(pickle.dumps(part)) for part in (jobs, results))
+            return results
+
+        entries = WorkingSet.of(SparsePacking((size,)), factor).by_mode
+        SparseBarrier([factor], entries, 1e-6, compute).gradient()
+        edges = (factor.nnz + size) // 2
+        report(
+            f"d = {size:,}, {edges - size:,} edges",
+            MB=sum(moved) / 1e6,
+            bytes_per_edge_or_node=sum(moved) / edges,
+        )
+
+
+@case
+def two_workers(scratch):
+    small, X, times = draw((520, 100))[0], draw((8000, 500))[0], []
+    for workers in (1, 2):
+        with Client(n_workers=workers, threads_per_worker=1, dashboard_address=None):
+            fitted(small)
+            times.append(fitted(X)[1])
+    report("8,000×500", one_worker=times[0], two_workers=times[1], speed_up=times[0] / times[1])
+
+
+@case
+def single_cells(scratch):
+    counts = pd.read_csv(real_data("scrna_counts.csv.gz")).select_dtypes("number")
+    lines = pd.read_csv(real_data("scrna_cells.csv")).select_dtypes(exclude="number")
+    lines = lines[lines.nunique().idxmin()].to_numpy()
+    X = np.log1p(counts.to_numpy(float))[np.newaxis]
+
+    def within_lines(graph):
+        rows, columns = np.triu(abs(graph) + abs(graph.T), 1).nonzero()
+        return {"cell_edges": len(rows), "within_a_line": np.mean(lines[rows] == lines[columns])}
+
+    warm_up()
+    model, seconds, cpu = fitted(X)
+    figures = {"seconds": seconds, "CPU_seconds": cpu, "converged": model.converged_}
+    report("3,918 cells × 500 genes", **figures, **within_lines(model.psi_[0]))
+    if python := os.environ.get("GMGM_PYTHON"):
+        edges = [np.count_nonzero(np.triu(factor, 1)) for factor in model.psi_]
+        np.savez(scratch / "job.npz", X=X - X.mean(), edges=edges)
+        script = Path(__file__).with_name("gmgm_peer.py")
+        subprocess.run([python, script, scratch / "job.npz", scratch / "out.npz"], check=True)
+        with np.load(scratch / "out.npz") as peer:
+            report("  GmGM", seconds=float(peer["seconds"]), **within_lines(peer["arr_0"]))
