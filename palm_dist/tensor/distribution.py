@@ -135,7 +135,7 @@ class TensorNormal:
             return result
 
         modes = list(enumerate(self.factors))
-        total = sum(term({k: f @ f if self.power == 2 else f}) for k, f in modes)
+        total: Any = sum(term({k: f @ f if self.power == 2 else f}) for k, f in modes)
         if self.power == 2:
             total += 2 * sum(term(dict(pair)) for pair in itertools.combinations(modes, 2))
         return np.asarray(total)

@@ -65,7 +65,7 @@ def variables_source(
     parts = [open_one(name, dimensions[names[0]]) for name in names]
     source = parts[0] if len(parts) == 1 else _stacked(dict(zip(names, parts, strict=True)), holder)
     if chosen is None and len(known) > 1:
-        return source.noting(f"Using {listing(names)} of {holder}. Choose others with --variable.")
+        return source.noting(f"Found {listing(names)} in {holder}. Choose with --variable.")
     return source
 
 
@@ -131,4 +131,5 @@ def _stacked(parts: dict[str, Source], holder: str) -> Source:
 
 
 def _merged(outlines: list[Any]) -> xr.Dataset:
-    return xr.merge([outline() for outline in outlines], compat="override", join="override")
+    parts: list[xr.Dataset] = [outline() for outline in outlines]
+    return parts[0].assign({name: one.variable for part in parts for name, one in part.items()})

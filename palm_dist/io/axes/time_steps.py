@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -125,7 +125,7 @@ def unbroken_runs(series: Source) -> list[tuple[int, int]]:
     """The ranges of the steps of `series` that lie between its gaps in time."""
     steps, labels = series.array_axes[0].size, times_of(series.array_axes[0])
     step = Step.of(labels)
-    cuts = [] if step is None or labels is None else (np.flatnonzero(step.breaks(labels)) + 1)
+    cuts: Any = [] if step is None or labels is None else (np.flatnonzero(step.breaks(labels)) + 1)
     ends = [0, *map(int, cuts), steps]
     return list(itertools.pairwise(ends))
 
@@ -161,8 +161,13 @@ def _ticks(labels: Array) -> Array | None:
     if labels.dtype.kind in "Mm":
         return np.asarray((labels - labels[0]) / np.timedelta64(1, "s"))
     if hasattr(labels[0], "calendar"):
-        return np.asarray(xr.CFTimeIndex(labels).asi8 / 1e6)
+        return np.asarray(_index(labels).asi8 / 1e6)
     return None
+
+
+def _index(times: Array) -> Any:
+    """A DatetimeIndex, or its like for the calendars that pandas does not know."""
+    return xr.IndexVariable("time", times).to_index()
 
 
 def _usual(distances: Array) -> float | None:
@@ -178,6 +183,5 @@ def _skips_weekends(times: Array) -> bool:
 
 def _days_of_month_stay(times: Array) -> bool:
     """Whether all fall at one place in their months, give or take the months' lengths."""
-    index = xr.CFTimeIndex(times) if times.dtype == object else pd.DatetimeIndex(times)
-    days = np.asarray(index.day)
+    days = np.asarray(_index(times).day)
     return bool(min(np.ptp(days), np.ptp((days + 15) % 31)) <= 4)

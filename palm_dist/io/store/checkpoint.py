@@ -71,6 +71,10 @@ class Checkpoint:
         other._prefix = f"{self._prefix}{name}-"
         return other
 
+    def detach(self) -> None:
+        """Save and load nothing from now on: what follows is not what a resumed fit would do."""
+        self.path = None
+
     def require_same_data(self, digest: int) -> None:
         """Record the digest of the data, or compare it with the recorded one."""
         if self._read("digest")[1] != digest:

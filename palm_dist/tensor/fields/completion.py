@@ -93,12 +93,12 @@ class PreparedCompletion(Completion):
         return super().edges(table.assign(source=ends[:, 0], target=ends[:, 1]), statistics)
 
     def notes(self) -> Iterator[str]:
-        counts, samples = taken(self.counts, self._kept), len(self.source)
-        if counts.min() < samples:
+        counts, samples = self.counts, len(self.source)
+        if self.shares is not None:
             never = np.mean(counts == 0) * (samples > 1)
             yield (
-                f"{100 * (1 - counts.mean() / samples):.3g}% of the values are missing, and were "
-                f"drawn from the model in {self.rounds} rounds."
+                f"{100 * (1 - counts.mean() / samples):.3g}% of the values are missing. The fit drew "
+                f"them from the model, in {self.rounds} rounds."
                 + (
                     f" {100 * never:.3g}% of the entries never have one, and stay NaN."
                     if never
@@ -110,7 +110,7 @@ class PreparedCompletion(Completion):
             if len(dropped := axis.labels_or_positions()[scales == 0]):
                 yield (
                     f"{len(dropped)} slice(s) of {mode} are wholly missing or constant, and have "
-                    f"no edges: {listing(list(pd.Index(dropped)))}."
+                    f"no edges: {listing(list(dropped))}."
                 )
             if (found != 1).any():
                 yield (

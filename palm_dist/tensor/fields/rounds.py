@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
+from palm_dist.errors import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
@@ -26,8 +27,8 @@ from palm_dist.tensor.fit.snapshots import of_matrix, read_matrix
 from palm_dist.tensor.long_modes.normal import tensor_normal
 
 MOST_ROUNDS = 12
-# A round has settled the factors if they move by less than so many standard errors, or this share.
-SETTLED_ERRORS, SETTLED_SHARE = 2.0, 0.02
+# The factors have settled if they move by less than so many standard errors, or by this share.
+SETTLED_ERRORS, SETTLED_SHARE = 1.0, 0.02
 # In the log scales. Fisher scoring gains about a digit a step, so the last step may be this long.
 LAST_STEP, LONGEST_STEP, MOST_STEPS = 0.1, 0.7, 4
 
@@ -74,6 +75,11 @@ class Rounds:
     def run(self, modes: Sequence[int], checkpoint: Checkpoint, max_passes: int) -> State:
         """Start with scales for `modes`, and for those that plainly need them."""
         if saved := checkpoint.load("rounds"):
+            if not np.isclose(saved["squares"], self._squares.sum(), rtol=1e-9, atol=0):
+                raise InputError(
+                    f"The checkpoint {checkpoint.path} comes from data at other times. Delete it, "
+                    "or choose another path."
+                )
             self._stored.count, state = saved["passes"], _from_snapshot(saved)
         else:
             state = self._first(sorted({*modes, *self._choice.required}))
@@ -84,7 +90,10 @@ class Rounds:
             with timeline.stage(0.3), self._stored.runner.scope():
                 state = self._next(state)
             if self._stored.count < max_passes:  # or its fit was cut short
-                checkpoint.save("rounds", _snapshot(state) | {"passes": self._stored.count})
+                context = {"passes": self._stored.count, "squares": self._squares.sum()}
+                checkpoint.save("rounds", _snapshot(state) | context)
+        if self._stored.count >= max_passes:
+            checkpoint.detach()
         return state
 
     def preparation(self, state: State) -> Preparation:
@@ -144,10 +153,13 @@ def _have_settled(before: Trial | None, after: Trial) -> bool:
         return False
     levels = [sum(f.diagonal().mean() for f in trial.factors) for trial in (before, after)]
     for old, new, error in zip(before.factors, after.factors, after.errors, strict=True):
-        change = abs(sp.triu(new / levels[1] - old / levels[0], 1)).max()
-        if change > max(
-            SETTLED_ERRORS * error, SETTLED_SHARE * abs(sp.triu(new, 1)).max() / levels[1]
-        ):
+        # In the root mean square, since an edge at its threshold may come and go for ever.
+        moves, edges = (sp.triu(m, 1).data for m in (new - old * (levels[1] / levels[0]), new))
+        allowed = max(
+            SETTLED_ERRORS * error * levels[1] * np.sqrt(len(moves)),
+            SETTLED_SHARE * np.linalg.norm(edges),
+        )
+        if np.linalg.norm(moves) > allowed:
             return False
     return bool(abs(levels[1] / levels[0] - 1) <= SETTLED_SHARE)
 

@@ -31,18 +31,20 @@ class Forecaster:
         variance = 1 / ((power - 1) * last[:-1] @ last[:-1] + (last[-1] + shift) ** power)
         return variance, -variance * np.stack([np.ones_like(shift), 2 * shift][:power])
 
-    def mean(self, past: Array, steps: int, drift: Array | float = 0.0) -> Array:
+    def mean(self, past: Array, steps: int, places: Array | None = None) -> Array:
         """From complete samples that are one frame short, the next `steps` frames.
 
         When a frame moves one place back in the window, it is measured from that place's mean.
-        `drift`, of a sample's shape, is each place's mean less the last one's.
+        `places`, of a sample's shape, is each place's mean less the last one's.
         """
         lags, axis = self._rows.shape[1], self.mode + 1
-        offsets = np.moveaxis(drift, self.mode, 0)[:-1, np.newaxis] if np.ndim(drift) else 0.0
         frames = np.moveaxis(past, axis, 0)
+        offsets = np.zeros((lags, 1, *frames.shape[2:]))
+        if places is not None:
+            offsets[:, 0] = np.moveaxis(places, self.mode, 0)[:-1]
         series = np.empty((lags + steps, *frames.shape[1:]))
         np.add(frames, offsets, out=series[:lags])
-        offset_sums = np.tensordot(self._rows, offsets, axes=1) if np.ndim(drift) else 0.0
+        offset_sums = np.tensordot(self._rows, offsets, axes=1)
         for step in range(steps):
             sums = np.tensordot(self._rows, series[step : step + lags], axes=1) - offset_sums
             series[lags + step] = self._frame.mixed(sums, self._gains)

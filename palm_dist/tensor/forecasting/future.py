@@ -39,7 +39,9 @@ class Future(NamedTuple):
 def last_steps(windows: Source) -> Array:
     """Where in its series each window ends."""
     assert windows.window is not None
-    return windows.window.first_steps(windows.array_axes[0].size) + windows.window.length - 1
+    return np.asarray(
+        windows.window.first_steps(windows.array_axes[0].size) + windows.window.length - 1
+    )
 
 
 def of(
@@ -70,7 +72,7 @@ def _times(past: Source, leads: int, valid: Array | None, cycles: Cycles) -> Arr
     if valid is not None and (found := cycles.clock(valid.ravel())) is not None:
         return np.broadcast_to(found.reshape(-1, leads), (len(last), leads)).ravel()
     step = np.median(np.diff(clock)) if clock.shape[-1] > 1 else 1.0
-    return np.add.outer(last, step * np.arange(1, leads + 1)).ravel()
+    return np.ravel(np.add.outer(last, step * np.arange(1, leads + 1)))
 
 
 def _design(

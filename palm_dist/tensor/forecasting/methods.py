@@ -73,7 +73,7 @@ class ForecastMethods(FieldMethods):
         shape = (*source.shape[1 : k + 1], leads, *source.shape[k + 2 :])
         axes = list(source.axes)
         axes[k + 1] = Axis(leads, "step", np.arange(1, leads + 1))
-        results = []
+        results: list[Any] = []
         for task in (future.forecast, future.standard_deviation)[: 1 + bool(return_std)]:
             name = task.__name__
             result = queries.mapped(name, task, predictor, source, shape, later.of_rows)
