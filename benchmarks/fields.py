@@ -39,7 +39,12 @@ def pairs(model):
 
 @case
 def gaps(scratch, seeds=5):
-    for name, spoil in (("20% at random", with_scattered_gaps), ("30% land", with_land)):
+    spoilers = {
+        "20% at random": with_scattered_gaps,
+        "30% land, in small islands": lambda X, seed: with_land(X, seed, 1),
+        "30% land, which may cover whole slices": with_land,
+    }
+    for name, spoil in spoilers.items():
         figures = []
         for seed in range(seeds):
             X, factors = known(random_factors(SHAPE, seed), SAMPLES, seed)
@@ -59,8 +64,8 @@ def clouds(scratch):
     cloudy = with_clouds(hours, 0)
     values = cloudy.stack(x=["lat", "lon"]).to_pandas()
     between = values.interpolate(limit_direction="both").to_numpy().reshape(hours.shape)
-    whole, model = (fit(windows(X, WINDOW, 2)) for X in (hours, cloudy))
-    interpolated = fit(windows(hours.copy(data=between), WINDOW, 2))
+    whole, model = (fit(windows(X, WINDOW, 4)) for X in (hours, cloudy))
+    interpolated = fit(windows(hours.copy(data=between), WINDOW, 4))
     overlaps = [
         len(pairs(m) & pairs(whole)) / len(pairs(m) | pairs(whole)) for m in (model, interpolated)
     ]

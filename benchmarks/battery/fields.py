@@ -40,9 +40,9 @@ def with_clouds(X, rng, share=0.2):
 
 
 @on_values
-def with_land(X, rng, share=0.3):
+def with_land(X, rng, width=2, share=0.3):
     """The same islands in the last two modes of every sample."""
-    ground = gaussian_filter(rng.standard_normal(X.shape[1:][-2:]), 2)
+    ground = gaussian_filter(rng.standard_normal(X.shape[1:][-2:]), width)
     return np.where(highest(ground, share), np.nan, X)
 
 

@@ -97,8 +97,8 @@ class PreparedCompletion(Completion):
         if self.shares is not None:
             never = np.mean(counts == 0) * (samples > 1)
             yield (
-                f"{100 * (1 - counts.mean() / samples):.3g}% of the values are missing. The fit drew "
-                f"them from the model, in {self.rounds} rounds."
+                f"{100 * (1 - counts.mean() / samples):.3g}% of the values are missing. The fit "
+                f"drew them from the model, in {self.rounds} rounds."
                 + (
                     f" {100 * never:.3g}% of the entries never have one, and stay NaN."
                     if never
