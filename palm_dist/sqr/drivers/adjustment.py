@@ -12,7 +12,7 @@ from palm_dist.io.source import Source
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.design.tiles import nonzeros_by_row
 from palm_dist.sqr.drivers.calendar import Calendar
-from palm_dist.sqr.drivers.curvature import curves, strong_directions
+from palm_dist.sqr.drivers.curvature import curves, normal_scores, strong_directions
 from palm_dist.sqr.drivers.depth import Depth, shows_depth
 
 ROWS_PER_KNOT = (0, 0, 60, 200, 3000)  # the spline in a row's size gets a knot at each
@@ -42,7 +42,8 @@ class Adjustment:
     skips_empty
         Whether rows of nothing but zeros are left out of the fit.
     directions : (k, r) or None
-        Those of the user's design in which it also gets `curves`.
+        For a design that explains normal scores: those of the user's columns in which it gets
+        `curves`. It then holds the size's own normal score too.
     """
 
     typical: Array
@@ -233,6 +234,8 @@ class Adjustment:
             parts.append(sizes * features)
         if self.directions is not None:
             parts.append(curves(inputs[:, :-2] @ self.directions))
+        if self.directions is not None and self.knots:
+            parts.append(normal_scores(sizes, self.typical[:, -1]))
         return np.hstack(parts)
 
     def _design(self, inputs: Array) -> Array:

@@ -32,6 +32,7 @@ SPECTRAL_LIMIT = 0.995
 # A wall is a direction in which a step left the sound joints. For some steps after, the likelihood
 # counts as this many times more curved along it.
 STIFFNESS, WALL_DECAY = 10.0, 0.85
+DIAGONAL_STEP, DIAGONAL_STEPS = 0.1, 8  # in Φ_ss
 WALLS_PER_STEP, KEPT_WALLS = 4, 24
 
 
@@ -138,10 +139,7 @@ class Quadratic:
         return np.asarray(cg(A, self._free * gradient, rtol=0.05, maxiter=MOST_CG_STEPS, M=M)[0])
 
     def sound_move(self, step: Array) -> Joint:
-        """Take `step`, and go back in the directions that cost the least likelihood.
-
-        If that does not mend the joint, weaken the edges where it is unsound.
-        """
+        """Take `step`, and go back in the directions that cost the least likelihood."""
         joint, fault = self._after(step)
         for _ in range(WALLS_PER_STEP):
             if not fault.any():
@@ -155,11 +153,22 @@ class Quadratic:
                 joint, fault = self._after(step)
                 if abs(fault @ direction) <= 0.8 * np.linalg.norm(fault):
                     break
-        pairs, kept = self.statistics.moments.pairs, 0.97
+        return self._weakened(step, joint, fault)
+
+    def _weakened(self, step: Array, joint: Joint, fault: Array) -> Joint:
+        """As in the fit: lower the diagonal where the joint is unsound, and then the edges."""
+        statistics, e = self.statistics, self._e
+        skews = (e**3).mean(axis=1) / np.maximum((e**2).mean(axis=1), 1e-9)
+        drops = [DIAGONAL_STEP] * DIAGONAL_STEPS * joint.family.may_run_away
+        kept = 0.97
         while fault.any() and kept > 1e-6:
-            involved = (np.abs(fault) > np.abs(fault).max() / 4)[pairs].any(axis=0)
-            cuts = (kept - 1) * involved * self.statistics.slopes(joint)
-            step, kept = step + self.statistics.vector(0, 0, cuts, 0), kept**1.3
+            involved = np.abs(fault) > np.abs(fault).max() / 4
+            if drops:
+                drop = drops.pop() * involved * statistics.margins.std**2
+                step = step + statistics.vector(drop * skews, -drop, 0, 0)  # at the same mean
+            else:
+                cuts = involved[statistics.moments.pairs].any(axis=0) * statistics.slopes(joint)
+                step, kept = step + statistics.vector(0, 0, (kept - 1) * cuts, 0), kept**1.3
             joint, fault = self._after(step)
         return self.joint if fault.any() else joint
 
