@@ -246,6 +246,8 @@ def edge_table(
     if statistics is not None:
         scores = np.abs(statistics.strength) / np.maximum(statistics.stderr, 1e-300)
         share = np.interp(np.nan_to_num(scores), UNSHRUNK_SCORES, (0, 1))
+        # Where yes-or-no columns nearly always agree, a refit leaves no variance, and so no unit.
+        share *= np.abs(statistics.strength) > np.abs(table["strength"])
         strength = share * statistics.strength + (1 - share) * table["strength"]
         table |= statistics._replace(strength=strength)._asdict()
     return pd.DataFrame(table | {"both": (one != 0) & (other != 0)})

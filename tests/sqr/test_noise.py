@@ -117,12 +117,13 @@ def test_the_p_value_of_two_normal_columns_is_pearsons():
         assert np.log(found) == pytest.approx(np.log(pearsonr(*X.T).pvalue), rel=0.05)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson", "exponential"])
 def test_a_perfect_copy_is_the_surest_edge(family):
     X = oracle.correlated_table(family, 200, 4)
-    edge = SquareRootGraphicalModel(family).fit(np.column_stack([X, X[:, 3]])).edges().iloc[0]
+    edges = SquareRootGraphicalModel(family).fit(np.column_stack([X, X[:, 3]])).edges()
+    edge = edges.loc[edges.q_value.idxmin()]
     assert (edge.source, edge.target) == (3, 4)
     assert edge.q_value < 1e-10
+    assert edge.strength > 0.3
 
 
 @pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning")

@@ -31,6 +31,7 @@ from palm_dist.sqr.solver.problem import (
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 from palm_dist.sqr.solver.state import Solution, SolverState, TraceEntry
 
+WIDE_SWING = 2.0  # of a column's mean with the covariates, in σ
 POISSON_VARIANCE = 0.25  # of z, and the most that a yes-or-no column has
 BYTES_PER_COLUMN = 4000  # the least that a task needs: a tile of rows, and a block's gradients
 
@@ -196,7 +197,18 @@ def _edgeless(problem: Problem, raw: Margins) -> Solution:
     terms = np.column_stack(
         [alone.node_terms[:, INTERCEPT] / ratios, alone.node_terms[:, CURVATURE], problem.loadings]
     )
-    return replace(alone, node_terms=terms * ratios[:, None] ** 2)
+    terms *= ratios[:, None] ** 2
+    if problem.family.discrete:
+        swings = np.sqrt(problem.explained)
+        # A rare event's rate is exponential in γ, so a straight line's slope overshoots.
+        overshoots = np.where(swings < 1, swings * margins.jump, 0.0)
+        terms[:, NODE_TERMS:] /= np.maximum(overshoots, 1)[:, None]
+        # Large counts start sharper, lest the rows with the lowest means collapse to zero.
+        relative = swings * margins.std / np.maximum(margins.mean, 1)
+        sharpening = np.where(swings > WIDE_SWING, np.minimum(relative, 0.5), 0.0)
+        terms[:, CURVATURE] -= sharpening
+        terms[:, NODE_TERMS:] *= 1 + 2 * sharpening[:, None]
+    return replace(alone, node_terms=terms)
 
 
 def _totals(traces: Sequence[list[TraceEntry]]) -> list[TraceEntry]:

@@ -32,19 +32,19 @@ MOST_ROUNDS = 6
 
 
 @dataclass(frozen=True)
-class Refit:
+class SupportFit:
     """The regressions on a graph's edges, and three statistics (p, p) of each of their slopes."""
 
     solution: Solution
     statistics: list[sp.csr_array]
 
-    def updated(self, parts: Sequence[tuple[SolverState, Array]]) -> "Refit":
+    def updated(self, parts: Sequence[tuple[SolverState, Array]]) -> "SupportFit":
         states = [state.polished for state, _ in parts]
         statistics = [
             with_rows(matrix, [state.block.with_slopes(found[k]) for state, found in parts])
             for k, matrix in enumerate(self.statistics)
         ]
-        return Refit(self.solution.updated(states), statistics)
+        return SupportFit(self.solution.updated(states), statistics)
 
     def of_edges(self, graph: sp.csr_array, levels: Levels, is_normal: bool) -> EdgeStatistics:
         """For the pairs above the diagonal of `graph`. Each figure averages the two ends."""
@@ -72,7 +72,7 @@ class Refit:
 
 
 def refits(fitter: Fitter, solutions: Sequence[Solution], stretches: Sequence[slice]) -> Work:
-    """A `Refit` for each of `solutions`. Only nodes whose neighbours change are fitted again."""
+    """A `SupportFit` for each of `solutions`. Only nodes with new neighbours are fitted again."""
     start = fitter.edgeless
     before, changed, supports = start.slopes, [], []
     for solution in solutions:
@@ -87,9 +87,9 @@ def refits(fitter: Fitter, solutions: Sequence[Solution], stretches: Sequence[sl
             _on_support(solution, support, nodes[due[nodes]]) for solution, support, due in cells
         ]
 
-    def finish(results: list[Any]) -> list[Refit]:
+    def finish(results: list[Any]) -> list[SupportFit]:
         parts = [part for result in results for part in result]  # by block, then by solution
-        found = [Refit(start, [start.slopes] * 3)]
+        found = [SupportFit(start, [start.slopes] * 3)]
         for k in range(len(solutions)):
             found.append(found[-1].updated(parts[k :: len(solutions)]))
         return found[1:]

@@ -24,7 +24,7 @@ from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.drivers.survey import margins_of
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.fit.fitter import Fitter, regress
-from palm_dist.sqr.fit.inference import Refit, refits
+from palm_dist.sqr.fit.inference import SupportFit, refits
 from palm_dist.sqr.fit.symmetrise import in_data_units
 from palm_dist.sqr.likelihood import pseudo_likelihood
 from palm_dist.sqr.noise.levels import PenaltyRule
@@ -74,7 +74,7 @@ class SquareRootPath:
         for k, solutions in enumerate(self._descend(alphas)):
             fitter, split = self._fitters[k], self._splits[k]
             models = [in_data_units(fitter.problem, solution) for solution in solutions]
-            found: list[Refit | None] = [None] * len(alphas)
+            found: list[SupportFit | None] = [None] * len(alphas)
             if not k:
                 self._solutions.update(zip(alphas, solutions, strict=True))
                 if refit:
@@ -136,7 +136,7 @@ class SquareRootPath:
         return self._rule.at(alpha, fitter.problem.margins, self._levels)
 
     def _summary(
-        self, fitter: Fitter, solution: Solution, regressions: Joint, refit: Refit | None
+        self, fitter: Fitter, solution: Solution, regressions: Joint, refit: SupportFit | None
     ) -> PathFit:
         average = sp.csr_array((regressions.coupling + regressions.coupling.T) / 2)
         statistics, loss = None, np.nan
