@@ -1,5 +1,6 @@
 # The public names. `__init__.py` loads each from here on first use.
 from . import datasets as datasets
+from .analysis.compare import compare as compare
 from .cluster.local import join_cluster as join_cluster
 from .cluster.local import local_cluster as local_cluster
 from .cluster.slurm import slurm_cluster as slurm_cluster

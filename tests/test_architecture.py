@@ -18,7 +18,7 @@ LAYERS = [
     ["engine", "graphs", "stats"],
     ["cluster", "display"],
     ["model"],
-    ["sqr", "tensor", "selection"],
+    ["sqr", "tensor", "selection", "analysis"],
     ["loading"],
     ["views"],
     ["cli"],

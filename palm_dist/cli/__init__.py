@@ -9,6 +9,7 @@ from palm_dist import __version__
 from palm_dist.cli.backtest import backtest
 from palm_dist.cli.check import check
 from palm_dist.cli.cluster import credentials
+from palm_dist.cli.compare import compare
 from palm_dist.cli.convert import convert
 from palm_dist.cli.demo import demo
 from palm_dist.cli.edges import edges
@@ -38,6 +39,7 @@ def fit() -> None:
 for command in (
     backtest,
     check,
+    compare,
     convert,
     credentials,
     demo,

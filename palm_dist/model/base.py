@@ -32,6 +32,7 @@ from palm_dist.io.store.model import write_model
 from palm_dist.model.graph_estimator import GraphEstimator
 from palm_dist.model.matching import require_same_axes, require_same_levels
 from palm_dist.model.path import Path
+from palm_dist.model.residuals import Residuals
 from palm_dist.progress.timeline import fall_short
 from palm_dist.stats.covariates import Covariates, LazyDesign
 from palm_dist.stats.fdr import q_values
@@ -172,6 +173,10 @@ class GraphicalModel(GraphEstimator):
 
         In place of `q_value` it has `p_value`, each edge's own.
         """
+
+    @abstractmethod
+    def _residuals(self, source: Source, runner: Runner) -> Residuals:
+        """What `compare` works with."""
 
     @abstractmethod
     def _to_dataset(self) -> xr.Dataset:

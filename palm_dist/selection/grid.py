@@ -46,7 +46,7 @@ class Grid:
             self.path = estimator._open_path(source, runner, [Split(), *criterion.splits(source)])
         self._criterion, self._evidence = (
             criterion,
-            Evidence(source, getattr(self.path, "inflation", np.ones(1))),
+            Evidence(source, self.path.inflation),
         )
         self.points: list[Point] = []
 

@@ -1,5 +1,6 @@
 """The questions about gaps and about fit that every family of the Square Root model answers."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,15 @@ import pandas as pd
 import scipy.sparse as sp
 
 from palm_dist.engine.runner import Runner
+from palm_dist.io.source import Source
 from palm_dist.model.base import root_seed
 from palm_dist.model.check import affordable, checked_rows, comparison
+from palm_dist.model.residuals import Residuals
 from palm_dist.sqr import gaps
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.distribution.completion import Completion
 from palm_dist.sqr.queries import SquareRootDistribution
+from palm_dist.sqr.residuals import latent_residuals, root_residuals
 
 GIBBS_ROWS = 4000  # the most that a check draws where each costs sweeps
 
@@ -62,6 +66,12 @@ class SquareRootCompletion(SquareRootDistribution):
             draws = self._draw(runner, design[np.resize(order, count)], root_seed(random_state))
         labels = self.axes_[0].labels_or_positions()
         return comparison(rows.values, draws, labels, gaps.coverage(predictor, rows))
+
+    def _residuals(self, source: Source, runner: Runner) -> Residuals:
+        passes, fitted = self._passes(runner, source, None, None), self._parameters
+        if fitted.copula is not None:
+            return Residuals(passes, partial(latent_residuals, fitted.copula), 1.0)
+        return Residuals(passes, partial(root_residuals, fitted.regressions), 1.0)
 
     def _predictor(self) -> gaps.Predictor:
         fitted = self._parameters

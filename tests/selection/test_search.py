@@ -19,6 +19,7 @@ from palm_dist import (
 )
 from palm_dist.errors import SearchWarning
 from palm_dist.selection.criteria import CrossValidation, StARS
+from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.fit import path
 from palm_dist.tensor.solvers import surrogate
 from palm_dist.tensor.sylvester import data
@@ -88,7 +89,7 @@ def test_the_best_estimator_is_a_full_fit(small, settings):
 
 
 def test_ebic_scores_are_those_of_dense_refits(small, either_product, monkeypatch):
-    monkeypatch.setattr(path.TensorPath, "inflation", inflation := np.array([1.0, 2.5]))
+    monkeypatch.setattr(Noise, "inflation", inflation := np.array([1.0, 2.5]))
     search = AlphaSearch(SylvesterGraphicalModel(1.0), alphas=[0.6, 0.3, 0.1, 0.01]).fit(small)
     covariance = oracle.standardise(small)[0]
     for index, score in search.results_["score"].items():
@@ -233,7 +234,7 @@ def test_stars_passes_the_alpha_at_which_a_small_graphs_edges_all_enter():
 
 
 def test_refits_converge_on_sparse_graphs_of_smooth_data(shared_data, monkeypatch):
-    monkeypatch.setattr(path.TensorPath, "inflation", np.ones(2))
+    monkeypatch.setattr(Noise, "inflation", np.ones(2))
     search = AlphaSearch(SylvesterGraphicalModel(), alphas=[0.701, 0.55])
     with pytest.warns(SearchWarning, match="smallest α tried"):
         search.fit(shared_data / "eeg.zarr")

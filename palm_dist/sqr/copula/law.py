@@ -63,21 +63,21 @@ class Copula:
 
     def log_likelihood(self, x: Array, design: Array) -> Array:
         """Of each row, with its gaps summed out."""
-        found, lower, upper = self._intervals(x, design)
+        found, lower, upper = self.intervals(x, design)
         return np.asarray(
             self._log_boxes(found, lower, upper) + self._log_within(found, x).sum(axis=1)
         )
 
     def gain(self, x: Array, design: Array) -> Array:
         """Each row's log-likelihood, less that with no edges."""
-        found, lower, upper = self._intervals(x, design)
+        found, lower, upper = self.intervals(x, design)
         deviations = np.sqrt(self.moments.variances)
         alone = log_mass(lower / deviations, upper / deviations).sum(axis=1)
         return np.asarray(self._log_boxes(found, lower, upper) - alone)
 
     def conditionals(self, x: Array, design: Array) -> tuple[Array, Array]:
         """The mean and standard deviation of each latent entry, given the rest of its row."""
-        _, lower, upper = self._intervals(x, design)
+        _, lower, upper = self.intervals(x, design)
         means, deviations = cavities(self.precision, self.moments.variances, lower, upper)
         return means + self.moments.expected(design), deviations
 
@@ -109,7 +109,8 @@ class Copula:
             result[rows, s] = CopulaConditional(self, s, means[rows, s], deviations[rows, s]).mean()
         return result
 
-    def _intervals(self, x: Array, design: Array) -> tuple[Array, Array, Array]:
+    def intervals(self, x: Array, design: Array) -> tuple[Array, Array, Array]:
+        """Each value's cell, and the ends of its latent residual."""
         found, means = self.cells.find(x), self.moments.expected(design)
         return found, self.lower[found] - means, self.upper[found] - means
 

@@ -1,5 +1,6 @@
 """The estimators' methods that answer about data with gaps."""
 
+import functools
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -8,14 +9,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from palm_dist.arrays import Array
+from palm_dist.engine.passes import Passes
+from palm_dist.engine.runner import Runner
+from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.stack import with_variables
 from palm_dist.io.axes.time_steps import Step, cut_windows, times_of
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
+from palm_dist.model.residuals import Residuals
 from palm_dist.tensor import queries
-from palm_dist.tensor.fields import checking, series
+from palm_dist.tensor.fields import checking, gaps, series
 from palm_dist.tensor.fields.field import Field
 
 
@@ -69,6 +75,11 @@ class FieldMethods(GraphicalModel):
     @abstractmethod
     def _with_times(self, source: Source) -> Source: ...
 
+    def _residuals(self, source: Source, runner: Runner) -> Residuals:
+        samples, field = self._open_series(source, None), self._field(to_predict=True)
+        passes = Passes(samples, runner, bounds=queries.slabs_for(samples))
+        return Residuals(passes, functools.partial(_residuals, field), field.normal.power)
+
     def _open_samples(self, X: Any, covariates: Any, is_series: bool = False) -> Source:
         """New data, with the model's variables, and refused if they move at another step."""
         source = queries.dense_source(self._open_new(X, covariates, is_series=is_series))
@@ -107,6 +118,14 @@ class FieldMethods(GraphicalModel):
                 f"{source.name} has {len(whole)} steps, fewer than the model's window of {length}."
             )
         return whole
+
+
+def _residuals(field: Field, slab: Slab) -> Array:
+    """(⊕Ψ)^½ Ω^½ y, whose covariance is ⊕Ψ. Gaps are drawn: their means would be too smooth."""
+    normal, y = field.normal, field.standardised(slab.values, slab.aligned)
+    if np.isnan(y).any():
+        y = gaps.fill(normal, y, gaps.white_noise(slab.start, len(y), y.shape[1:]), gaps.ROUGH)
+    return normal.filtered(y, normal.spectrum ** ((1 + 1 / normal.power) / 2))
 
 
 def _like(X: Any, result: xr.DataArray | xr.Dataset) -> Any:
