@@ -11,6 +11,7 @@ import click
 from palm_dist.cli.cluster import on_cluster
 from palm_dist.cli.data import Command, reads_data
 from palm_dist.cli.messages import note
+from palm_dist.cli.output import required_output
 from palm_dist.errors import SearchWarning
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
             f"{len(model.edges())} edges. Saved {output}."
         )
 
-    return _writes_model(reads_data(on_cluster(fit)))
+    writes_model = required_output("MODEL", "The store to write.", _require_free)
+    return writes_model(reads_data(on_cluster(fit)))
 
 
 def _search(
@@ -89,17 +91,10 @@ def _search(
     return search
 
 
-def _writes_model(command: Command) -> Command:
-    @click.option("-o", "--output", required=True, metavar="MODEL", help="The store to write.")
-    @click.option("--overwrite", is_flag=True, help="Replace MODEL if it exists.")
-    @functools.wraps(command)
-    def with_free_output(output: str, overwrite: bool, **others: Any) -> None:
-        from palm_dist.io.store.model import require_model_target
+def _require_free(output: str, overwrite: bool) -> None:
+    from palm_dist.io.store.model import require_model_target
 
-        require_model_target(output, overwrite)
-        command(output=output, overwrite=overwrite, **others)
-
-    return with_free_output
+    require_model_target(output, overwrite)
 
 
 def _alpha(text: str) -> str | float | list[float]:

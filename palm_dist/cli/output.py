@@ -1,6 +1,8 @@
-"""An array as a command's result: in a file, or as CSV on standard output."""
+"""Where a command's result goes: to a file, or as CSV to standard output."""
 
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +17,24 @@ def output_options(command: Command) -> Command:
     formats = "A .zarr, .nc, .npy, .csv, .tsv or .parquet file.  [default: CSV on standard output]"
     command = click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")(command)
     return click.option("-o", "--output", metavar="FILE", help=formats)(command)
+
+
+def required_output(
+    metavar: str, description: str, require_free: Callable[[str, bool], None]
+) -> Callable[[Command], Command]:
+    """The options -o and --overwrite, which `require_free` checks before any input is read."""
+
+    def decorate(command: Command) -> Command:
+        @click.option("-o", "--output", required=True, metavar=metavar, help=description)
+        @click.option("--overwrite", is_flag=True, help=f"Replace {metavar} if it exists.")
+        @functools.wraps(command)
+        def with_free_output(output: str, overwrite: bool, **others: Any) -> None:
+            require_free(output, overwrite)
+            command(output=output, overwrite=overwrite, **others)
+
+        return with_free_output
+
+    return decorate
 
 
 def check_output(output: str | None, overwrite: bool, ndim: int) -> None:

@@ -6,30 +6,24 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from palm_dist.cli.cluster import on_cluster
-from palm_dist.cli.data import Command, reads_data
+from palm_dist.cli.data import reads_data
 from palm_dist.cli.messages import note
 from palm_dist.cli.nodes import node_data_option
+from palm_dist.cli.output import required_output
 
 if TYPE_CHECKING:
     from palm_dist.io.source import Source
 
 
-def _writes_page(command: Command) -> Command:
-    @click.option("-o", "--output", required=True, metavar="FILE", help="The .html file to write.")
-    @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
-    @functools.wraps(command)
-    def with_free_output(output: str, overwrite: bool, **others: Any) -> None:
-        from palm_dist.views.report import require_report_target
+def _require_free(output: str, overwrite: bool) -> None:
+    from palm_dist.views.report import require_report_target
 
-        require_report_target(output, overwrite)
-        command(output=output, overwrite=overwrite, **others)
-
-    return with_free_output
+    require_report_target(output, overwrite)
 
 
 @click.command()
 @click.argument("model")
-@_writes_page
+@required_output("FILE", "The .html file to write.", _require_free)
 @node_data_option
 @click.option("--color-by", metavar="COLUMN", help="Colour the nodes by this column, or by module.")
 @click.option("--positions", metavar="FILE", help="A table of longitude and latitude, or x and y.")

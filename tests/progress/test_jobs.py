@@ -6,12 +6,19 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from palm_dist import AlphaSearch, SylvesterGraphicalModel, datasets, listening
+from palm_dist import (
+    AlphaSearch,
+    SquareRootGraphicalModel,
+    SylvesterGraphicalModel,
+    datasets,
+    listening,
+)
 from palm_dist.progress.timeline import tracking
 
 HOURS = datasets.airport_hours()[:, :3, :6]
 CASES = {
     "Sylvester fit": (SylvesterGraphicalModel(), HOURS),
+    "SQR fit": (SquareRootGraphicalModel("exponential"), datasets.airport_delays().iloc[:, :6]),
 }
 
 
@@ -28,7 +35,7 @@ def test_a_search_has_one_bar_that_fills_only_at_its_end(title):
         ("α search", "finished", 1)
     ]
     assert shares == sorted(shares)
-    assert shares[0] < 0.5 < shares[-1] < 1
+    assert shares[0] < 0.75 < shares[-1] < 1  # a small table's whole path is one task
 
 
 @pytest.mark.parametrize("title", CASES)

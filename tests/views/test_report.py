@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 import sklearn
 from click.testing import CliRunner
+from sklearn.base import clone
 
 from palm_dist import (
     AlphaSearch,
+    KroneckerSumGraphicalModel,
     SquareRootGraphicalModel,
     SylvesterGraphicalModel,
     datasets,
@@ -21,6 +23,7 @@ from palm_dist import (
     write_report,
 )
 from palm_dist.cli import main
+from palm_dist.display.text import decimal
 from palm_dist.model.check import verdict
 
 
@@ -95,6 +98,27 @@ def test_the_command_takes_data_a_map_and_colours(tensor, tmp_path):
     _, mode = json.loads(re.search("const content = (.*)", page)[1])["modes"]
     assert mode["color_by"] == "state"
     assert mode["labels"][np.argmax(mode["y"])] == "SEA"
+
+
+@pytest.mark.parametrize(
+    ("estimator", "data"),
+    [
+        (SquareRootGraphicalModel(), datasets.airport_delays().iloc[:, :6].clip(upper=15)),
+        (KroneckerSumGraphicalModel(), datasets.airport_hours()[:, :3, :4]),
+    ],
+    ids=["copula", "kronecker_sum"],
+)
+def test_a_report_shows_what_the_fit_decided_and_how_sure_it_is(estimator, data, tmp_path):
+    model = clone(estimator).fit(data)
+    write_report(model, tmp_path / "report.html", data=data)
+    page = html.unescape((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert model.notes_
+    assert all(note in page for note in model.notes_)
+    assert f"effective samples</span> {model.effective_samples_:,.0f}" in page
+    assert ("family</span> copula" in page) == hasattr(model, "family_")
+    for column in ("stderr", "q_value"):
+        assert f">{decimal(model.edges()[column][0])}</td>" in page
+    assert "Does the model resemble the data?" in page
 
 
 @pytest.mark.parametrize("name", ["sqr-1", "sylvester-1"])
