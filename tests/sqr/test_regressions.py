@@ -128,3 +128,16 @@ def test_margins_of_parts_add_up_to_those_of_the_whole(cut, seed):
         np.testing.assert_allclose(found, (gaps**power).sum(axis=0), rtol=1e-9)
     np.testing.assert_array_equal([parts.lowest, parts.highest], [z.min(axis=0), z.max(axis=0)])
     assert parts.largest_total == pytest.approx((z**2).sum(axis=1).max())
+
+
+def test_pairs_near_a_high_threshold_do_not_crowd_out_one_past_a_low_one():
+    basis = np.linalg.qr(
+        np.column_stack([np.ones(99), np.random.default_rng(0).normal(size=(99, 22))])
+    )[0]
+    others = basis[:, 2:] * np.sqrt(99)
+    first = others @ ([0.2] * 20 + [0.01]) + basis[:, 1] * np.sqrt(99 * (1 - 0.8001))
+    # The thresholds are 0.205 for twenty columns, and 0.009 for the last.
+    X = np.column_stack([first, others / (2 * np.array([0.205] * 20 + [0.009]))])
+    model = SquareRootGraphicalModel("gaussian", 1.0, standardize=False).fit(X)
+    assert model.converged_
+    assert np.flatnonzero(model.node_phi_[0]).tolist() == [0, 21]

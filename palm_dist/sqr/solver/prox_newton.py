@@ -206,6 +206,7 @@ class NodeSolver:
         stale = violation > self.problem.tol
         if stale.any():
             merit = np.zeros(correlations.shape)
-            merit[rows, columns] = sizes - NEARLY * thresholds
+            # As ratios, so that no pair with a high threshold crowds out a violator.
+            merit[rows, columns] = sizes / np.maximum(thresholds, 1e-100) - NEARLY
             state.admit(at[stale], merit[stale], ADMITTED if cheap else 4 * ADMITTED)
         return violation
