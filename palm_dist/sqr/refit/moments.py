@@ -68,12 +68,12 @@ class EdgeMoments:
 
 
 _STORED = {
-    "pairs": ("edge_end", "edge"),
+    "pairs": ("refit_end", "refit_pair"),
     "centre": ("design_column",),
     "loadings": ("variable", "design_column"),
     "variances": ("variable",),
-    "covariances": ("edge",),
-    "errors": ("edge",),
+    "covariances": ("refit_pair",),
+    "errors": ("refit_pair",),
     "designs": ("design_row", "design_column"),
 }
 

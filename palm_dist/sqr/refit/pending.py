@@ -68,7 +68,7 @@ class Refit:
             content["joint_theta"] = "variable", joint.theta
             content["joint_diagonal"] = "variable", joint.diagonal
             content["joint_coupling"] = (
-                "edge",
+                "refit_pair",
                 joint.coupling[tuple(pairs)] if pairs.size else np.empty(0),
             )
             if joint.effects is not None:

@@ -83,9 +83,12 @@ def test_samples_follow_the_covariates():
     np.testing.assert_allclose(rows.mean(axis=0), X[group == "c"].mean(axis=0), rtol=0.3, atol=0.15)
 
 
-def test_the_airports_samples_keep_their_correlations():
+def test_the_airports_samples_keep_the_correlations_of_pairs_that_are_no_edges(tmp_path):
     delays = datasets.airport_delays()
-    figures = agreement(SquareRootGraphicalModel().fit(delays).check(delays))
+    SquareRootGraphicalModel().fit(delays).save(tmp_path / "model.zarr")
+    model = load(tmp_path / "model.zarr")
+    assert np.count_nonzero(model.joint_parameters()[0]) > np.count_nonzero(model.phi_)
+    figures = agreement(model.check(delays))
     assert figures["correlation"] > 0.8
     assert figures["mean"] == 1
 
