@@ -47,7 +47,7 @@ from palm_dist.tensor.fit.path import TensorPath, WarmStart
 from palm_dist.tensor.forecasting.methods import ForecastMethods
 from palm_dist.tensor.forecasting.refit import predictive_factors
 from palm_dist.tensor.long_modes.data import LONG_DATA, LongData, is_long
-from palm_dist.tensor.long_modes.normal import tensor_normal
+from palm_dist.tensor.long_modes.normal import quickest_normal, tensor_normal
 from palm_dist.tensor.solvers.barriers import Barrier
 from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective
@@ -371,7 +371,8 @@ class TensorGraphicalModel(ForecastMethods):
     def _field(self, to_predict: bool = False) -> Field:
         check_is_fitted(self)
         factors = self._predictive if to_predict and self._predictive else self.psi_
-        return Field(tensor_normal(factors, self._power), self._mean, self.scales_)
+        normal = (quickest_normal if to_predict else tensor_normal)(factors, self._power)
+        return Field(normal, self._mean, self.scales_)
 
     def _to_dataset(self) -> xr.Dataset:
         return storage.to_dataset(self)

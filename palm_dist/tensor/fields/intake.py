@@ -11,7 +11,6 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor import queries
-from palm_dist.tensor.algebra.eigen import cheapest_form
 from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, regress
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
@@ -24,7 +23,7 @@ from palm_dist.tensor.fit.calibration import calibrate
 from palm_dist.tensor.fit.fitter import solver_for
 from palm_dist.tensor.fit.inference import unshrunk
 from palm_dist.tensor.long_modes.data import LongData
-from palm_dist.tensor.long_modes.normal import tensor_normal
+from palm_dist.tensor.long_modes.normal import quickest_normal
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
@@ -70,9 +69,7 @@ class Intake:
         source, fewest = self.passes.source, min(data.packing.fibres)
         wanted = math.ceil(rescaling.TESTED_VALUES / fewest * data.degrees / data.distinct_degrees)
         probe = Passes(source, self.passes.runner, bounds=queries.slabs_for(source, wanted))
-        if isinstance(data, LongData):
-            factors = list(map(cheapest_form, factors))
-        normal = tensor_normal(factors, data.power)
+        normal = quickest_normal(factors, data.power)
         found = rescaling.scoring(probe, normal, data.mean, data.degrees)
         return [mode] if any(scoring.is_clear for scoring in found) else []
 

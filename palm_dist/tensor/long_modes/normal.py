@@ -1,5 +1,6 @@
 """The Gaussian of sparse factors, with polynomials in ⊕Ψ where `TensorNormal` has eigenvectors."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Sequence
@@ -15,15 +16,26 @@ from palm_dist.tensor.algebra.modes import kronecker_sum_product
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.long_modes import chebyshev
 from palm_dist.tensor.long_modes.chebyshev import Interval
-from palm_dist.tensor.long_modes.spectra import Compute, SparseBarrier, in_turn
+from palm_dist.tensor.long_modes.spectra import LONG_MODE, Compute, SparseBarrier, in_turn
 from palm_dist.tensor.long_modes.working_set import Entries
 
 # The relative errors of a filtered sample; and of a sweep, whose log det errs by far less.
 FILTER_ERROR, SWEEP_ERROR = 1e-10, 1e-6
+# Up to this degree, a few filters cost less than a long mode's eigenvectors.
+QUICK_DEGREE = 150
 
 
 def tensor_normal(factors: Sequence[Any], power: int) -> TensorNormal:
     return (SparseNormal if any(map(sp.issparse, factors)) else TensorNormal)(factors, power)
+
+
+def quickest_normal(factors: Sequence[Any], power: int) -> TensorNormal:
+    """With polynomials wherever they spare the eigenvectors of a long mode, dense or not."""
+    if any(f.shape[0] >= LONG_MODE and sp.issparse(cheapest_form(f)) for f in factors):
+        with contextlib.suppress(InputError):
+            if len((normal := SparseNormal(factors, power)).sums) <= QUICK_DEGREE:
+                return normal
+    return tensor_normal(factors, power)
 
 
 class SparseNormal(TensorNormal):
