@@ -30,8 +30,9 @@ ALWAYS_DENSE, NEVER_DENSE = 128, 4000
 SWEEP_SECONDS, EIGEN_SECONDS = 3e-10, 1.5e-10
 # A task is long enough to hide dask's overhead, and there are few enough to keep graphs small.
 TASK_SECONDS, MOST_TASKS = 0.02, 1024
-# The rounding of a sweep in single precision, for each unit of the spectrum's width.
-SINGLE_PRECISION = 5e-8
+# The rounding of a sweep in single precision, for each unit of the spectrum's width. It grows
+# once the margin is less than roomy.
+SINGLE_PRECISION, ROOMY = 5e-8, 0.1
 # A degree beyond this means a margin that is lost in the error of Lanczos' bounds.
 HIGHEST_DEGREE = 5000
 # Standard errors need the Hessian to no more than this share.
@@ -228,7 +229,8 @@ class SparseBarrier:
 
     def _degrees(self) -> list[int]:
         modes = zip(self.factors, self.intervals, strict=True)
-        return [0 if _is_direct(f) else i.degree(self.margin, self.error) for f, i in modes]
+        error = self.error * min(1.0, self.margin)  # g can be as large as m_k / margin
+        return [0 if _is_direct(f) else i.degree(self.margin, error) for f, i in modes]
 
     def _plan(self, mode: int, degree: int) -> tuple[list[Job], Callable[..., Spectrum]]:
         """The tasks of one mode, and what makes a spectrum of their results."""
@@ -241,7 +243,8 @@ class SparseBarrier:
 
         if _is_direct(factor):
             return [], diagonalised
-        is_single = SINGLE_PRECISION * (interval.high - interval.low) <= self.error
+        rounding = SINGLE_PRECISION * (interval.high - interval.low)
+        is_single = rounding <= self.error * min(1.0, self.margin / ROOMY)
         seconds = SWEEP_SECONDS * (2 - is_single) * degree * size * (size + factor.nnz / GROUP)
         if size <= NEVER_DENSE and EIGEN_SECONDS * size**3 < seconds:
             return [Job(f"{label}_eigenvectors", _eigensystem, (factor,))], diagonalised

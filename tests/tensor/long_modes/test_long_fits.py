@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from distributed import Client
 from pandas.testing import assert_frame_equal
 
 import palm_dist
@@ -100,6 +101,18 @@ def test_a_search_finds_the_same(make_long, criterion):
     assert_same_fit(found.best_estimator_, expected.best_estimator_)
     tables = (search.results_.drop(columns="residual") for search in (found, expected))
     assert_frame_equal(*tables, rtol=0.03)
+
+
+def test_workers_give_the_same_fit_from_tasks_named_by_mode(make_long):
+    make_long()
+    X = draw((40, 35), 4)
+    model = SylvesterGraphicalModel(alpha=0.25, rescale=False, tol=1e-2)
+    expected = model.fit(X).edges()
+    with Client(n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None) as c:
+        found = model.fit(X).edges()
+        names = set(c.cluster.scheduler.task_prefixes)
+    assert_frame_equal(found, expected)
+    assert {"mode0_sweep", "mode1_sweep", "mode0_scan", "mode1_scan"} <= names
 
 
 def test_a_checkpoint_resumes(make_long, tmp_path):
