@@ -116,6 +116,14 @@ def test_autocorrelated_noise_is_no_cycle(rho):
         assert not removed(SylvesterGraphicalModel(1.0).fit(dated(values, "6h")))
 
 
+def test_a_month_of_weather_has_a_daily_cycle_and_no_other(shared_data):
+    kelvins = xr.open_zarr(shared_data / "era5_uk.zarr", consolidated=False)["t2m"][:, ::8, ::12]
+    model = SylvesterGraphicalModel(1.0, rescale=False)
+    assert removed(model.fit(kelvins.load())).startswith("Removed a daily cycle from")
+    for minutes in (41, 47, 67, 83, 131):  # on a wrong clock, nothing is real
+        assert not removed(model.fit(dated(kelvins.to_numpy(), f"{minutes}min")))
+
+
 def test_windows_are_scored_at_their_own_times():
     X = dated(white(0, (300, 6)) + 4 * np.sin(2 * np.pi * np.arange(300) / 24)[:, None], "h")
     model = SylvesterGraphicalModel().fit(windows(X[:230], 4, 2))

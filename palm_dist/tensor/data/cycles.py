@@ -14,13 +14,16 @@ from palm_dist.errors import InputError
 # Periods in days. Three harmonics span the days of the week, and follow a skewed day or year.
 PERIODS, HARMONICS = {"daily": 1.0, "weekly": 7.0, "yearly": 365.2425}, 3
 YEARS = {"360_day": 360.0, "noleap": 365.0, "all_leap": 366.0}
-# "auto" tries a cycle once the data span this share of it, and anything only on this many times.
-LEAST_SPAN, FEWEST_TIMES = 0.9, 24
+# "auto" tries a cycle once the data span it this often: a few weeks of weather can mimic a weekly
+# one, while little mimics the seasons. It tries nothing on fewer times than this.
+LEAST_REPEATS, FEWEST_TIMES = {"daily": 3.0, "weekly": 8.0, "yearly": 0.9}, 24
 # The noise at a candidate's frequency is read off this many frequencies around it.
 NEIGHBOURS = 8
-# A candidate stays if noise reaches its power this seldom, and it has this many times the noise's:
-# with many entries, a slight bend in the spectrum would be significant.
+# A candidate stays if noise reaches its power this seldom, and it has this many times that of
+# any frequency around it: real spectra have bends and humps, which many entries make significant.
 SIGNIFICANCE, LEAST_RATIO = 1e-3, 1.5
+# Real noise comes in episodes, so that its power varies about twice as much as a Gaussian's.
+OVERDISPERSION = 2.0
 # Spectra fall no faster than an integrated random walk's, with this power of the frequency.
 STEEPEST = -4.0
 # A column with less than this mean square, once the others are taken out, cannot be estimated.
@@ -162,7 +165,7 @@ def candidates(setting: Any, labels: Array | None, count: int) -> tuple[Candidat
         harmonics = [Wave(name, k / period) for k in range(1, HARMONICS + 1)]
         if not is_auto and 1 / period > highest:
             raise InputError(f"cycles holds {entry!r}, which is shorter than two steps of time.")
-        if not is_auto or span >= LEAST_SPAN * period:
+        if not is_auto or span >= LEAST_REPEATS[entry] * period:
             waves += [wave for wave in harmonics if wave.frequency <= highest]
     cycles = Cycles(tuple(waves), float(distinct[[0, -1]].mean()), span, is_dated)
     around = [_neighbours(wave.frequency, cycles, highest) for wave in waves] if is_auto else []
@@ -227,6 +230,7 @@ def _exceeds_noise(own: Array, around: list[Array], log_distances: Array) -> boo
     doubt = 2 * np.sqrt(scipy.special.polygamma(1, entries) / (centred @ centred))
     slope = centred @ np.log(powers) / (centred @ centred)
     slope = np.clip(slope - doubt * (distances.min() > 0), STEEPEST, 0.0)
-    ratio = np.square(own).sum() / len(own) / np.mean(powers * np.exp(-slope * distances))
-    chance = scipy.special.fdtrc(len(own) * entries, len(rows) * entries, ratio)
-    return bool(ratio > LEAST_RATIO and chance < SIGNIFICANCE)
+    power, levels = np.square(own).sum() / len(own), powers * np.exp(-slope * distances)
+    degrees = max(1.0, entries / OVERDISPERSION)
+    chance = scipy.special.fdtrc(len(own) * degrees, len(rows) * degrees, power / levels.mean())
+    return bool(power > LEAST_RATIO * levels.max() and chance < SIGNIFICANCE)
