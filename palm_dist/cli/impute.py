@@ -22,9 +22,12 @@ def impute(
     fitted: Any, source: "Source", output: str | None, overwrite: bool, std: str | None
 ) -> None:
     """Fill each gap in DATA with its mean under MODEL, given the rest of its sample."""
+    import dask.array as da
+    import numpy as np
     import scipy.sparse
 
     from palm_dist.io.labels import labelled
+    from palm_dist.io.write.arrays import chunk_shape
     from palm_dist.progress.terminal import progress_bar
 
     if std is not None and not fitted._has_modes:
@@ -35,6 +38,9 @@ def impute(
     with progress_bar():
         results = [fitted.impute(source)] if std is None else fitted.impute(source, return_std=True)
     for result, target in zip(results, targets, strict=True):
-        values = result.toarray() if scipy.sparse.issparse(result) else result
+        values = result
+        if scipy.sparse.issparse(result):  # made dense only as it is written
+            rows = da.from_array(result, chunk_shape(result.shape, 8), asarray=False)
+            values = rows.map_blocks(scipy.sparse.csr_array.toarray, meta=np.empty((0, 0)))
         is_labelled = hasattr(values, "loc")
         deliver(values if is_labelled else labelled(values, source.axes), target, overwrite)
