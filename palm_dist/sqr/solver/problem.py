@@ -58,13 +58,12 @@ class Problem:
         """The precision of a vague normal prior on each node's γ, per row.
 
         Only columns whose γ could be infinite have one: those that may be zero throughout a group,
-        those that the covariates explain entirely, and those too spread out for their family.
+        and those that the covariates explain entirely.
         """
         margins = self.margins
         has_zeros = (margins.n_nonzero < margins.n_rows) & (not self.family.signed)
         variance = (PRIOR_STD / np.maximum(margins.jump, 1)) ** 2 * (1 + self.explained)
         is_needed = has_zeros | (self.explained > 0.5 / LEAST_UNEXPLAINED)
-        is_needed |= margins.std > self.family.largest_std
         return np.asarray(is_needed / (variance * margins.n_rows))
 
     @cached_property
