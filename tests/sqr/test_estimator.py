@@ -254,7 +254,7 @@ def test_raw_rna_counts_converge_and_point_to_the_family_that_suits_them(shared_
     X = pd.read_csv(shared_data / "brca_raw.csv.gz")
     assert SquareRootGraphicalModel("exponential").fit(X).converged_
     with pytest.warns(UserWarning, match="too spread out.*exponential family"):
-        model = SquareRootGraphicalModel("poisson").fit(X)
+        model = SquareRootGraphicalModel("poisson", 0.42, depth=False).fit(X)
     assert model.converged_
     assert np.isfinite(model.phi_).all()
 
