@@ -117,7 +117,7 @@ class TensorGraphicalModel(ForecastMethods):
                 with timeline.stage(0.7):
                     fit = self._fit_data(data, checkpoint)
                 if fit.run.has_converged:
-                    modes = intake.miscaled(data, fit.run.point if self._is_likelihood() else None)
+                    modes = intake.miscaled(data, fit if self._is_likelihood() else None)
             if data is None or modes:
                 stage = checkpoint.stage("prepared")
                 with timeline.stage(0.6):

@@ -13,6 +13,7 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor import queries
 from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, regress
+from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
 from palm_dist.tensor.fields import rescaling
 from palm_dist.tensor.fields.completion import Completion, PreparedCompletion
@@ -20,7 +21,7 @@ from palm_dist.tensor.fields.observed import observe
 from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
 from palm_dist.tensor.fields.rounds import Rounds, Trial
 from palm_dist.tensor.fit.calibration import calibrate
-from palm_dist.tensor.fit.fitter import solver_for
+from palm_dist.tensor.fit.fitter import Fit, solver_for
 from palm_dist.tensor.fit.inference import unshrunk
 from palm_dist.tensor.long_modes.data import LongData
 from palm_dist.tensor.long_modes.normal import quickest_normal
@@ -61,11 +62,14 @@ class Intake:
             return None
         return data if self.choice.widest(data.variances(0), (), CERTAIN_RANGE) is None else None
 
-    def miscaled(self, data: TensorData, point: Array | None) -> list[int]:
-        """The mode of `plain` data that calls for scales, if any. `point` may be their fit."""
+    def miscaled(self, data: TensorData, fit: Fit | None) -> list[int]:
+        """The mode of `plain` data that calls for scales, if any. Their `fit` may be known."""
         if (mode := self.choice.widest(data.variances(0), (), SUSPECT_RANGE)) is None:
             return []
-        factors = self._trial(data).factors if point is None else data.factors(point)
+        trial = self._trial(data) if fit is None else _as_trial(data, fit.run.point, fit.noise)
+        if not trial.is_testable:
+            return []
+        factors = trial.factors
         source, fewest = self.passes.source, min(data.packing.fibres)
         wanted = math.ceil(rescaling.TESTED_VALUES / fewest * data.degrees / data.distinct_degrees)
         probe = Passes(source, self.passes.runner, bounds=queries.slabs_for(source, wanted))
@@ -116,5 +120,12 @@ class Intake:
         )
         if run.error:
             raise np.linalg.LinAlgError(run.error)
-        (point,) = data.each(unshrunk, [(0, found.objective, run.state, found.noise, None)])
-        return Trial(data.factors(point), data.mean.average, data.degrees, found.noise.typical)
+        point = run.point
+        if data.observed_shares is not None:  # draws would hand on the penalty's shrinkage
+            (point,) = data.each(unshrunk, [(0, found.objective, run.state, found.noise, None)])
+        return _as_trial(data, point, found.noise)
+
+
+def _as_trial(data: TensorData, point: Array, noise: Noise) -> Trial:
+    errors, is_testable = noise.typical, rescaling.is_testable(noise)
+    return Trial(data.factors(point), data.mean.average, data.degrees, errors, is_testable)

@@ -15,6 +15,7 @@ from palm_dist.io.arrays.stack import is_stacked
 from palm_dist.io.outline import units_of
 from palm_dist.io.source import Source, axis_names, find_axis
 from palm_dist.tensor.data.mean import Mean
+from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import scales
 from palm_dist.tensor.long_modes.samples import compute
@@ -22,6 +23,9 @@ from palm_dist.tensor.long_modes.samples import compute
 # Of the widest slice's standard deviation to the faintest one's. Below the first ratio, the
 # factors' diagonals take up the difference. Beyond the second, a fit is too poor to test.
 SUSPECT_RANGE, CERTAIN_RANGE = 2.0, 10.0
+# Between the two, a fit is tested. Data with more than this times the noise of the model's own
+# samples differ from it in so many ways that the test says little about units.
+MOST_INFLATION = 3.0
 # So many values of a slice know its scale to within the least step that counts.
 TESTED_VALUES = 2**16
 _BLOCK_ENTRIES = 2**17
@@ -61,6 +65,10 @@ class Rescaling:
         ratios = {k: variances[k].min() / variances[k].max() for k in self.optional - set(taken)}
         mode = min(sorted(ratios), key=ratios.__getitem__, default=None)
         return mode if mode is not None and ratios[mode] * least**2 <= 1 else None
+
+
+def is_testable(noise: Noise) -> bool:
+    return bool(np.log(noise.inflation).mean() <= np.log(MOST_INFLATION))
 
 
 def scoring(

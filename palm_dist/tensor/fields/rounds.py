@@ -40,6 +40,7 @@ class Trial(NamedTuple):
     average: Array
     degrees: float
     errors: Array
+    is_testable: bool
 
 
 @dataclass
@@ -115,7 +116,7 @@ class Rounds:
         trial = self._fit(passes)
         is_steady = not self._has_gaps or _have_settled(state.trial, trial)
         state = replace(state, trial=trial, trial_scales=state.scales, rounds=state.rounds + 1)
-        suspect = self._widest(state, SUSPECT_RANGE) if is_steady else None
+        suspect = self._widest(state, SUSPECT_RANGE) if is_steady and trial.is_testable else None
         # Gaps at their mean make a slice look fainter and rougher than it is.
         is_stepping = state.modes and state.steps < MOST_STEPS and state.rounds > self._has_gaps
         if not is_stepping and suspect is None:

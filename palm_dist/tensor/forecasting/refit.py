@@ -10,7 +10,7 @@ from palm_dist.tensor.fit.inference import unshrunk
 OTHERS = 0.25
 # Chance pairs then add a tenth of the pairs' share of the values to the squared error. Beyond this
 # share, only the edges are refitted.
-MOST_PAIRS_PER_VALUE = 0.1
+MOST_PAIRS_PER_VALUE = 1 / 3
 
 
 def predictive_factors(fit: Fit) -> list[Array]:

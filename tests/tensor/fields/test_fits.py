@@ -16,6 +16,7 @@ from palm_dist import (
     load,
     windows,
 )
+from palm_dist.datasets import airport_hours
 from palm_dist.engine import passes
 from tests.oracles.sylvester import matthews
 
@@ -64,6 +65,11 @@ def test_auto_leaves_the_models_own_data_alone_and_finds_a_scale(known):
     model = SylvesterGraphicalModel().fit(X * wanted[:, None, None])
     assert_allclose(model.scales_[0], wanted, rtol=0.2)
     assert "Each slice of mode 0 has its own scale" in model.notes_[0]
+
+
+def test_auto_spends_nothing_on_real_data_in_one_unit():
+    auto, plain = (SylvesterGraphicalModel(rescale=r).fit(airport_hours()) for r in ("auto", False))
+    assert auto.n_passes_ == plain.n_passes_
 
 
 def test_named_modes_give_the_same_model_in_any_units(simulate):
