@@ -67,7 +67,7 @@ class Passes:
         self._derivations: tuple[Shared, ...] = ()
         self._unverified = checkpoint if checkpoint and checkpoint.path is not None else None
         runner.require_memory(
-            2 * _chunk_bytes(source),
+            3 * _chunk_bytes(source),  # as stored, as decoded, and the slab that is cut from it
             f"Decoding one chunk of {source.name}",
             "Store the data in smaller chunks, as palm-dist convert does.",
         )

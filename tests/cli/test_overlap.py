@@ -20,6 +20,7 @@ def files(tmp_path, monkeypatch):
     for name in ("x.csv", "m.zarr/zarr.json", "out.zarr/zarr.json", "farm/own.nc", "2001.nc"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("precious")
+    Path("genes.tsv").touch()
     Path("soft.csv").symlink_to("x.csv")
     Path("hard.csv").hardlink_to("x.csv")
     Path("here").symlink_to(".")
@@ -37,6 +38,7 @@ def files(tmp_path, monkeypatch):
         ("here/m.zarr/psi/a.csv", "m.zarr", "lies inside"),
         ("m.zarr", "m.zarr/values", "holds"),
         ("out.zarr", "out.zarr/link.csv", "holds"),
+        ("genes.tsv", "matrix.mtx.gz", "labels"),
         ("2001.nc", "farm", "is part of"),
         ("2001.nc", "20*.nc", "is part of"),
         ("2001.nc", "200[0-9].nc", "is part of"),

@@ -1,6 +1,7 @@
 """Local clusters: where they listen, and that nothing is left of them."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -91,13 +92,14 @@ def test_an_ended_command_leaves_nothing_behind(tmp_path, short_folder, number):
     scratch.mkdir()
     command = [*rigs.COMMAND, "fit", "sylvester", "x.zarr", "--solver=palm", "--alpha=1e-4"]
     command += ["--sample-axis=0", "--workers=2", "--checkpoint=progress", "-o", "model.zarr"]
+    command += ["--rescale=none"]  # or the fit would first spend long on the scales
     environment = os.environ | {"TMPDIR": str(scratch)}
     with rigs.running(command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE) as fit:
         rigs.wait_until(lambda: (tmp_path / "progress/run.npz").exists() or fit.poll() is not None)
         processes = psutil.Process(fit.pid).children(recursive=True)
         assert {address.ip for address in rigs.listeners(processes)} == {"127.0.0.1"}
         os.killpg(fit.pid, number)
-        errors = fit.communicate()[1].strip()
+        errors = re.sub(r"\[\d+ s\].*", "", fit.communicate()[1]).strip()  # less the progress log
         assert errors == ("Aborted!" if number == signal.SIGINT else ""), errors
     rigs.wait_until(lambda: all(map(rigs.has_ended, processes)))
     assert rigs.names_in(tmp_path) == ["progress", "x.zarr"]

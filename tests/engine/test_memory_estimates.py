@@ -35,7 +35,9 @@ def table_sample(rows):
 
 
 def one_chunk(size):
-    source = open_source(zarr.create_array({}, data=noise((size, 100)), chunks=(size, 100)))
+    source = open_source(
+        zarr.create_array(f"{size}.zarr", data=noise((size, 100)), chunks=(size, 100))
+    )
 
     def read():
         with Runner() as runner:
@@ -54,7 +56,8 @@ JOBS = {
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_the_estimate_covers_the_peak_without_much_to_spare(name, monkeypatch):
+def test_the_estimate_covers_the_peak_without_much_to_spare(name, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     estimates = []
 
     def grant_no_more(runner, needed, *_):

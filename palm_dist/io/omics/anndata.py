@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import sys
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +19,7 @@ from palm_dist.io.region import Region
 from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.sparse.pieces import CompressedArrays
+from palm_dist.io.write.format_warnings import without_format_warnings
 
 
 def is_anndata(data: Any) -> bool:
@@ -105,7 +105,7 @@ def _old_source(path: str, variable: str | None, root: Any) -> Source:
     """Before version 0.7, the layout was another, which only the library's own reader knows."""
     size = sum(dataset.nbytes for dataset in datasets(root).values())
     require_room(size, f"{path} is of an old kind that must be read whole")
-    with on_disk(path) as file, warnings.catch_warnings(action="ignore"):  # of its age
+    with on_disk(path) as file, without_format_warnings(Warning):  # of its age
         return memory_source(import_extra("anndata").read_h5ad(file), variable, path)
 
 

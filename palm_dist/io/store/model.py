@@ -26,7 +26,7 @@ from palm_dist.io.paths import (
 )
 from palm_dist.io.write.atomic import require_writable, staged
 from palm_dist.io.write.drafts import abandoned_drafts, draft_token, remove_url, require_whole
-from palm_dist.io.write.zarr_warnings import without_format_warnings
+from palm_dist.io.write.format_warnings import without_format_warnings
 
 FORMAT = "palm_dist model"
 FORMAT_VERSION = 2

@@ -22,8 +22,8 @@ from palm_dist.io.labels import axis_variables
 from palm_dist.io.paths import PathLike, open_file, zarr_store
 from palm_dist.io.source import Axis
 from palm_dist.io.write.atomic import require_target, staged_file, staged_store
+from palm_dist.io.write.format_warnings import without_format_warnings
 from palm_dist.io.write.spreadsheets import csv_text
-from palm_dist.io.write.zarr_warnings import without_format_warnings
 
 CHUNK_BYTES = 8 * 2**20
 # Formats with one writer are computed this much at a time, so that tasks still run side by side.

@@ -3,12 +3,14 @@
 import fnmatch
 import os
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fsspec.implementations.local import LocalFileSystem
 
 from palm_dist.errors import InputError
+from palm_dist.io.formats import format_of
 from palm_dist.io.paths import PathLike, exists, filesystem_of
 
 
@@ -36,6 +38,8 @@ def _relation(output: PathLike, other: PathLike) -> str | None:
                     return "holds"
             if _is_linked_from(ours, theirs) or (_matches(ours, theirs) and not exists(other)):
                 return "is part of"
+            if _labels_matrix(ours, theirs) and exists(output):
+                return "labels"
     return None
 
 
@@ -68,3 +72,13 @@ def _is_linked_from(output: str, folder: str) -> bool:
 def _matches(output: str, pattern: str) -> bool:
     """An input that names no file may be a pattern for several."""
     return pattern.count("/") == output.count("/") and fnmatch.fnmatch(output, pattern)
+
+
+def _labels_matrix(output: str, matrix: str) -> bool:
+    """A Matrix Market file is read with the lists beside it."""
+    folder, name = posixpath.split(output)
+    is_list = re.search(r"(barcodes|features|genes)\.tsv(\.gz)?$", name)
+    return bool(is_list) and (folder, "Matrix Market") == (
+        posixpath.dirname(matrix),
+        format_of(matrix),
+    )

@@ -1,4 +1,4 @@
-"""Hide zarr's warnings about parts of its format that xarray's stores all use."""
+"""Hide a library's warnings about a file's format, which the user can do nothing about."""
 
 import contextlib
 import threading
@@ -12,8 +12,11 @@ _lock = threading.RLock()
 
 
 @contextlib.contextmanager
-def without_format_warnings() -> Iterator[None]:
+def without_format_warnings(
+    category: type[Warning] = UnstableSpecificationWarning,
+) -> Iterator[None]:
+    """By default zarr's, about parts of its format that xarray's stores all use."""
     with _lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        warnings.simplefilter("ignore", UnstableSpecificationWarning)
+        warnings.simplefilter("ignore", category)
         yield
