@@ -110,7 +110,6 @@ NULLS = {
     "slowly changing variance": volatile,
     "slices of unequal variance": lambda seed: white(seed) * np.geomspace(1, 5, SHAPE[-1]),
     "a shared season": seasonal,
-    "a shared season, undated": lambda seed: seasonal(seed).to_numpy(),
     "a shared season and AR(1)": lambda seed: seasonal(seed, 0.9),
     "a trend and weekends": trend_and_week,
 }

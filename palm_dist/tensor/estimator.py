@@ -326,7 +326,7 @@ class TensorGraphicalModel(ForecastMethods):
             count, worth = len(fit.data.passes.source), self.effective_samples_
             yield (
                 f"The penalty follows each pair's measured noise. By it, {count} sample(s) count "
-                f"as {worth:.{0 if worth > 10 else 1}f} independent ones."
+                f"as {worth:.{0 if worth > 10 else 1}f} independent ones of the model."
             )
         if self.converged_ and not any(fit.data.packing.edge_counts(fit.run.point)):
             yield why_empty(fit.data, fit.noise, self.alpha_)
