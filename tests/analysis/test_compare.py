@@ -64,7 +64,7 @@ def test_a_changed_edge_of_counts_is_found():
 def test_a_changed_edge_of_a_tensor_is_found_alone_and_measured(model):
     laws = [model.from_parameters([chain(10), chain(8, extra)]) for extra in (0.0, CHANGE)]
     X = np.concatenate([law.sample(3000, seed) for seed, law in enumerate(laws)])
-    found = only_change(compare(model(), X, np.repeat([0, 1], 3000)))
+    found = only_change(compare(model(), X, np.repeat([0, 1], 3000), fdr=0.001))
     assert found["mode"] == 1
     assert found["difference"] == pytest.approx(CHANGE / 2, abs=0.03)  # ⊕Ψ has the diagonal 2
 
