@@ -297,7 +297,7 @@ class TensorGraphicalModel(ForecastMethods):
         self.mean_ = self._regression.average
         cycles = self._regression.cycles
         self._clock = cycles and Clock.of(cycles, source)
-        (statistics,) = data.each(refit_statistics, [(0, objective, run.state, noise)])
+        refitted, statistics = data.each(refit_statistics, [(0, objective, run.state, noise)])[0]
         self._statistics = completion.edges(edge_table(factors), statistics)[COLUMNS]
         self._predictive = None
         if (
@@ -305,7 +305,7 @@ class TensorGraphicalModel(ForecastMethods):
             and objective.pair_scales is not None
             and self._is_likelihood()
         ):
-            self._predictive = completion.matrices(predictive_factors(fit))
+            self._predictive = completion.matrices(predictive_factors(fit, refitted))
         self._learn_time(source, data.passes.runner)
         self.effective_samples_ = effective_samples(data, noise)
         self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(history)

@@ -37,17 +37,18 @@ RowHessians = Callable[[int, Array], Array]
 
 def refit_statistics(
     objective: Objective, state: Any, noise: Noise, surrogate: Surrogate | Samples
-) -> pd.DataFrame:
-    """`COLUMNS` for the edges of `state`, in the order of `edge_table`."""
+) -> tuple[Array, pd.DataFrame]:
+    """The refit on the edges of `state`, and their `COLUMNS` in the order of `edge_table`."""
     point, packing = state.progress.point, objective.packing
     if not any(packing.edge_counts(point)):
-        return pd.DataFrame(columns=COLUMNS, dtype=float)
+        return point, pd.DataFrame(columns=COLUMNS, dtype=float)
     refitted, refit = _refit(objective.unpenalised(point), state, noise, surrogate)
     if isinstance(surrogate, Samples):
         hessians = row_hessians(refit, point, objective.barrier is LogDiagonal, surrogate)
     else:
         hessians = _dense_hessians(refit, surrogate.grams)
-    return _statistics(packing.split(refitted), packing.split(point != 0), noise, hessians)
+    supports = packing.split(point != 0)
+    return refitted, _statistics(packing.split(refitted), supports, noise, hessians)
 
 
 def unshrunk(

@@ -154,7 +154,7 @@ class TensorPath:
         self._converge(runs)
         done = {key: run for key, run in zip(new, runs, strict=True) if not run.error}
         jobs = [(0, run.goal.objective, run.state, self._noise) for run in done.values()]
-        tables = self._data.each(refit_statistics, jobs)
+        tables = [table for _, table in self._data.each(refit_statistics, jobs)]
         for (key, run), table in zip(done.items(), tables, strict=True):
             loss = run.state.progress.value if run.has_converged else np.nan
             self._refits[key] = self._likelihood_unit * loss, table

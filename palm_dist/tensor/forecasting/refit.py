@@ -13,11 +13,12 @@ OTHERS = 0.25
 MOST_PAIRS_PER_VALUE = 1 / 3
 
 
-def predictive_factors(fit: Fit) -> list[Array]:
-    """The edges are refitted with no penalty, and other pairs with a weak one. It reads no data."""
+def predictive_factors(fit: Fit, refitted: Array) -> list[Array]:
+    """The edges with no penalty, as in `refitted`, and other pairs with a weak one."""
     data, noise, run = fit.data, fit.noise, fit.run
     pairs = sum(math.comb(size, 2) for size in data.packing.sizes)
     values = data.distinct_degrees * data.packing.entries / noise.inflation.max()
-    others = OTHERS if pairs <= MOST_PAIRS_PER_VALUE * values else None
-    (point,) = data.each(unshrunk, [(0, run.goal.objective, run.state, noise, others)])
+    if pairs > MOST_PAIRS_PER_VALUE * values:
+        return data.factors(refitted)
+    (point,) = data.each(unshrunk, [(0, run.goal.objective, run.state, noise, OTHERS)])
     return data.factors(point)
