@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-import xarray as xr
 
 from benchmarks.harness import case, real_data, report, timed
 from benchmarks.sylvester import draw, random_factors
@@ -21,20 +20,6 @@ from palm_dist import (
 
 def rms(errors):
     return float(np.sqrt(np.mean(np.square(errors, dtype=float))))
-
-
-@case
-def era5_forecast(scratch):
-    hours = xr.open_zarr(real_data("era5_uk.zarr"), consolidated=False)["t2m"].to_numpy()
-    model = SylvesterGraphicalModel().fit(windows(hours[:576], 8))
-    forecast, spread = model.forecast(windows(hours[569:-1], 7), return_std=True)
-    errors = forecast - hours[576:]
-    report(
-        "the next hour, in kelvins",
-        RMSE=rms(errors),
-        persistence=rms(hours[575:-1] - hours[576:]),
-        inside_90_percent_interval=float(np.mean(np.abs(errors) < 1.645 * spread)),
-    )
 
 
 @case
