@@ -16,7 +16,7 @@ from palm_dist.sqr.copula.cells import Cells
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import DenseDesign
 from palm_dist.sqr.families import Family
-from palm_dist.sqr.fit.preparation import Preparation, adjusted
+from palm_dist.sqr.fit.preparation import Preparation
 from palm_dist.sqr.schedule.choice import choose_graph
 from palm_dist.sqr.schedule.task_graph import BlockJob, PassBudget, TaskGraph
 from palm_dist.sqr.solver.penalty import SlopePenalty
@@ -99,13 +99,7 @@ class Fitter:
         budget.passes.runner.require_memory(
             BYTES_PER_COLUMN * p, f"A fit to {p:,} columns", "Drop columns, or use larger workers."
         )
-        if saved := checkpoint.load("preparation"):
-            preparation = Preparation.from_snapshot(saved)
-            passes = adjusted(budget.passes, preparation.adjustment)
-        else:
-            preparation, passes = Preparation.of(budget, family, depth)
-            if not budget.is_spent:  # or it may have been cut short
-                checkpoint.save("preparation", preparation.to_snapshot())
+        preparation, passes = Preparation.of(budget, family, depth, checkpoint)
         return cls.of(
             replace(budget, passes=passes), preparation, family, tol, max_rounds, checkpoint
         )

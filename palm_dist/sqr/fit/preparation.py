@@ -2,26 +2,29 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.errors import InputError
+from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.drivers.adjustment import Adjustment
 from palm_dist.sqr.drivers.depth import FEWEST_COLUMNS
 from palm_dist.sqr.drivers.survey import sample_positions, survey
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.noise.levels import Levels
-from palm_dist.sqr.noise.measure import Noise, measure, project
+from palm_dist.sqr.noise.measure import Noise, Projection, measure, project
+from palm_dist.sqr.schedule.snapshots import picked
 from palm_dist.sqr.schedule.task_graph import PassBudget
 from palm_dist.sqr.solver.problem import Problem
 
 NOTEWORTHY = 1.2  # a factor on the noise's variance
 STRONG = 0.6  # if chance can give a correlation this strong, the rows are too few
 
+# The keys of a checkpoint's snapshots.
+_PROJECTION = ("gram", "products", "depths")
 _MARGINS = (
     "n_rows",
     "mean",
@@ -59,28 +62,45 @@ class Preparation:
 
     @classmethod
     def of(
-        cls, budget: PassBudget, family: Family, depth: bool | str
+        cls, budget: PassBudget, family: Family, depth: bool | str, checkpoint: Checkpoint
     ) -> tuple["Preparation", Passes]:
         """In two passes, or three with a design. Also returns the passes whose slabs carry it."""
-        adjustment, margins = learn_drivers(budget.passes, family, depth)
-        passes = adjusted(budget.passes, adjustment)
-        return cls.measured(replace(budget, passes=passes), family, adjustment, margins), passes
+        if saved := checkpoint.load("drivers"):
+            adjustment, margins = Adjustment.from_plain(saved[0]), Margins(**saved[1])
+        else:
+            adjustment, margins = learn_drivers(budget.passes, family, depth)
+            checkpoint.save("drivers", [adjustment.to_plain(), picked(margins, _MARGINS)])
+        budget = replace(budget, passes=adjusted(budget.passes, adjustment))
+        return cls.measured(budget, family, adjustment, margins, checkpoint), budget.passes
 
     @classmethod
     def measured(
-        cls, budget: PassBudget, family: Family, adjustment: Adjustment, margins: Margins
+        cls,
+        budget: PassBudget,
+        family: Family,
+        adjustment: Adjustment,
+        margins: Margins,
+        checkpoint: Checkpoint | None = None,
     ) -> "Preparation":
         """From passes whose slabs carry the design already."""
-        passes, projection = budget.passes, None
+        checkpoint, projection = checkpoint or Checkpoint(None, {}), None
         problem, noise = Problem(family, margins, 0.0), Noise.assumed(len(margins.mean))
         if adjustment.width:
             problem = replace(problem, loadings=np.zeros((len(margins.mean), adjustment.width)))
-            if not budget.is_spent:
-                problem, projection = project(passes, problem)
-        if not budget.is_spent:
-            problem, noise = measure(passes, problem, projection)
+            if saved := checkpoint.load("projection"):
+                projection = Projection(**saved)
+            elif not budget.is_spent:
+                projection = project(budget.passes, problem)
+                checkpoint.save("projection", picked(projection, _PROJECTION))
+        problem = problem if projection is None else projection.applied_to(problem)
+        residual = problem.margins
+        if saved := checkpoint.load("noise"):
+            residual, noise = Margins(**saved[0]), Noise(**saved[1])
+        elif not budget.is_spent:
+            residual, noise = measure(budget.passes, problem, projection)
+            checkpoint.save("noise", [picked(residual, _MARGINS), picked(noise, _NOISE)])
         depths = None if projection is None else projection.depths
-        return cls(adjustment, margins, problem.margins, problem.loadings, noise, depths)
+        return cls(adjustment, margins, residual, problem.loadings, noise, depths)
 
     @cached_property
     def levels(self) -> Levels:
@@ -139,26 +159,6 @@ class Preparation:
             "The graph is empty: nothing stands above the noise, which reaches a correlation of "
             f"{levels.alpha:.2g}, and more for rare or skewed columns."
         )
-
-    def to_snapshot(self) -> dict[str, Any]:
-        """As a checkpoint holds it."""
-        return {
-            "adjustment": self.adjustment.to_plain(),
-            "margins": {key: getattr(self.margins, key) for key in _MARGINS},
-            "residual_margins": {key: getattr(self.residual_margins, key) for key in _MARGINS},
-            "loadings": self.loadings,
-            "noise": {key: getattr(self.noise, key) for key in _NOISE},
-            "depths": self.depths,
-        }
-
-    @classmethod
-    def from_snapshot(cls, saved: dict[str, Any]) -> "Preparation":
-        adjustment, noise = Adjustment.from_plain(saved["adjustment"]), Noise(**saved["noise"])
-        margins, residual_margins = (
-            Margins(**saved["margins"]),
-            Margins(**saved["residual_margins"]),
-        )
-        return cls(adjustment, margins, residual_margins, saved["loadings"], noise, saved["depths"])
 
 
 def adjusted(passes: Passes, adjustment: Adjustment) -> Passes:

@@ -11,6 +11,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.sums import add, pairwise_sum
+from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.design.tiles import Table, as_dense, as_sparse, entrywise
 from palm_dist.sqr.noise.spectrum import (
@@ -85,23 +86,27 @@ class Projection(NamedTuple):
         scaled = directions[:, variances > 1e-10] / np.sqrt(variances[variances > 1e-10])
         return np.vstack([-mean @ scaled, scaled])
 
+    def applied_to(self, problem: Problem) -> Problem:
+        """With the σ that the design leaves, and the loadings on it."""
+        margins, coefficients = problem.margins, self.coefficients
+        explained = (coefficients * self.products).sum(axis=0) * margins.inverse_std**2
+        left = replace(
+            margins, squares=margins.squares * np.maximum(1 - explained, LEAST_UNEXPLAINED)
+        )
+        return replace(problem, margins=left, loadings=(coefficients[1:] * left.inverse_std).T)
 
-def project(passes: Passes, problem: Problem) -> tuple[Problem, Projection]:
-    """Regress each column on the design, in one pass. The problem's σ become what that leaves."""
-    margins = problem.margins
+
+def project(passes: Passes, problem: Problem) -> Projection:
+    """Regress each column on the design, in one pass."""
     (gram, products), depths = passes.reduce("covariates", _project, problem, combine=_joined)
-    depth = np.concatenate(depths) if depths else None
-    found = Projection(gram / margins.n_rows, products / margins.n_rows, depth)
-    explained = (found.coefficients * found.products).sum(axis=0) * margins.inverse_std**2
-    left = replace(margins, squares=margins.squares * np.maximum(1 - explained, LEAST_UNEXPLAINED))
-    loadings = (found.coefficients[1:] * left.inverse_std).T
-    return replace(problem, margins=left, loadings=loadings), found
+    n = problem.margins.n_rows
+    return Projection(gram / n, products / n, np.concatenate(depths) if depths else None)
 
 
 def measure(
     passes: Passes, problem: Problem, projection: Projection | None
-) -> tuple[Problem, Noise]:
-    """One pass. With covariates, the problem's skewness and kurtosis become the residuals'."""
+) -> tuple[Margins, Noise]:
+    """One pass. With covariates, the margins' skewness and kurtosis become the residuals'."""
     margins, (n, p) = problem.margins, passes.source.shape
     varying = np.flatnonzero(margins.varies)
     # Dealt out by a figure that depends on neither the columns' order nor their units.
@@ -117,7 +122,7 @@ def measure(
         by_design = sums.with_design @ projection.whitening / margins.n_rows
     shift = _shift(problem)
     energy = np.where(margins.varies, sums.with_design[:, 0] + n * shift**2, 0.0)
-    return replace(problem, margins=margins), Noise(
+    return margins, Noise(
         spectral_loadings(sums.blocks, n, shift, np.where(energy > 1e-9 * n, energy, 0.0)),
         by_design,
         _row_scale(sums, shift, groups, margins.kurtosis, margins.n_rows),

@@ -19,8 +19,8 @@ def save_states(checkpoint: Checkpoint, name: str, states: Any) -> None:
         checkpoint.save(
             name,
             [
-                _picked(state, _STATE)
-                | {"block": _picked(state.block, _BLOCK), "trace": np.array(state.trace)}
+                picked(state, _STATE)
+                | {"block": picked(state.block, _BLOCK), "trace": np.array(state.trace)}
                 for state in states
             ],
         )
@@ -44,7 +44,7 @@ def saved_states(checkpoint: Checkpoint, name: str, problem: Problem) -> Any:
 def save_answer(
     checkpoint: Checkpoint, name: str, request: DerivativeRequest, answer: Derivatives
 ) -> None:
-    checkpoint.save(name, [_picked(request.block, _BLOCK), _picked(answer, _DERIVATIVES)])
+    checkpoint.save(name, [picked(request.block, _BLOCK), picked(answer, _DERIVATIVES)])
 
 
 def saved_answer(
@@ -78,5 +78,5 @@ def format_1_start(checkpoint: Checkpoint, problem: Problem, cold: Solution) -> 
     return cold
 
 
-def _picked(record: object, keys: tuple[str, ...]) -> dict[str, Any]:
+def picked(record: object, keys: tuple[str, ...]) -> dict[str, Any]:
     return {key: getattr(record, key) for key in keys}
