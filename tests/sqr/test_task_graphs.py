@@ -30,8 +30,8 @@ class Killed(Exception):
     pass
 
 
-def fit(X, **settings):
-    return SquareRootGraphicalModel(**settings).fit(X)
+def fit(X, family="poisson", **settings):
+    return SquareRootGraphicalModel(family, **settings).fit(X)
 
 
 def stored(values, path, chunks):
