@@ -3,6 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from palm_dist.stats.fdr import false_edges
 PAIR = ["mode", "source", "target"]
 # Subsamples are drawn as whole blocks of neighbouring rows, which keeps their description small.
 MOST_BLOCKS = 1000
+STARS_FDR = 0.25  # on pure noise, it lets about half an edge through on average
 
 
 class Evidence(NamedTuple):
@@ -208,6 +210,16 @@ class EdgeCount(Criterion):
     def score(self, evidence: Evidence, whole: PathFit, others: list[PathFit]) -> float:
         assert whole.edges is not None
         return abs(len(whole.edges) - self.wanted)
+
+
+# By name, each from the settings of an `AlphaSearch`.
+CRITERIA: dict[str, Callable[[Any], Criterion]] = {
+    "ebic": lambda search: ExtendedBIC(search.gamma),
+    "cv": lambda search: CrossValidation(search.cv),
+    "stars": lambda search: StARS(
+        search.n_subsamples, search.instability, search.fdr or STARS_FDR, search.random_state
+    ),
+}
 
 
 def edge_shares(fits: list[PathFit]) -> "pd.Series[float]":

@@ -23,11 +23,10 @@ from palm_dist.model.base import GraphicalModel
 from palm_dist.model.graph_estimator import GraphEstimator
 from palm_dist.progress.timeline import job
 from palm_dist.selection.criteria import (
+    CRITERIA,
     PAIR,
     Criterion,
-    CrossValidation,
     EdgeCount,
-    ExtendedBIC,
     FalseDiscoveryRate,
     StARS,
     edge_shares,
@@ -36,7 +35,6 @@ from palm_dist.selection.grid import Grid
 from palm_dist.selection.storage import settings_of, write_search
 
 MOST_FITS = 10_000  # along a path, or for one α: a hundred times what a careful search takes
-STARS_FDR = 0.25  # on pure noise, it lets about half an edge through on average
 
 
 class AlphaSearch(GraphEstimator):
@@ -208,25 +206,16 @@ class AlphaSearch(GraphEstimator):
                 raise InputError(f"{name} must be from 0 to {most}; got {value!r}.")
         if (fdr := self.fdr) is not None:
             require_rate("fdr", fdr)
-        criteria: dict[str, Criterion] = {
-            "ebic": ExtendedBIC(self.gamma),
-            "cv": CrossValidation(self.cv),
-            "stars": StARS(
-                self.n_subsamples, self.instability, fdr or STARS_FDR, self.random_state
-            ),
-        }
-        require_choice("criterion", self.criterion, criteria)
+        require_choice("criterion", self.criterion, CRITERIA)
         if self.n_edges is not None and self.criterion != "ebic":
             raise InputError(f"Give n_edges or criterion={self.criterion!r}, not both.")
         if fdr is not None and (self.n_edges is not None or self.criterion == "cv"):
             raise InputError("Give fdr by itself, or with criterion='stars'.")
         if self.n_edges is not None:
             return EdgeCount(self.n_edges)
-        return (
-            FalseDiscoveryRate(fdr)
-            if fdr and self.criterion == "ebic"
-            else criteria[self.criterion]
-        )
+        if fdr is not None and self.criterion == "ebic":
+            return FalseDiscoveryRate(fdr)
+        return CRITERIA[self.criterion](self)
 
     def _given_alphas(self) -> Array | None:
         if isinstance(self.alphas, Integral) and int(self.alphas) >= 2:
