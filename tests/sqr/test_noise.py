@@ -132,3 +132,8 @@ def test_a_search_uses_the_same_noise(name):
     search = tables.NULLS[name](0).fit(lambda model: AlphaSearch(model, alphas=6))
     assert len(search.edges()) <= 2
     assert search.best_estimator_.notes_
+
+
+@pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning", "ignore:To make a sound")
+def test_heavy_tails_do_not_inflate_the_extended_bic():
+    assert len(tables.NULLS["log-normal"](0).fit(AlphaSearch).edges()) <= 5

@@ -142,8 +142,10 @@ class SquareRootPath:
         statistics, loss = None, np.nan
         if refit is not None:
             statistics = refit.of_edges(average, self._levels, fitter.problem.family.signed)
-            # Half the regressions' loss, since each edge is in two.
-            loss = float((refit.solution.loss - fitter.edgeless.loss).sum() / 2)
+            # A column that varies more than its family can has its gain divided by that dispersion
+            # (Wedderburn, 1974). The sum is halved, since each edge is in two regressions.
+            alone = fitter.edgeless
+            loss = float((refit.solution.loss - alone.loss) @ np.minimum(alone.variance, 1) / 2)
         std = fitter.problem.margins.std * np.sqrt(solution.variance)
         edges = edge_table(average, regressions.coupling, std, statistics)
         converged, residual = bool(solution.converged.all()), float(solution.residual.max())
