@@ -6,7 +6,8 @@ this norm gain about as much on smooth data as on rough.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -18,6 +19,7 @@ from palm_dist.tensor.long_modes.spectra import SparseBarrier
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.admm import RELAXATION, proximal_point
 from palm_dist.tensor.solvers.preconditioners import STEP_ERROR
+from palm_dist.tensor.solvers.quadratic import Secant, bfgs_middle
 
 # Long rows are cut into pieces until the blocks have no more entries than this, plus so many each.
 BLOCK_ENTRIES, NARROWEST = 2**23, 8
@@ -27,6 +29,23 @@ LEAST_POWER = 0.05
 GAUGE = 1e-3
 # The boundary is near once m_k · margin² is below this. Then so many eigenvectors of a mode count.
 STIFF, LOWEST = 3.0, 4
+
+
+Secants = Sequence[tuple[Array, Array]]
+
+
+class _LowRank(NamedTuple):
+    """The matrix `directions`ᵀ · `coupling` · `directions`."""
+
+    directions: Array
+    coupling: Array
+
+    def plus(self, directions: Array, coupling: Array) -> "_LowRank":
+        stacked = np.vstack([self.directions, directions])
+        return _LowRank(stacked, scipy.linalg.block_diag(self.coupling, coupling))
+
+    def times(self, vector: Array) -> Array:
+        return np.asarray(self.coupling @ (self.directions @ vector) @ self.directions)
 
 
 class RowMetric:
@@ -73,42 +92,30 @@ class RowMetric:
         self._trace_coupling = (1 - GAUGE) * (1 - np.eye(len(sizes))) / np.outer(sizes, sizes)
         self.rho_scale = 1.0
 
-    def stiffen(self, barrier: SparseBarrier, length: float) -> None:
-        """Add `length` times the barrier's Hessian among the lowest eigenvectors, if it is large.
+    def adapt(self, barrier: SparseBarrier, secants: Secants, length: float) -> None:
+        """Add what S does not know, for a step that is `length` times the gradient's.
 
-        Near the boundary, a few directions curve far more than S knows.
+        That is the barrier's curvature near the boundary; and a BFGS update, after which P is
+        `length` times the Hessian along the recent steps.
         """
-        working = self._working
-        self._directions, self._coupling = self._traces, self._trace_coupling
-        if min(working.fibres) * barrier.margin**2 < STIFF:
-            pairs = [barrier.lowest(k, LOWEST) for k in range(len(working.sizes))]
-            inverse = 1 / np.maximum(outer_sum([values for values, _ in pairs]), barrier.margin)
-            directions, own, diagonals = [], [], []
-            for k, ((_, vectors), (rows, columns)) in enumerate(
-                zip(pairs, working.by_mode, strict=True)
-            ):
-                i, j = np.triu_indices(vectors.shape[1])
-                direction = np.zeros((len(i), len(working)))
-                left, right = vectors[rows].T, vectors[columns].T
-                direction[:, working.slices[k]] = (left[i] * right[j] + left[j] * right[i]) / 2
-                diagonals.append(sum(map(len, directions)) + np.flatnonzero(i == j))
-                own.append(mode_gram(inverse, inverse, k)[i, j] * (2 - (i == j)))
-                directions.append(direction)
-            hessian = np.diag(np.concatenate(own))
-            modes = itertools.combinations(diagonals, 2)
-            for (ours, theirs), part in zip(modes, pair_marginals(inverse**2), strict=True):
-                hessian[np.ix_(ours, theirs)], hessian[np.ix_(theirs, ours)] = part, part.T
-            self._directions = np.vstack([self._traces, self._rotated(np.vstack(directions))])
-            self._coupling = scipy.linalg.block_diag(self._trace_coupling, length * hessian)
+        self._terms = _LowRank(self._traces, self._trace_coupling)
+        if min(self._working.fibres) * barrier.margin**2 < STIFF:
+            directions, hessian = _lowest_curvature(self._working, barrier)
+            self._terms = self._terms.plus(self._rotated(directions), length * hessian)
+        self._plain_terms, found = self._terms, []
+        for step, change in secants:
+            rotated = self._rotation @ (self._units * step)
+            found.append(Secant(rotated, length * self._rotated(change), self._apply(rotated)))
+        if found:
+            images = [secant.approximate for secant in found] + [secant.exact for secant in found]
+            self._terms = self._terms.plus(np.array(images), bfgs_middle(found))
         self._inverse = self._solver(0.0)
         self.tune(self.rho_scale)
 
-    def _rotated(self, gradients: Array) -> Array:
-        return np.ascontiguousarray((self._rotation @ (gradients / self._units).T).T)
-
     def squared_norm(self, step: Array) -> float:
+        """Before the BFGS update, which the step's length is there to scale."""
         rotated = self._rotation @ (self._units * step)
-        return float(rotated @ self._apply(rotated))
+        return float(rotated @ (self._powers * rotated + self._plain_terms.times(rotated)))
 
     def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array:
         return proximal_point(self, point, gradient, weights)
@@ -130,17 +137,40 @@ class RowMetric:
         error = image + self._rotation @ (slope / self._units)
         return bool(error @ self._inverse(error) <= STEP_ERROR**2 * (rotated @ image))
 
+    def _rotated(self, gradients: Array) -> Array:
+        return np.ascontiguousarray((self._rotation @ (gradients / self._units).T).T)
+
     def _apply(self, rotated: Array) -> Array:
-        across = self._coupling @ (self._directions @ rotated) @ self._directions
-        return np.asarray(self._powers * rotated + across)
+        return np.asarray(self._powers * rotated + self._terms.times(rotated))
 
     def _solver(self, shift: float) -> Callable[[Array], Array]:
         """(P + `shift`)⁻¹ in the blocks' eigenvectors, by Woodbury's identity."""
         diagonal = 1 / (self._powers + shift)
-        scaled, coupling = self._directions * diagonal, self._coupling
-        inner = np.eye(len(scaled)) + coupling @ (scaled @ self._directions.T)
+        directions, coupling = self._terms
+        scaled = directions * diagonal
+        inner = np.eye(len(scaled)) + coupling @ (scaled @ directions.T)
         middle = np.linalg.solve(inner, coupling)
         return lambda vector: diagonal * vector - middle @ (scaled @ vector) @ scaled
+
+
+def _lowest_curvature(working: WorkingSet, barrier: SparseBarrier) -> _LowRank:
+    """The barrier's Hessian, among the outer products of each factor's lowest eigenvectors."""
+    pairs = [barrier.lowest(k, LOWEST) for k in range(len(working.sizes))]
+    inverse = 1 / np.maximum(outer_sum([values for values, _ in pairs]), barrier.margin)
+    directions: list[Array] = []
+    own, diagonals = [], []
+    for k, ((_, vectors), (rows, columns)) in enumerate(zip(pairs, working.by_mode, strict=True)):
+        i, j = np.triu_indices(vectors.shape[1])
+        left, right = vectors[rows].T, vectors[columns].T
+        diagonals.append(sum(map(len, directions)) + np.flatnonzero(i == j))
+        own.append(mode_gram(inverse, inverse, k)[i, j] * (2 - (i == j)))
+        directions.append(np.zeros((len(i), len(working))))
+        directions[-1][:, working.slices[k]] = (left[i] * right[j] + left[j] * right[i]) / 2
+    hessian = np.diag(np.concatenate(own))
+    modes = itertools.combinations(diagonals, 2)
+    for (ours, theirs), part in zip(modes, pair_marginals(inverse**2), strict=True):
+        hessian[np.ix_(ours, theirs)], hessian[np.ix_(theirs, ours)] = part, part.T
+    return _LowRank(np.vstack(directions), hessian)
 
 
 def _pieces(working: WorkingSet) -> list[Array]:

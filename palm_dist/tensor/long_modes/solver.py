@@ -18,7 +18,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.long_modes import scan
-from palm_dist.tensor.long_modes.metric import RowMetric
+from palm_dist.tensor.long_modes.metric import RowMetric, Secants
 from palm_dist.tensor.long_modes.samples import Samples
 from palm_dist.tensor.long_modes.spectra import SparseBarrier, diagonal_part
 from palm_dist.tensor.long_modes.working_set import WorkingSet
@@ -37,6 +37,8 @@ SCAN_ERROR, SURELY_OUT = 0.01, 0.9
 RESCAN = 0.1
 # In one scan a node may bring in as many pairs as it has, or this many.
 QUOTA = 4
+# Secants hold while the margin changes by less than this share a step.
+MOST_SECANTS, STEADY_MARGIN = 6, 0.15
 FIRST_LENGTH, LENGTHS = 0.5, (1e-3, 10.0)
 # The solver gives up after this many steps in which neither residual nor objective clearly falls.
 PATIENCE, RESIDUAL_FALL, VALUE_FALL = 30, 0.9, 1e-6
@@ -52,6 +54,8 @@ class Position:
         The point on its working set, with its exact gradient there.
     scan_at
         The working set's residual at which to scan again.
+    secants
+        Recent steps, each with the change in the gradient.
     length, mode_lengths
         Of the next step; and, for PALM, those that the modes' updates in this sweep suggest.
     """
@@ -61,6 +65,7 @@ class Position:
     metric: Any = None
     scan_at: float = np.inf
     length: float = FIRST_LENGTH
+    secants: Secants = ()
     mode_lengths: tuple[float, ...] = ()
     lowest_residual: float = np.inf
     idle_steps: int = 0
@@ -96,7 +101,7 @@ class WorkingSetSolver:
     def _stepped(self, samples: Samples, goal: Goal, state: Position) -> Position:
         current, working = state.current, state.current.objective.packing
         metric = state.metric or RowMetric(working, samples.gram)
-        metric.stiffen(current.barrier, state.length)
+        metric.adapt(current.barrier, state.secants, state.length)
         target = metric.proximal_step(
             current.point, state.length * current.gradient, state.length * current.weights
         )
@@ -105,10 +110,13 @@ class WorkingSetSolver:
         following = line_search(current, target, step_product, identity_product=identity_product)
         if following is None:
             return replace(state, is_done=True)
-        step = following.point - current.point
-        curvature = float(step @ (following.gradient - current.gradient))
+        step, change = following.point - current.point, following.gradient - current.gradient
+        curvature = float(step @ change)
         length = metric.squared_norm(step) / curvature if curvature > 0 else FIRST_LENGTH
-        state = replace(state, metric=metric, length=float(np.clip(length, *LENGTHS)))
+        is_steady = abs(np.log(following.barrier.margin / current.barrier.margin)) < STEADY_MARGIN
+        secants = [*state.secants, (step, change)][-MOST_SECANTS:] if is_steady else []
+        length = float(np.clip(length, *LENGTHS))
+        state = replace(state, metric=metric, length=length, secants=secants)
         return moved(state, following, goal)
 
 

@@ -160,10 +160,13 @@ class SparseBarrier:
 
     def __post_init__(self) -> None:
         floors = [factor.diagonal().min() for factor in self.factors]  # above the lowest eigenvalue
-        self.intervals: list[Interval] = []
-        for k, factor in enumerate(self.factors):
-            self.intervals.append(_interval(factor, floors[k] - sum(floors)))
-            floors[k] = self.intervals[k].low
+        guess, self.intervals = sum(floors), [Interval(0, 0)] * len(floors)
+        for _ in range(2):
+            for k, factor in enumerate(self.factors):
+                self.intervals[k] = _interval(factor, floors[k] - sum(floors))
+                floors[k] = self.intervals[k].low
+            if sum(floors) > ROOMY * guess:  # or the first bounds were too rough for the margin
+                break
         self.margin = self.known_margin or float(sum(floors))
         if self.margin > 0 and max(self._degrees()) > HIGHEST_DEGREE:
             self.margin = 0.0

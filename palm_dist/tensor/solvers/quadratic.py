@@ -120,15 +120,7 @@ class CorrectedSurrogate:
     def __init__(self, surrogate: Surrogate, secants: list[Secant]) -> None:
         self.surrogate, secants = surrogate, [] if surrogate.is_exact else secants
         self._images = [secant.approximate for secant in secants] + [s.exact for s in secants]
-        count = len(secants)
-        inner = np.array([[s.step @ image for s in secants] for image in self._images])
-        self._middle = np.zeros((2 * count, 2 * count))
-        if count:
-            approximate, exact = symmetric(inner[:count]), symmetric(inner[count:])
-            span = _whitening(approximate)
-            self._middle[:count, :count] = -span @ span.T
-            span = span @ _whitening(span.T @ exact @ span)
-            self._middle[count:, count:] = span @ span.T
+        self._middle = bfgs_middle(secants)
 
     def __call__(self, step: Array) -> Array:
         product = self.surrogate(step)
@@ -136,6 +128,22 @@ class CorrectedSurrogate:
         for amount, image in zip(amounts, self._images, strict=True):
             product += amount * image
         return product
+
+
+def bfgs_middle(secants: list[Secant]) -> Array:
+    """M such that Q̂ = Q̃ + UᵀMU, where U's rows are the approximate and then the exact images."""
+    count = len(secants)
+    middle = np.zeros((2 * count, 2 * count))
+    if count:
+        approximate = symmetric(
+            np.array([[s.step @ t.approximate for s in secants] for t in secants])
+        )
+        exact = symmetric(np.array([[s.step @ t.exact for s in secants] for t in secants]))
+        span = _whitening(approximate)
+        middle[:count, :count] = -span @ span.T
+        span = span @ _whitening(span.T @ exact @ span)
+        middle[count:, count:] = span @ span.T
+    return middle
 
 
 def _whitening(gram: Array) -> Array:
