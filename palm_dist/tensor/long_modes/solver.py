@@ -29,7 +29,7 @@ from palm_dist.tensor.solvers.proximal_gradient import line_search
 
 # A sweep may err by this share of the residual, and in the end by this share of `tol`.
 ERROR_OF_RESIDUAL, ERROR_OF_TOL, LOOSEST_ERROR, LEAST_ERROR = 0.01, 0.2, 1e-3, 1e-14
-# The errors of the polynomial oscillate, so in log det they cancel to this share.
+# The errors of the polynomial oscillate, so in log det they cancel: to this share at best.
 VALUE_ERROR = 0.02
 # A scan may err by this share of α. A pair that is surely out stays this far short of its α.
 SCAN_ERROR, SURELY_OUT = 0.01, 0.9
@@ -109,7 +109,7 @@ class WorkingSetSolver:
         identity_product = metric.grams * (samples.power == 2)
         following = line_search(current, target, step_product, identity_product=identity_product)
         if following is None:
-            return replace(state, is_done=True)
+            return replace(state, secants=(), is_done=not state.secants)
         step, change = following.point - current.point, following.gradient - current.gradient
         curvature = float(step @ change)
         length = metric.squared_norm(step) / curvature if curvature > 0 else FIRST_LENGTH
@@ -172,7 +172,8 @@ def _with_error(objective: Objective, goal: Goal, residual: float) -> Objective:
     error = np.clip(ERROR_OF_RESIDUAL * residual, 0, LOOSEST_ERROR)
     error = float(max(error, ERROR_OF_TOL * goal.tol, LEAST_ERROR))
     barrier = functools.partial(objective.barrier, error=error)
-    return replace(objective, barrier=barrier, rounding=max(ROUNDING, VALUE_ERROR * error))
+    share = max(VALUE_ERROR, min(objective.packing.fibres) ** -0.5)
+    return replace(objective, barrier=barrier, rounding=max(ROUNDING, share * error))
 
 
 def _barrier(
