@@ -1,5 +1,7 @@
 """Long modes: working sets and polynomial sweeps, beside dense factors and eigenvectors."""
 
+import collections
+import math
 import os
 import pickle
 import subprocess
@@ -7,14 +9,15 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import dask
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from distributed import Client
 
-from benchmarks.harness import case, real_data, report
+from benchmarks.harness import Skip, case, real_data, report
 from palm_dist import SylvesterGraphicalModel
-from palm_dist.tensor.long_modes import data
+from palm_dist.tensor.long_modes import data, samples, scan, spectra
 from palm_dist.tensor.long_modes.spectra import SparseBarrier, in_turn
 from palm_dist.tensor.long_modes.working_set import SparsePacking, WorkingSet
 
@@ -138,10 +141,56 @@ def two_workers(scratch):
 
 
 @case
-def single_cells(scratch):
-    counts = pd.read_csv(real_data("scrna_counts.csv.gz")).select_dtypes("number")
-    lines = pd.read_csv(real_data("scrna_cells.csv")).select_dtypes(exclude="number")
-    lines = lines[lines.nunique().idxmin()].to_numpy()
+def projection(scratch):
+    """Not a measurement: 200,000×2,000 on workers of one core, from the costs of 4,500×500.
+
+    It assumes as many steps, 1 ms of the scheduler for each task, and a network that keeps up.
+    """
+    warm_up()
+    X, spent, graphs = draw((4500, 500))[0], collections.Counter(), collections.Counter()
+    compute = samples.compute
+
+    def timed_compute(runner, jobs):
+        start, results = time.process_time(), compute(runner, jobs)
+        kind = jobs[0].label.rpartition("_")[2] if jobs else ""
+        kind = kind if kind in ("sweep", "scan") else "pass"
+        spent[kind] += time.process_time() - start
+        graphs[kind] += bool(jobs)
+        return results
+
+    with mock.patch.object(samples, "compute", timed_compute), dask.config.set(scheduler="sync"):
+        serial = fitted(X, rescale=False)[2] - spent.total()
+    report("measured CPU seconds", **spent, serial=serial)
+    longer, wider = 200_000 / 4500, 2000 / 500
+    costs = {
+        "sweep": (longer**2, spectra.MOST_TASKS),
+        "scan": (longer**2 * wider, len(scan.column_blocks(200_000))),
+        "pass": (longer * wider, samples.MOST_TASKS),
+    }
+    for workers in (100, 1000):
+        seconds = {
+            kind: (spent[kind] * growth * math.ceil(tasks / workers) / tasks)
+            + graphs[kind] * tasks / 1000
+            for kind, (growth, tasks) in costs.items()
+        } | {"serial": serial * longer}
+        report(f"projected on {workers:,} workers", seconds=sum(seconds.values()), **seconds)
+
+
+@case
+def some_cells(scratch):
+    fit_cells(scratch, every=7)
+
+
+@case
+def all_cells(scratch):
+    if not os.environ.get("PALM_DIST_SLOW"):
+        raise Skip("it takes many minutes; set PALM_DIST_SLOW")
+    fit_cells(scratch, every=1)
+
+
+def fit_cells(scratch, every):
+    counts = pd.read_csv(real_data("scrna_counts.csv.gz")).select_dtypes("number")[::every]
+    lines = pd.read_csv(real_data("scrna_cells.csv"))["cell_line"].to_numpy()[::every]
     X = np.log1p(counts.to_numpy(float))[np.newaxis]
 
     def within_lines(graph):
@@ -151,7 +200,7 @@ def single_cells(scratch):
     warm_up()
     model, seconds, cpu = fitted(X)
     figures = {"seconds": seconds, "CPU_seconds": cpu, "converged": model.converged_}
-    report("3,918 cells × 500 genes", **figures, **within_lines(model.psi_[0]))
+    report(f"{len(counts):,} cells × 500 genes", **figures, **within_lines(model.psi_[0]))
     if python := os.environ.get("GMGM_PYTHON"):
         edges = [np.count_nonzero(np.triu(factor, 1)) for factor in model.psi_]
         np.savez(scratch / "job.npz", X=X - X.mean(), edges=edges)

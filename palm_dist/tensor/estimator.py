@@ -384,5 +384,5 @@ class TensorGraphicalModel(ForecastMethods):
 def _labelled(factor: Any, labels: Array) -> pd.DataFrame:
     if not sp.issparse(factor):
         return pd.DataFrame(factor, labels, labels)
-    table: pd.DataFrame = pd.DataFrame.sparse.from_spmatrix(factor, labels, labels)  # type: ignore[attr-defined]
+    table: pd.DataFrame = pd.DataFrame.sparse.from_spmatrix(factor, labels, labels)
     return table.fillna(0.0)

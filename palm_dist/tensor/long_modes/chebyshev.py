@@ -195,7 +195,8 @@ def _moments(
 def _clenshaw(
     starts: Array, columns: Array, values: Array, buffers: Array, first: int, series: Array
 ) -> Array:
-    current, previous = buffers[0], buffers[1]
+    current: Array = buffers[0]
+    previous: Array = buffers[1]
     for j in range(len(series) - 1, -1, -1):
         if j == 0:  # the last step takes B, not 2B
             for row in range(len(current)):

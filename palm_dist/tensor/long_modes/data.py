@@ -126,8 +126,10 @@ class LongData(TensorData):
     def measure(self, point: Any) -> tuple[noise.Noise, Array]:
         samples, cuts = self.samples[0], self._cuts
         nodes, factors = samples.packing.nodes, samples.packing.split(point)
-        pairs = [np.broadcast_arrays(*noise.partners(size)) for size in self.packing.sizes]
-        pairs = [[index + n.start for index in p] for p, n in zip(pairs, nodes, strict=True)]
+        pairs = [
+            [index + n.start for index in np.broadcast_arrays(*noise.partners(n.stop - n.start))]
+            for n in nodes
+        ]
         ends = (np.concatenate(end, axis=None) for end in zip(*pairs, strict=True))
         working = WorkingSet(self.packing.sizes, *ends)
         residual_factors = factors if self.power == 2 else None

@@ -164,7 +164,7 @@ class Held:
         bounds = np.clip(cut.bounds - (part.start if along == 0 else 0), 0, shape[along])
         before, after = math.prod(shape[:along]), math.prod(shape[along + 1 :])
         starts = np.add.outer(np.arange(before) * shape[along], bounds[:-1]).ravel()
-        return np.append(starts, before * shape[along]) * after
+        return np.asarray(np.append(starts, before * shape[along]) * after)
 
     def product_columns(self, factors: Factors, mode: int, start: int, stop: int) -> Array:
         """Those columns of sym(R_(k) Y_(k)ᵀ) from row `start` down, in single precision."""

@@ -14,14 +14,14 @@ from palm_dist.engine.runner import Graph, Runner, Shared
 from palm_dist.io.private_api import unpinned_task
 from palm_dist.tensor.data.noise import BATCHES, Cut
 from palm_dist.tensor.long_modes import scan
-from palm_dist.tensor.long_modes.held import FEWEST_SLICES, Factors, Held
+from palm_dist.tensor.long_modes.held import Factors, Held
 from palm_dist.tensor.long_modes.spectra import Job
 from palm_dist.tensor.long_modes.working_set import Entries, SparsePacking, WorkingSet
 
 # A task of a pass covers so many entries, in graphs of at most so many tasks.
 TASK_ENTRIES, MOST_TASKS = 2**18, 128
 # It also covers this many fibres of the other modes, whose sums it must return.
-TASK_SLICES = 16 * FEWEST_SLICES
+TASK_SLICES = 256
 
 
 def compute(runner: Runner, jobs: list[Job]) -> list[Any]:
@@ -72,9 +72,9 @@ class Samples:
             own = Entries(rows[part], columns[part])
             jobs.append(Job(label, _products, (self.held, factors, own, others, cuts, start, stop)))
         self.passes.count += 1
-        modes = (zip(*parts, strict=True) for parts in zip(*self.compute(jobs), strict=True))
+        modes: Any = (zip(*parts, strict=True) for parts in zip(*self.compute(jobs), strict=True))
         return [
-            (np.hstack(sums) if k == longest else sum(sums), sum(squares))
+            (np.hstack(sums) if k == longest else np.sum(sums, axis=0), np.sum(squares, axis=0))
             for k, (sums, squares) in enumerate(modes)
         ]
 

@@ -171,7 +171,8 @@ def _restricted(samples: Samples, goal: Goal, working: WorkingSet, term: DataTer
 def _with_error(objective: Objective, goal: Goal, residual: float) -> Objective:
     error = np.clip(ERROR_OF_RESIDUAL * residual, 0, LOOSEST_ERROR)
     error = float(max(error, ERROR_OF_TOL * goal.tol, LEAST_ERROR))
-    barrier = functools.partial(objective.barrier, error=error)
+    swept: Any = objective.barrier
+    barrier = functools.partial(swept, error=error)
     share = max(VALUE_ERROR, min(objective.packing.fibres) ** -0.5)
     return replace(objective, barrier=barrier, rounding=max(ROUNDING, share * error))
 
