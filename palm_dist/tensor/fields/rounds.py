@@ -28,7 +28,7 @@ from palm_dist.tensor.long_modes.normal import tensor_normal
 
 MOST_ROUNDS = 12
 # The factors have settled if they move by less than so many standard errors, or by this share.
-SETTLED_ERRORS, SETTLED_SHARE = 1.0, 0.02
+SETTLED_ERRORS, SETTLED_SHARE = 0.5, 0.02
 # In the log scales. Fisher scoring gains about a digit a step, so the last step may be this long.
 LAST_STEP, LONGEST_STEP, MOST_STEPS = 0.1, 0.7, 4
 
