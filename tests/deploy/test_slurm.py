@@ -16,7 +16,17 @@ from tests.engine import rigs
 
 SETTINGS = {"jobs": 1, "cores": 2, "memory": "2GB", "walltime": "00:20:00"}
 SETTINGS |= {"host": "127.0.0.1", "poll": "0.2s"}
-FIT = [*rigs.COMMAND, "fit", "sqr", "x.zarr", "--alpha=0.2", "--no-stabilize", "-o", "model.zarr"]
+FIT = [
+    *rigs.COMMAND,
+    "fit",
+    "sqr",
+    "x.zarr",
+    "--family=poisson",
+    "--alpha=0.2",
+    "--no-stabilize",
+    "-o",
+    "model.zarr",
+]
 
 
 def start(slurm, folder, command, **changes):

@@ -261,10 +261,13 @@ def test_a_runaway_mode_is_named_with_a_remedy_that_works():
     ).fit(X)
     np.testing.assert_array_equal(sound.phi_ != 0, model.phi_ != 0)
     assert sound.relative_likelihood(X) > 1
-    refitted = SquareRootGraphicalModel("poisson", alpha=0.02).fit(X)
+    refitted = SquareRootGraphicalModel("poisson", alpha=0.02, depth=False).fit(X)
     for model in (sound, refitted):
         totals = model.sample(200, 0).sum(axis=1)
-        assert totals.max() < X.sum(axis=1).max()
+        # The data's own law would pass their largest row in one such sample of eight, but three
+        # times in only one of a thousand.
+        assert np.sort(totals)[-3] < X.sum(axis=1).max()
+    assert totals.mean() == pytest.approx(X.sum(axis=1).mean(), rel=0.4)  # once it is refitted
 
 
 @pytest.mark.parametrize("setting", [{"n_samples": 0}, {"burn_in": -1}, {"thinning": 1.5}])

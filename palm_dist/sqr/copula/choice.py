@@ -36,7 +36,7 @@ def choose_family(cells: Cells, source: Source) -> Choice:
     if any(len(levels) > 2 for levels in source.levels.values()):
         return Choice(COPULA, "some columns are ordered categories")
     if gaps := n_rows * len(cells) - int(cells.counts[~np.isnan(cells.first)].sum()):
-        return Choice(COPULA, f"{gaps:,} of the values are missing")
+        return Choice(COPULA, f"{gaps:,} value(s) are missing")
     if np.isin([cells.first, cells.last], (0, 1)).all():
         return Choice("bernoulli", "every value is 0 or 1")
     varying, is_signed = np.flatnonzero(np.diff(cells.starts) > 1), cells.first.min() < 0

@@ -87,9 +87,10 @@ class LatentTable:
 
     @cached_property
     def can_move(self) -> bool:
-        """Whether rounds would change more than the tails of continuous columns."""
+        """Whether rounds would change more than tails, or the few non-zeros of a sparse table."""
         cells = self.cells
         ties = self._is_movable[:GAP] & (cells.first == cells.last) & (cells.counts > 1)
+        ties &= cells.counts[cells.shares > DOMINANT].sum() < DOMINANT * cells.counts.sum()
         has_gaps = (cells.n_observed < self.n_rows).any()
         return bool(self.n_rows >= FEW_ROWS and (ties.any() or has_gaps))
 
