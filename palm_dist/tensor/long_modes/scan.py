@@ -61,13 +61,18 @@ def candidates(
     excess, step = np.abs(tile, out=tile), max(1, CACHED_ENTRIES // len(quotas))
     for first in range(0, len(excess), step):
         part = excess[first : first + step]
-        part -= NEAR * alphas(start + first + np.c_[: len(part)], np.arange(start, stop))
-    excess[np.triu_indices(len(quotas))] = -1
+        levels = alphas(start + first + np.c_[: len(part)], np.arange(start, stop)).astype(
+            tile.dtype
+        )
+        is_far = part <= NEAR * levels
+        part -= levels
+        part[is_far] = -np.inf
+    excess[np.triu_indices(len(quotas))] = -np.inf
     below = members.columns > members.rows
-    excess[members.columns[below] - start, members.rows[below] - start] = -1
-    bars = np.zeros(len(quotas), excess.dtype)
-    for column in np.flatnonzero(np.count_nonzero(excess > 0, axis=0) > quotas):
+    excess[members.columns[below] - start, members.rows[below] - start] = -np.inf
+    bars = np.full(len(quotas), np.finfo(excess.dtype).min)
+    for column in np.flatnonzero(np.count_nonzero(excess >= bars, axis=0) > quotas):
         bars[column] = np.partition(excess[:, column], -quotas[column])[-quotas[column]]
     rows, columns = np.divmod(np.flatnonzero(excess >= bars), len(quotas))
     levels = np.broadcast_to(alphas(rows + start, columns + start), rows.shape)
-    return Candidates(rows + start, columns + start, excess[rows, columns] + NEAR * levels, levels)
+    return Candidates(rows + start, columns + start, excess[rows, columns] + levels, levels)

@@ -39,6 +39,7 @@ RESCAN = 0.1
 QUOTA = 4
 # Secants hold while the margin changes by less than this share a step.
 MOST_SECANTS, STEADY_MARGIN = 6, 0.15
+# The barrier curves about as much as the data term does; a length far from that is not believed.
 FIRST_LENGTH, LENGTHS = 0.5, (1e-3, 10.0)
 # The solver gives up after this many steps in which neither residual nor objective clearly falls.
 PATIENCE, RESIDUAL_FALL, VALUE_FALL = 30, 0.9, 1e-6
