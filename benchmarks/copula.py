@@ -1,7 +1,7 @@
 """The copula and `family="auto"`: graphs beside the field's methods, gaps, samples and speed.
 
 RSCRIPT names an Rscript that has the package huge; without it, scikit-learn stands in. PLN_PYTHON
-names a Python that has pyPLNmodels.
+names a Python that has pyPLNmodels, and a setuptools below 80 for its `pkg_resources`.
 """
 
 import os
