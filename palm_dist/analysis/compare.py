@@ -18,9 +18,9 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.engine.subsets import Subset
 from palm_dist.errors import InputError, require_rate
 from palm_dist.graphs.tables import labelled_edges
+from palm_dist.io.axes.row_data import names_in
 from palm_dist.io.open import open_source
 from palm_dist.io.options import listing
-from palm_dist.io.row_data import names_in
 from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
 from palm_dist.stats.fdr import q_values

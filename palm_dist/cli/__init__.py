@@ -6,23 +6,23 @@ Commands import the numerical stack only when they run, so that `--help` answers
 import click
 
 from palm_dist import __version__
-from palm_dist.cli.backtest import backtest
-from palm_dist.cli.check import check
 from palm_dist.cli.cluster import credentials
-from palm_dist.cli.compare import compare
-from palm_dist.cli.convert import convert
-from palm_dist.cli.demo import demo
-from palm_dist.cli.edges import edges
-from palm_dist.cli.fit_sqr import fit_sqr
-from palm_dist.cli.fit_tensors import fit_kronecker_sum, fit_sylvester
-from palm_dist.cli.forecast import forecast
-from palm_dist.cli.impute import impute
+from palm_dist.cli.commands.backtest import backtest
+from palm_dist.cli.commands.check import check
+from palm_dist.cli.commands.compare import compare
+from palm_dist.cli.commands.convert import convert
+from palm_dist.cli.commands.demo import demo
+from palm_dist.cli.commands.edges import edges
+from palm_dist.cli.commands.fit_sqr import fit_sqr
+from palm_dist.cli.commands.fit_tensors import fit_kronecker_sum, fit_sylvester
+from palm_dist.cli.commands.forecast import forecast
+from palm_dist.cli.commands.impute import impute
+from palm_dist.cli.commands.nodes import nodes
+from palm_dist.cli.commands.report import report
+from palm_dist.cli.commands.sample import sample
+from palm_dist.cli.commands.score import score
 from palm_dist.cli.messages import PlainErrors
-from palm_dist.cli.nodes import nodes
 from palm_dist.cli.overlap import guard
-from palm_dist.cli.report import report
-from palm_dist.cli.sample import sample
-from palm_dist.cli.score import score
 
 
 @click.group(cls=PlainErrors, context_settings={"help_option_names": ["-h", "--help"]})

@@ -12,7 +12,7 @@ import xarray as xr
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.graphs.mode_graph import ModeGraph
-from palm_dist.io.joining import join_keys, key_columns, read_cells
+from palm_dist.io.axes.joining import join_keys, key_columns, read_cells
 from palm_dist.io.options import listing, tidy
 from palm_dist.io.source import Source
 

@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from palm_dist.errors import InputError, require_count
+from palm_dist.io.axes.row_data import names_in, with_row_data
 from palm_dist.io.axes.sample_axis import SampleAxis, with_sample_axis, with_usual_sample_axis
 from palm_dist.io.axes.time_order import require_forward
 from palm_dist.io.axes.time_steps import cut_windows
 from palm_dist.io.axes.variables import with_columns, with_distinct_labels, with_variables_of
 from palm_dist.io.options import ReadOptions
 from palm_dist.io.readers import opened
-from palm_dist.io.row_data import names_in, with_row_data
 from palm_dist.io.source import Schema, Source
 from palm_dist.io.sparse.pieces import in_bands
 from palm_dist.io.tables.orientation import oriented_source

@@ -22,10 +22,10 @@ from palm_dist.errors import InputError, require_count, require_positive
 from palm_dist.graphs.mode_graph import ModeGraph, split_by_mode
 from palm_dist.graphs.node_data import node_data_from_dataset, node_data_in, node_data_to_dataset
 from palm_dist.graphs.tables import labelled_edges
+from palm_dist.io.axes.row_data import covariate_table
 from palm_dist.io.open import open_source
 from palm_dist.io.options import listing
 from palm_dist.io.paths import PathLike
-from palm_dist.io.row_data import covariate_table
 from palm_dist.io.source import Axis, Schema, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.io.store.model import write_model
@@ -210,7 +210,7 @@ class GraphicalModel(GraphEstimator):
     def _set_axes(self, axes: tuple[Axis, ...]) -> None:
         self.axes_, self._stability, self.notes_ = axes, None, []
         self.n_features_in_, self._fitted_params = axes[0].size, self.get_params()
-        vars(self).pop("search_", None)
+        self.__dict__.pop("search_", None)
         labels = axes[0].labels
         if len(axes) == 1 and labels is not None and all(isinstance(x, str) for x in labels):
             self.feature_names_in_ = np.asarray(labels, dtype=object)

@@ -36,8 +36,8 @@ def latent_residuals(copula: Copula, slab: Slab) -> Array:
     levels = np.stack([np.random.default_rng(row).random(shape) for row in seeds], axis=1)
 
     def drawn(s: int | slice, means: Array, deviations: Array, level: Array) -> Array:
-        ends = ((end[:, s] - means) / deviations for end in (lower, upper))
-        return np.asarray(means + deviations * truncated_draws(*ends, level[:, s])[0])
+        low, high = ((end[:, s] - means) / deviations for end in (lower, upper))
+        return np.asarray(means + deviations * truncated_draws(low, high, level[:, s])[0])
 
     start = cavities(precision, copula.moments.variances, lower, upper)
     z, diagonal = np.asfortranarray(drawn(slice(None), *start, levels[0])), precision.diagonal()

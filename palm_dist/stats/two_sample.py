@@ -43,7 +43,7 @@ def linearised_correlations(products: Array, left: Array, right: Array, sizes: A
     with np.errstate(invalid="ignore", divide="ignore"):  # a constant node
         scaled = products / spread
         widening = (left / (weights @ left) + right / (weights @ right)) / 2 - 1
-    return np.nan_to_num(scaled - (weights @ scaled) * widening)
+    return np.asarray(np.nan_to_num(scaled - (weights @ scaled) * widening))
 
 
 def mean_differences(values: Array, batches: Batches) -> Differences:

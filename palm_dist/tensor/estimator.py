@@ -296,7 +296,7 @@ class TensorGraphicalModel(ForecastMethods):
         self._regression, self.scale_ = completion.mean(data.mean), data.scale
         self.mean_ = self._regression.average
         cycles = self._regression.cycles
-        self._clock = cycles and Clock.of(cycles, source)
+        self._clock = Clock.of(cycles, source) if cycles else None
         refitted, statistics = data.each(refit_statistics, [(0, objective, run.state, noise)])[0]
         self._statistics = completion.edges(edge_table(factors), statistics)[COLUMNS]
         self._predictive = None

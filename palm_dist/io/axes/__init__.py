@@ -1,1 +1,1 @@
-"""Which axis holds the samples, which variables are used, and whether time runs forward."""
+"""What lies along the axes: the samples, their covariates and times, and the variables."""

@@ -167,7 +167,7 @@ def _ticks(labels: Array) -> Array | None:
 
 def _index(times: Array) -> Any:
     """A DatetimeIndex, or its like for the calendars that pandas does not know."""
-    return xr.IndexVariable("time", times).to_index()
+    return xr.Variable("time", times).to_index()
 
 
 def _usual(distances: Array) -> float | None:

@@ -32,7 +32,8 @@ class Probes:
     @classmethod
     def of(cls, samples: Any, residuals: Array | None, start: int) -> "Probes":
         """From the samples from number `start` on. With no `residuals`, R is Y."""
-        shape, where = samples.shape[1:], (slice(None), *probed_entries(samples.shape[1:]))
+        shape = samples.shape[1:]
+        where: Any = (slice(None), *probed_entries(shape))
         count, step = min(len(samples), SAMPLES - start), max(1, BLOCK_ENTRIES // math.prod(shape))
         if count <= 0:
             return cls.none(shape)

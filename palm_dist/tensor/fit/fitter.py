@@ -41,7 +41,7 @@ class Fit(NamedTuple):
         data, run = self.data, self.run
         if found := _dependence(data, run):
             axis = data.passes.source.axes[found.mode + 1]
-            slices = listing(axis.labels_or_positions()[found.slices])
+            slices = listing(list(axis.labels_or_positions()[found.slices]))
             return (
                 f"There is no optimum: in mode {axis.name or found.mode}, the slices {slices} hold "
                 "an exact linear dependence, as copies or too few samples do. Drop a copy, or use "

@@ -8,9 +8,9 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
+from palm_dist.io.axes.row_data import covariate_table
 from palm_dist.io.axes.time_steps import unbroken_runs
 from palm_dist.io.options import listing
-from palm_dist.io.row_data import covariate_table
 from palm_dist.io.source import Source
 from palm_dist.stats.covariates import Covariates, LazyDesign
 from palm_dist.tensor.data.cycles import Cycles

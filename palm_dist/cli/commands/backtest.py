@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from palm_dist.cli.cluster import on_cluster
+from palm_dist.cli.commands.forecast import mode_option, require_forecaster
 from palm_dist.cli.data import reads_data
-from palm_dist.cli.forecast import mode_option, require_forecaster
 from palm_dist.cli.messages import note
 from palm_dist.cli.output import deliver
 from palm_dist.cli.overlap import OUTPUT

@@ -44,7 +44,7 @@ def forecast(
     """
     import xarray as xr
 
-    from palm_dist.io.joining import read_cells
+    from palm_dist.io.axes.joining import read_cells
 
     require_forecaster(fitted)
     targets = [output, std] if std else [output]

@@ -8,7 +8,7 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.joining import join_keys, key_columns, read_cells
+from palm_dist.io.axes.joining import join_keys, key_columns, read_cells
 from palm_dist.io.labels import plain_labels
 from palm_dist.io.options import find_columns, listing, tidy
 from palm_dist.io.source import Axis, Source

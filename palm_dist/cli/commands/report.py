@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from palm_dist.cli.cluster import on_cluster
+from palm_dist.cli.commands.nodes import node_data_option
 from palm_dist.cli.data import reads_data
 from palm_dist.cli.messages import note
-from palm_dist.cli.nodes import node_data_option
 from palm_dist.cli.output import required_output
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 import click
 
+from palm_dist.cli.commands.nodes import node_data_option
 from palm_dist.cli.messages import note
-from palm_dist.cli.nodes import node_data_option
 
 
 @click.command()
