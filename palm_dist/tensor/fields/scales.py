@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.special
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.modes import kronecker_sum_product, marginal, outer_sum
@@ -22,6 +23,8 @@ LEAST_INFORMATION = 0.05
 # A step is clear beyond so many standard errors, plus this multiple of the penalty's shrinkage,
 # which moves the steps that far on data from the model. A step below the least is harmless.
 STANDARD_ERRORS, SHRINKAGE_BIAS, LEAST_STEP = 4.0, 2.0, 0.05
+# A mode of over a hundred slices needs more standard errors, to keep chance to this share of fits.
+FALSE_ALARMS = 0.005
 
 
 class Scoring(NamedTuple):
@@ -84,6 +87,7 @@ def scoring(
         steps = score / information
         # The mean of y ∘ Ωy falls short of 1 by the penalty's share of the objective.
         bias = SHRINKAGE_BIAS * abs(1 - of_scale.mean())
-        noise = STANDARD_ERRORS / np.sqrt(information * distinct * fibres)
+        quantile = max(STANDARD_ERRORS, -scipy.special.ndtri(FALSE_ALARMS / 2 / len(steps)))
+        noise = quantile / np.sqrt(information * distinct * fibres)
         found.append(Scoring(steps - np.median(steps), np.maximum(LEAST_STEP, bias + noise)))
     return found
