@@ -82,13 +82,15 @@ def test_a_terminal_shows_progress(tmp_path):
     ours, theirs = os.openpty()
     command = [sys.executable, "-m", "palm_dist", "fit", "sylvester", HOURS, "-o", tmp_path / "m"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
-    with subprocess.Popen(command, stderr=theirs, env=environment):
+    command += ["--solver=palm", "--tol=1e-14"]  # so that it outlasts the bar's first redrawing
+    words, shown = (b"pass ", b"residual ", b"edges "), b""
+    with subprocess.Popen(command, stderr=theirs, env=environment) as fit:
         os.close(theirs)
-        shown = b""
-        while b"Saved" not in shown:
+        while not (b"Warning" in shown or all(word in shown for word in words)):
             shown += os.read(ours, 4096)
+        fit.kill()
     os.close(ours)
-    assert all(word in shown for word in (b"pass ", b"residual ", b"edges "))
+    assert all(word in shown.partition(b"Warning")[0] for word in words)
 
 
 def test_an_existing_output_is_refused_before_the_data_are_read(tensor_model):

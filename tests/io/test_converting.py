@@ -27,18 +27,17 @@ def assert_complete(path, expected):
     return array
 
 
-def peak_of_converting(path):
-    """The lower of two, since the interpreter's own tables may happen to grow during one."""
-    peaks = []
+def peaks_of_converting(path):
+    """Up to two, since the interpreter's own tables may happen to grow during one."""
     for _ in range(2):
         tracemalloc.start()
         try:
             with dask.config.set(scheduler="synchronous"):
                 convert(path, path.with_name("a.zarr"), overwrite=True)
-            peaks.append(tracemalloc.get_traced_memory()[1])
+            peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    return min(peaks)
+        yield peak
 
 
 @pytest.fixture
@@ -117,7 +116,10 @@ def test_a_table_is_never_held_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "BLOCK_CELLS", 2**16)
     monkeypatch.setattr(writing, "CHUNK_BYTES", 2**19)
     (tmp_path / "a.csv").write_text("a,b,c,d,e,f,g,h\n" + "3,1,4,1,5,9,2,6\n" * 250_000)
-    assert peak_of_converting(tmp_path / "a.csv") < open_source(tmp_path / "a.zarr").nbytes / 2
+    assert any(
+        peak < open_source(tmp_path / "a.zarr").nbytes / 2
+        for peak in peaks_of_converting(tmp_path / "a.csv")
+    )
 
 
 def sparse_writer(save, form):
@@ -268,4 +270,4 @@ def test_a_matrix_is_never_held_whole(tmp_path, monkeypatch, name):
     monkeypatch.setattr(writing, "CHUNK_BYTES", 2**17)
     values = draw_counts(1500, 600, 3.0)
     WRITERS[name](tmp_path / name, values)
-    assert peak_of_converting(tmp_path / name) < values.nbytes / 2
+    assert any(peak < values.nbytes / 2 for peak in peaks_of_converting(tmp_path / name))
