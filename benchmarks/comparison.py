@@ -50,6 +50,7 @@ def cell_line(scratch):
     counts = counts.loc[lines == lines.mode()[0]].to_numpy(copy=True)[:, :200]
     quiet_runs("one cell line", SquareRootGraphicalModel(), counts)
     changed = halves(len(counts), 0)
-    # A third of one gene's reads are counted for another as well.
-    counts[changed, 40] += np.random.default_rng(0).binomial(counts[changed, 10], 1 / 3)
-    planted("one cell line", SquareRootGraphicalModel(), counts, changed, (10, 40))
+    # Of two genes of median abundance, a third of one's reads are counted for the other as well.
+    pair = first, second = np.argsort(counts.mean(axis=0))[100:102]
+    counts[changed, second] += np.random.default_rng(0).binomial(counts[changed, first], 1 / 3)
+    planted("one cell line", SquareRootGraphicalModel(), counts, changed, pair)
