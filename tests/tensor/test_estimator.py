@@ -127,9 +127,10 @@ def test_edges_carry_labels_and_a_signed_strength():
     assert list(edges) == ["mode", "source", "target", "weight", "strength", "stderr", "q_value"]
     assert edges["strength"].abs().is_monotonic_decreasing
     assert (np.sign(edges["strength"]) == -np.sign(edges["weight"])).all()
-    top = edges[edges["mode"] == "airport"].iloc[0]
-    assert (top["source"], top["target"]) == ("LAX", "SAN")
-    assert model.factors()["airport"].loc["LAX", "SAN"] == top["weight"]
+    top = edges[edges["mode"] == "airport"].head(2).set_index(["source", "target"])
+    assert set(top.index) == {("LAX", "SAN"), ("MSP", "ORD")}  # within a standard error
+    for pair, weight in top["weight"].items():
+        assert model.factors()["airport"].loc[pair] == weight
 
 
 @pytest.mark.parametrize("kind", ["labelled", "plain", "given"])

@@ -13,6 +13,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count
 from palm_dist.io.arrays.stack import VARIABLES
 from palm_dist.io.axes.time_steps import Step, cut_windows, times_of
+from palm_dist.io.options import listing
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Axis, Source, find_axis, mode_position
 from palm_dist.io.write.arrays import VALID_TIME
@@ -173,6 +174,15 @@ class ForecastMethods(FieldMethods):
         names_stay = labels is not None and labels.dtype.kind in "OU"
         axes[k] = Axis(size - 1, name, labels[:-1] if labels is not None and names_stay else None)
         self._require_same_axes(source, tuple(axes))
+        theirs = source.axes[k + 1].labels
+        if labels is None or theirs is None or {labels.dtype.kind, theirs.dtype.kind} - set("iuf"):
+            return
+        known, given = (set(np.sign(np.diff(x.astype(float)))) for x in (labels, theirs))
+        if len(known) == 1 and not given <= known:
+            raise InputError(
+                f"The frames of {source.name} along {name or f'axis {k + 1}'} are in another order "
+                f"than the model's: {listing(list(theirs))}, against {listing(list(labels))}."
+            )
 
     def _valid_times(self, source: Source, k: int, leads: int) -> Array | None:
         """Shape (n, leads) for windows, and (leads,) along a mode that is labelled with times."""

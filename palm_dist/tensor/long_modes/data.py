@@ -32,6 +32,8 @@ from palm_dist.tensor.solvers.objective import DataTerm, QuadraticTerm
 
 # Below so many standard deviations of the noise, α lets in too many pairs for sparsity to pay.
 SPARSE_ALPHA = 2.0
+# A scan meets every pair of slices, so its time grows with the square of a mode's length.
+LONGEST_MODE = 500_000
 # The entries in a checkpoint that say which of the two kinds of fit it holds.
 LONG_ENTRY, DENSE_ENTRY = "long", "standardisation"
 
@@ -82,11 +84,21 @@ class LongData(TensorData):
 
     @classmethod
     def require_memory(cls, source: Source, runner: Runner, subsets: int) -> None:
+        holder = "this machine" if runner.client is None else "the smallest worker"
+        if max(source.shape[1:]) > LONGEST_MODE:
+            require_within(
+                max(dense_memory(source, subsets)),
+                runner.worker_memory,
+                holder,
+                f"A mode may have at most {LONGEST_MODE:,} slices with sparse factors. With dense "
+                f"ones, a sample of shape {source.shape[1:]}",
+                "Check which axis holds the samples, or shorten the mode.",
+            )
         # The tasks share what is held, so it does not limit how many run side by side.
         require_within(
             held_memory(source, subsets),
             runner.worker_memory,
-            "this machine" if runner.client is None else "the smallest worker",
+            holder,
             f"Holding {len(source):,} sample(s) of shape {source.shape[1:]}, as a long mode needs,",
             "Use fewer samples or a shorter mode, or workers with more memory.",
         )
