@@ -74,8 +74,8 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         of `phi_`, and failing that by shrinking the rest. "auto" never shrinks the edges of an
         `alpha` that you chose.
     refit : bool
-        Sample and score under a joint that is refitted on the chosen edges when it is first needed,
-        and not under `phi_`, which the penalty has shrunk. The copula always does.
+        Sample, score and predict under a joint that is refitted on the chosen edges when first
+        needed, and not under `phi_`, which the penalty has shrunk. The copula always does.
     tol : float
         The optimality residual at which a regression stops. It has no unit.
     max_passes : int
@@ -172,7 +172,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         return {axis.name or 0: table.fillna(0.0)}
 
     def joint_parameters(self) -> tuple[Array | sp.csr_array, Array]:
-        """The Φ and θ under which rows are sampled and scored; see `refit`."""
+        """The Φ and θ under which rows are sampled, scored and predicted; see `refit`."""
         law = self._law()
         return _matrix(law), law.theta
 

@@ -98,7 +98,7 @@ class Parameters:
 
     @property
     def law(self) -> Joint:
-        """The joint that is sampled and scored."""
+        """The joint that is sampled, scored and conditioned."""
         if self.refit is None or self.independent is None:
             return self.joint
         return self.refit.of(self.joint, self.independent)

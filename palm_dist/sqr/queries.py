@@ -56,7 +56,7 @@ class SquareRootDistribution(GraphicalModel):
 
         `column` is a label, or else a position. That column of `X` is not used, and may hold NaN.
         """
-        joint, node = self._joint(), self._position(column)
+        joint, node = self._law(), self._position(column)
         with Runner() as runner:
             passes = self._passes(runner, X, covariates, exposure, node)
             if (copula := self._parameters.copula) is not None:
@@ -71,7 +71,7 @@ class SquareRootDistribution(GraphicalModel):
 
     def radial_conditional(self, direction: ArrayLike) -> RadialConditional:
         """The law of the scale r in x = r·v, where v is `direction` (p,) over its ℓ1 norm."""
-        joint = self._joint()
+        joint = self._law()
         if self._parameters.cells is not None:
             raise InputError(
                 "The copula has no radial conditional. Give another family, such as 'poisson'."
@@ -198,7 +198,7 @@ class SquareRootDistribution(GraphicalModel):
         return _exp_of_mean(scores - baseline)
 
     def pseudo_score(self, X: Any, *, covariates: Any = None, exposure: Any = None) -> float:
-        """The mean over rows of Σ_s log Pr(x_s | the rest). It needs no sampling."""
+        """The mean over rows of Σ_s log Pr(x_s | the rest). It needs no log-partition."""
         with Runner() as runner:
             passes = self._passes(runner, X, covariates, exposure)
             if (copula := self._parameters.copula) is not None:
@@ -207,7 +207,7 @@ class SquareRootDistribution(GraphicalModel):
                         passes, "pseudo-score", self._joint().family, copula.pseudo_likelihood
                     ).mean()
                 )
-            return likelihood.mean_pseudo_likelihood(passes, self._joint())
+            return likelihood.mean_pseudo_likelihood(passes, self._law())
 
     def _joint(self) -> Joint:
         check_is_fitted(self, "phi_")

@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from tests.oracles import sqr as oracle
 LEVELS = np.array([1e-4, 0.1, 0.5, 0.9, 0.9999])
 
 
+@cache
 def fitted(family):
     X = oracle.correlated_table(family, 200, 4)
     return SquareRootGraphicalModel(family, 0.03).fit(X), X

@@ -12,6 +12,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.sqr import queries
 from palm_dist.sqr.distribution import log_partition, sampling
 from palm_dist.sqr.distribution.mean_field import closest_independent
+from palm_dist.sqr.refit import stochastic
 from tests.oracles import sqr as oracle
 from tests.oracles.sqr import ring
 
@@ -173,10 +174,18 @@ def test_the_airport_experiment(alpha):
     delays, airports = datasets.airport_delays(), datasets.airports()
     model = SquareRootGraphicalModel("exponential", alpha, refit=alpha == "auto")
     model.fit(delays[np.arange(181) % 4 > 0])
-    # By default the independent model has the dates' effects too, and gains much from them.
-    assert model.relative_likelihood(delays[::4]) > (5 if alpha == "auto" else 20)
+    assert model.relative_likelihood(delays[::4]) > 20
     top = model.fit(delays).edges().head(50)
     assert oracle.kilometres(airports.loc[top.source], airports.loc[top.target]).mean() < 700
+
+
+def test_a_refit_at_the_edge_of_normalisability_beats_the_joint_that_it_starts_from():
+    delays = datasets.airport_delays().to_numpy()
+    plain, refitted = (
+        SquareRootGraphicalModel("exponential", refit=refit).fit(delays[np.arange(181) % 4 > 0])
+        for refit in (False, True)
+    )
+    assert refitted.score(delays[::4]) > plain.score(delays[::4]) + 3
 
 
 def real_counts(shared_data, name):
@@ -207,10 +216,13 @@ def test_heavy_tails_leave_an_exponential_model_better_than_the_independent_one(
 
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
-def test_mending_large_overdispersed_counts_leaves_them_better_than_independent():
+@pytest.mark.parametrize("refit", [False, True])
+def test_mending_large_overdispersed_counts_leaves_them_better_than_independent(refit, monkeypatch):
+    monkeypatch.setattr(stochastic, "MOST_UPDATES", 1e5)
+    monkeypatch.setattr(log_partition, "FIRST_UPDATES", 2e5)
     rng = np.random.default_rng(0)
     X = rng.poisson(50 * np.exp(0.3 * rng.standard_normal((500, 2))[:, np.arange(12) % 2]))
-    assert SquareRootGraphicalModel("poisson").fit(X).relative_likelihood(X) > 1
+    assert SquareRootGraphicalModel("poisson", refit=refit).fit(X).relative_likelihood(X) > 1
 
 
 def test_weights_that_were_cut_by_much_are_reported_and_keep_their_strength():
@@ -226,10 +238,11 @@ def test_weights_that_were_cut_by_much_are_reported_and_keep_their_strength():
 @pytest.mark.parametrize("offset", [1e8, 1.7e9])
 def test_a_large_offset_changes_no_score(family, offset, tmp_path):
     X = oracle.correlated_table("gaussian", 400, 4)
-    near = SquareRootGraphicalModel("gaussian", 0.05).fit(X)
-    SquareRootGraphicalModel(family, 0.05).fit(X + offset).save(tmp_path / "far.zarr")
+    refit = family == "gaussian"  # by chains, a refit has noise of its own: see the next test
+    near = SquareRootGraphicalModel("gaussian", 0.05, refit=refit).fit(X)
+    SquareRootGraphicalModel(family, 0.05, refit=refit).fit(X + offset).save(tmp_path / "far.zarr")
     far = load(tmp_path / "far.zarr")  # this far from zero, √x is as good as linear
-    for model in (far, given(far.phi_, far.theta_, family)):
+    for model in (far, given(*far.joint_parameters(), family)):
         np.testing.assert_allclose(
             model.score_samples(X + offset), near.score_samples(X), atol=0.02
         )
@@ -239,8 +252,19 @@ def test_a_large_offset_changes_no_score(family, offset, tmp_path):
     np.testing.assert_allclose(ours.logpdf(X[:, 1] + offset), theirs.logpdf(X[:, 1]), atol=1e-3)
     np.testing.assert_allclose(ours.quantile(0.9) - offset, theirs.quantile(0.9), atol=1e-3)
     spread = np.ptp(far.radial_conditional(np.ones(4)).quantile([0.1587, 0.8413])) / 2
-    assert spread == pytest.approx(4 / np.sqrt(-2 * near.phi_.sum()), rel=0.01)
+    assert spread == pytest.approx(4 / np.sqrt(-2 * near.joint_parameters()[0].sum()), rel=0.01)
     assert far.sample(2000, 0).std(axis=0) == pytest.approx(X.std(axis=0), rel=0.15)
+
+
+def test_a_large_offset_changes_no_refit_by_chains():
+    X = oracle.correlated_table("gaussian", 400, 4)
+    far, farther = (
+        SquareRootGraphicalModel("exponential", 0.05).fit(X + offset).score_samples(X + offset)
+        for offset in (1e8, 1.7e9)
+    )
+    np.testing.assert_allclose(far, farther, atol=1e-3)
+    exact = SquareRootGraphicalModel("gaussian", 0.05).fit(X).score(X)
+    assert far.mean() == pytest.approx(exact, abs=0.005)
 
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")

@@ -64,7 +64,7 @@ def test_layouts_and_task_graphs_give_one_answer(family, use_row_passes, monkeyp
 def test_gaussian_scores_are_normal_densities_about_each_rows_mean():
     X = driven("gaussian")
     model = SquareRootGraphicalModel("gaussian").fit(X, covariates=AGE)
-    covariance = np.linalg.inv(-2 * model.phi_)
+    covariance = np.linalg.inv(-2 * model.joint_parameters()[0])
     fields = np.array([model.conditional(0 * X, s, covariates=AGE).eta2 for s in range(5)]).T
     expected = multivariate_normal(np.zeros(5), covariance).logpdf(X - fields @ covariance)
     np.testing.assert_allclose(model.score_samples(X, covariates=AGE), expected, atol=1e-9)
@@ -79,11 +79,10 @@ def test_each_row_is_normalised_under_its_own_covariates(family, monkeypatch):
     model = SquareRootGraphicalModel(family, 0.03).fit(X, covariates=AGE)
     fields = np.array([model.conditional(0 * X, s, covariates=AGE).eta2 for s in range(3)]).T
     scores, z = model.score_samples(X, covariates=AGE), np.sqrt(X)
+    phi, _ = model.joint_parameters()
     for i in range(0, 400, 50):
-        exact = oracle.joint_table(family, model.phi_, fields[i], reach=5)[2]
-        weight = (
-            z[i] @ fields[i] + z[i] @ model.phi_ @ z[i] + model._joint().family.log_base(X[i]).sum()
-        )
+        exact = oracle.joint_table(family, phi, fields[i], reach=5)[2]
+        weight = z[i] @ fields[i] + z[i] @ phi @ z[i] + model._joint().family.log_base(X[i]).sum()
         assert scores[i] == pytest.approx(weight - exact, abs=0.03)
     assert model.relative_likelihood(X, covariates=AGE) > 1
 

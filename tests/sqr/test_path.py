@@ -85,7 +85,7 @@ def test_values_and_splits_share_their_passes(settings, most_passes, use_row_pas
         SquareRootGraphicalModel("poisson"), alphas=np.geomspace(0.6, 0.01, 20), **settings
     )
     in_blocks = search.fit(X).results_
-    assert search.n_passes_ <= 6
+    assert search.n_passes_ <= 7  # the last is for the refitted joint
     use_row_passes()
     in_passes = search.fit(X).results_
     assert search.n_passes_ <= most_passes

@@ -12,6 +12,7 @@ from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.distribution import sampling
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.refit import gaussian, pending
+from palm_dist.sqr.refit.statistics import Statistics
 from palm_dist.sqr.solver.problem import Problem, Regressions
 from tests.oracles import sqr as oracle
 from tests.oracles.sqr import ring
@@ -67,6 +68,16 @@ def test_the_refit_keeps_the_covariates_effects(family):
         rows = model.sample(2000, 0, covariates=[level])
         np.testing.assert_allclose(rows.mean(axis=0), X[group == level].mean(axis=0), rtol=0.08)
     assert np.corrcoef(rows.T)[0, 1] == pytest.approx(np.corrcoef(X[group == 1].T)[0, 1], abs=0.1)
+
+
+def test_the_step_between_two_joints_is_the_one_that_was_taken():
+    rng = np.random.default_rng(0)
+    X = oracle.correlated_table("poisson", 300, 4)
+    fitted = SquareRootGraphicalModel("poisson").fit(X, covariates=rng.random((300, 2)))._parameters
+    statistics = Statistics(fitted.refit.margins, fitted.refit.moments, np.empty((0, 2)))
+    step = rng.standard_normal(len(statistics.vector(0, 0, 0, 0)))
+    end = statistics.moved(fitted.joint, step)
+    np.testing.assert_allclose(statistics.between(fitted.joint, end), step)
 
 
 def test_the_refit_waits_until_it_is_needed_and_is_saved(tmp_path, monkeypatch):

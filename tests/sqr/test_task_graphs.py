@@ -46,7 +46,8 @@ def test_both_shapes_give_one_answer(family, penalty, use_row_passes, monkeypatc
     use_row_passes()
     monkeypatch.setattr(tiles, "TILE_ENTRIES", 9 * 300)
     passes = fit(X, family=family, penalty=penalty, tol=1e-9)
-    assert blocks.n_passes_ == 3 < passes.n_passes_ == passes.history_.passes.iloc[-1]
+    # The margins, the noise, the rows, and the moments for the refitted joint.
+    assert blocks.n_passes_ == 4 < passes.n_passes_ == passes.history_.passes.iloc[-1]
     for name in ("phi_", "theta_", "node_phi_", "node_theta_"):
         np.testing.assert_allclose(getattr(passes, name), getattr(blocks, name), atol=1e-7)
 

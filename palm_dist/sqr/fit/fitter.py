@@ -198,9 +198,10 @@ def _edgeless(problem: Problem, raw: Margins) -> Solution:
         overshoots = np.where(swings < 1, swings * margins.jump, 0.0)
         terms[:, NODE_TERMS:] /= np.maximum(overshoots, 1)[:, None]
         # Large counts start sharper, lest the rows with the lowest means collapse to zero.
+        swings = swings * ratios  # in the σ that the start has, however little the design leaves
         relative = swings * margins.std / np.maximum(margins.mean, 1)
         sharpening = np.where(swings > WIDE_SWING, np.minimum(relative, 0.5), 0.0)
-        terms[:, CURVATURE] -= sharpening
+        terms[:, CURVATURE] -= sharpening * ratios**2
         terms[:, NODE_TERMS:] *= 1 + 2 * sharpening[:, None]
     return replace(alone, node_terms=terms)
 

@@ -80,6 +80,19 @@ class Statistics:
             effects=None if joint.effects is None else joint.effects + added,
         )
 
+    def between(self, start: Joint, end: Joint) -> Array:
+        """The step by which `start` is `moved` to `end`."""
+        phi, std, loadings = end.phi - start.phi, self.margins.std, self.moments.loadings
+        added = np.zeros(loadings.shape) if end.effects is None else end.effects - start.effects
+        slope = end.theta - start.theta + 2 * phi @ self.margins.mean + added @ self.moments.centre
+        quadratic = scaled(phi, std)
+        return self.vector(
+            std * slope,
+            quadratic.diagonal(),
+            self.slopes(end) - self.slopes(start),
+            std[:, None] * added + 2 * quadratic @ loadings,
+        )
+
     def _split(self, step: Array) -> tuple[Array, sp.csr_array, Array]:
         """The step's c, A and G, which add cᵀe + eᵀAe + eᵀGd to the exponent."""
         (p, q), pairs = self.moments.loadings.shape, self.moments.pairs

@@ -139,8 +139,18 @@ class Quadratic:
         return np.asarray(cg(A, self._free * gradient, rtol=0.05, maxiter=MOST_CG_STEPS, M=M)[0])
 
     def sound_move(self, step: Array) -> Joint:
-        """Take `step`, and go back in the directions that cost the least likelihood."""
+        """Take `step`, mended if need be. If that costs more than it promised, stay."""
         joint, fault = self._after(step)
+        if not fault.any():
+            return joint
+        joint = self._mended(step, joint, fault)
+        taken = self.statistics.between(self.joint, joint)
+        loss = taken @ (self.statistics.covariance_times(self._e, taken) / 2 - self.gradient)
+        is_ruinous = loss > step @ self.gradient
+        return self.joint if is_ruinous and not self._after(0 * step)[1].any() else joint
+
+    def _mended(self, step: Array, joint: Joint, fault: Array) -> Joint:
+        """Go back in the directions that cost the least likelihood."""
         for _ in range(WALLS_PER_STEP):
             if not fault.any():
                 return joint
