@@ -1,7 +1,5 @@
 """Slow, obvious versions of the Square Root model's mathematics, in the data's own units."""
 
-import itertools
-
 import mpmath
 import numpy as np
 from scipy.optimize import minimize
@@ -119,7 +117,7 @@ def optimality_residual(family, X, model, slope=lambda size, alpha: alpha, reach
 def joint_table(family, phi, theta, reach=7):
     """Every state z of a small joint on a grid, its probability, and the log-partition."""
     z, log_base = grid(family, reach)
-    index = np.array(list(itertools.product(range(len(z)), repeat=len(theta))))
+    index = np.indices((len(z),) * len(theta)).reshape(len(theta), -1).T
     states = z[index]
     logs = states @ theta + ((states @ phi) * states).sum(axis=1) + log_base[index].sum(axis=1)
     log_partition = logsumexp(logs)

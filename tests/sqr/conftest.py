@@ -1,6 +1,8 @@
 import pytest
 
+from palm_dist.sqr.distribution import log_partition
 from palm_dist.sqr.families import FAMILIES
+from palm_dist.sqr.refit import stochastic
 from palm_dist.sqr.schedule import choice
 
 
@@ -13,3 +15,12 @@ def family(request):
 def use_row_passes(monkeypatch):
     """Call it, and from then on no table fits a worker."""
     return lambda: monkeypatch.setattr(choice, "MEMORY_SHARE", 0.0)
+
+
+@pytest.fixture
+def short_chains(monkeypatch):
+    """Brief refits and annealing, for tests whose subject is not their accuracy."""
+    monkeypatch.setattr(stochastic, "CHAINS", 400)
+    monkeypatch.setattr(stochastic, "APPROACH_STEPS", 2)
+    monkeypatch.setattr(stochastic, "AVERAGING_STEPS", 2)
+    monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)

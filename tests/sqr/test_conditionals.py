@@ -8,6 +8,8 @@ from scipy import integrate, stats
 from palm_dist import InputError, SquareRootGraphicalModel
 from tests.oracles import sqr as oracle
 
+pytestmark = pytest.mark.usefixtures("short_chains")
+
 LEVELS = np.array([1e-4, 0.1, 0.5, 0.9, 0.9999])
 
 

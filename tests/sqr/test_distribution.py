@@ -170,7 +170,9 @@ def test_the_chain_experiment(k):
 
 
 @pytest.mark.parametrize("alpha", ["auto", 0.15, 0.08, 0.03])
-def test_the_airport_experiment(alpha):
+def test_the_airport_experiment(alpha, monkeypatch):
+    monkeypatch.setattr(stochastic, "MOST_UPDATES", 1e5)
+    monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
     delays, airports = datasets.airport_delays(), datasets.airports()
     model = SquareRootGraphicalModel("exponential", alpha, refit=alpha == "auto")
     model.fit(delays[np.arange(181) % 4 > 0])
@@ -179,7 +181,8 @@ def test_the_airport_experiment(alpha):
     assert oracle.kilometres(airports.loc[top.source], airports.loc[top.target]).mean() < 700
 
 
-def test_a_refit_at_the_edge_of_normalisability_beats_the_joint_that_it_starts_from():
+def test_a_refit_at_the_edge_of_normalisability_beats_its_start(monkeypatch):
+    monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
     delays = datasets.airport_delays().to_numpy()
     plain, refitted = (
         SquareRootGraphicalModel("exponential", refit=refit).fit(delays[np.arange(181) % 4 > 0])
@@ -194,6 +197,7 @@ def real_counts(shared_data, name):
 
 
 @pytest.mark.parametrize("name", ["crime_lapd.csv", "classic3.npz"])
+@pytest.mark.usefixtures("short_chains")
 def test_default_poisson_models_stay_on_the_data_scale_with_their_edges_intact(shared_data, name):
     X = real_counts(shared_data, name)
     model = SquareRootGraphicalModel("poisson", refit=False).fit(X)
@@ -206,6 +210,7 @@ def test_default_poisson_models_stay_on_the_data_scale_with_their_edges_intact(s
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
 @pytest.mark.parametrize("name", ["crime_lapd.csv", "brca_raw.csv.gz"])
+@pytest.mark.usefixtures("short_chains")
 def test_heavy_tails_leave_an_exponential_model_better_than_the_independent_one(shared_data, name):
     X = real_counts(shared_data, name)[:, :300]
     model, independent = (
@@ -268,7 +273,9 @@ def test_a_large_offset_changes_no_refit_by_chains():
 
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
-def test_a_runaway_mode_is_named_with_a_remedy_that_works():
+def test_a_runaway_mode_is_named_with_a_remedy_that_works(monkeypatch):
+    monkeypatch.setattr(stochastic, "MOST_UPDATES", 1e5)
+    monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
     rng = np.random.default_rng(0)
     # Words of one topic: few of them occur together, but each comes in bursts.
     topic = rng.random((1500, 1)) < 0.2

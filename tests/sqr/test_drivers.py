@@ -49,6 +49,7 @@ def test_gaussian_nodes_with_covariates_are_lassos_on_the_residuals():
     np.testing.assert_allclose(slopes, lasso.coef_, atol=1e-7)
 
 
+@pytest.mark.usefixtures("short_chains")
 def test_layouts_and_task_graphs_give_one_answer(family, use_row_passes, monkeypatch):
     X = driven(family) * (np.random.default_rng(0).random((400, 5)) < 0.45)
     given = pd.DataFrame({"age": AGE, "group": GROUP})
@@ -147,6 +148,7 @@ def test_a_column_that_the_covariates_determine_is_isolated(family):
     assert 5 not in set(model.edges().target)
 
 
+@pytest.mark.usefixtures("short_chains")
 def test_an_adjusted_model_is_saved_and_resumed(deep, tmp_path, use_row_passes):
     X = pd.DataFrame(deep[0][:400]).add_prefix("g").assign(group=GROUP)
     model = SquareRootGraphicalModel("poisson").fit(X, covariates="group")
@@ -179,6 +181,7 @@ def test_a_search_adjusts_every_split(criterion):
     assert (edges.strength < 0).sum() == 4
 
 
+@pytest.mark.usefixtures("short_chains")
 def test_what_is_missing_or_unwanted_is_named(deep):
     X, depths = deep
     with pytest.raises(InputError, match="with an exposure"):

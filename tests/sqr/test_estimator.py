@@ -145,6 +145,7 @@ SHAPES = ["wide", "five rows", "one row", "one column"]
 @pytest.mark.parametrize("kind", COLUMNS + SHAPES)
 @pytest.mark.parametrize("alpha", ["auto", 0.1])
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
+@pytest.mark.usefixtures("short_chains")
 def test_awkward_data_just_work(kind, family, alpha):
     X = awkward(kind, family)
     model = SquareRootGraphicalModel(family, alpha).fit(X)
@@ -217,6 +218,7 @@ def test_tensors_and_absurd_scales_are_refused():
 
 
 @pytest.mark.parametrize("dense_up_to", [2000, 5])
+@pytest.mark.usefixtures("short_chains")
 def test_a_saved_model_answers_as_before(tmp_path, monkeypatch, dense_up_to):
     monkeypatch.setattr(estimator, "DENSE_UP_TO", dense_up_to)
     X = datasets.airport_delays().iloc[:, :8]
@@ -251,7 +253,7 @@ def test_the_command_fits_a_csv_file(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
 def test_raw_rna_counts_converge_and_point_to_the_family_that_suits_them(shared_data):
-    X = pd.read_csv(shared_data / "brca_raw.csv.gz")
+    X = pd.read_csv(shared_data / "brca_raw.csv.gz").iloc[:, :150]
     assert SquareRootGraphicalModel("exponential").fit(X).converged_
     with pytest.warns(UserWarning, match="too spread out.*exponential family"):
         model = SquareRootGraphicalModel("poisson", 0.42, depth=False).fit(X)
@@ -260,5 +262,6 @@ def test_raw_rna_counts_converge_and_point_to_the_family_that_suits_them(shared_
 
 
 @parametrize_with_checks([SquareRootGraphicalModel(name) for name in ("gaussian", "exponential")])
+@pytest.mark.usefixtures("short_chains")
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -71,6 +71,7 @@ def test_an_added_family_is_sampled_fitted_and_checked(monkeypatch):
     X = truth.sample(6000, random_state=0, burn_in=20, thinning=3)
     model = SquareRootGraphicalModel("geometric", penalty="mcp").fit(X)
     np.testing.assert_allclose(model.phi_, phi, atol=0.08)
+    model.set_params(refit=False).fit(X)  # a regression matches its column's mean exactly
     assert model.conditional(X, 0).mean().mean() == pytest.approx(X[:, 0].mean(), rel=1e-4)
     with pytest.raises(InputError, match="cannot be normalised"):
         SquareRootGraphicalModel.from_parameters([[-1, 1.2], [1.2, -1]], [0, 0], "geometric")

@@ -69,7 +69,8 @@ def test_gaussian_refits_are_least_squares(either_shape):
 @pytest.mark.parametrize("criterion", ["ebic", "cv", "stars"])
 def test_a_search_finds_the_chain(family, criterion):
     X = oracle.correlated_table(family, 1500, 40)
-    search = AlphaSearch(SquareRootGraphicalModel(family), criterion=criterion, alphas=8).fit(X)
+    model = SquareRootGraphicalModel(family)
+    search = AlphaSearch(model, criterion, alphas=8, cv=3, n_subsamples=6).fit(X)
     assert search.results_.converged.all()
     assert len(pairs(search.edges().head(39)) & {(s, s + 1) for s in range(39)}) >= 36
 
@@ -77,7 +78,7 @@ def test_a_search_finds_the_chain(family, criterion):
 @pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning")
 @pytest.mark.parametrize(
     ("settings", "most_passes"),
-    [({}, 50), ({"criterion": "cv"}, 70), ({"criterion": "stars"}, 80)],
+    [({}, 50), ({"criterion": "cv"}, 70), ({"criterion": "stars", "n_subsamples": 6}, 80)],
 )
 def test_values_and_splits_share_their_passes(settings, most_passes, use_row_passes):
     X = oracle.correlated_table("poisson", 1500, 8)

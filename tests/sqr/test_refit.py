@@ -80,6 +80,7 @@ def test_the_step_between_two_joints_is_the_one_that_was_taken():
     np.testing.assert_allclose(statistics.between(fitted.joint, end), step)
 
 
+@pytest.mark.usefixtures("short_chains")
 def test_the_refit_waits_until_it_is_needed_and_is_saved(tmp_path, monkeypatch):
     model = SquareRootGraphicalModel("poisson").fit(oracle.correlated_table("poisson", 300, 3))
     model.save(tmp_path / "before.zarr")

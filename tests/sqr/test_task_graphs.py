@@ -93,6 +93,7 @@ def test_a_wide_sparse_table_gives_sparse_parameters():
     assert tuple(model.edges().iloc[0, :2]) == (0, 2500)
 
 
+@pytest.mark.usefixtures("short_chains")
 def test_the_scheduler_changes_no_result(use_row_passes):
     def everything():
         model = fit(COUNTS)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @reads_data
 @click.option("-o", "--output", metavar="FILE", help="Also write each sample's log-likelihood.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
-@click.option("--pseudo", is_flag=True, help="An SQR model's pseudo-likelihood: no sampling.")
+@click.option("--pseudo", is_flag=True, help="An SQR model's pseudo-likelihood: no annealing.")
 @on_cluster
 def score(fitted: Any, source: "Source", output: str | None, overwrite: bool, pseudo: bool) -> None:
     """Print the mean log-likelihood of the samples in DATA under MODEL."""
