@@ -36,6 +36,9 @@ from palm_dist.stats.two_sample import (
 BATCHES, FEWEST_IN_A_GROUP = 64, 16
 # One pass brings back at most this many sums; a wider graph takes several.
 SUMS_PER_PASS = 2**24
+# With so many values of a node, each sample has a correlation of its own, and an equal say. A few
+# wild samples would otherwise make up most of the noise.
+ENOUGH_FIBRES = 32
 _RESIDUAL_ENTRIES = 2**21
 
 
@@ -203,6 +206,10 @@ def _batch_sums(
 
 def _products(residuals: Array, band: Band) -> Array:
     nodes = np.moveaxis(residuals, band.mode + 1, 0)[band.rows.start :]
+    nodes = nodes.reshape(len(nodes), len(residuals), -1)
+    if nodes.shape[2] >= ENOUGH_FIBRES:
+        norms = np.linalg.norm(nodes, axis=2, keepdims=True)
+        nodes = nodes / np.where(norms > 0, norms, 1.0)
     nodes = nodes.reshape(len(nodes), -1)
     products = nodes[: band.rows.stop - band.rows.start] @ nodes.T
     return np.vstack([products, np.einsum("ij,ij->i", nodes, nodes)])

@@ -69,6 +69,13 @@ def test_a_changed_edge_of_a_tensor_is_found_alone_and_measured(model):
     assert found["difference"] == pytest.approx(CHANGE / 2, abs=0.03)  # ⊕Ψ has the diagonal 2
 
 
+def test_a_few_wild_trials_hide_no_change():
+    laws = [SylvesterGraphicalModel.from_parameters([chain(40), chain(8, e)]) for e in (0, CHANGE)]
+    X = np.concatenate([law.sample(60, seed) for seed, law in enumerate(laws)])
+    X[::30] *= 10
+    assert only_change(compare(SylvesterGraphicalModel(), X, np.arange(120) >= 60))["mode"] == 1
+
+
 def test_a_group_that_only_has_another_mean_scale_or_share_of_gaps_does_not_differ():
     X, groups = two_tables(1, extra=0.0)
     is_treated = (groups == "treated")[:, None]
