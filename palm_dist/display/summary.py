@@ -16,7 +16,7 @@ LISTED_EDGES = 5
 _SETTINGS = ("family", "loss", "penalty", "solver")
 
 
-class Fit(Protocol):
+class FittedModel(Protocol):
     alpha_: Any
     converged_: bool
     n_passes_: int
@@ -44,14 +44,14 @@ class Summary:
         return render("summary.html", **vars(self), listed=LISTED_EDGES)
 
 
-def outcome_of(fit: Fit) -> str:
+def outcome_of(fit: FittedModel) -> str:
     """Data that fit in memory are read once, however many steps follow. So both are given."""
     steps, passes = len(fit.history_), counted(fit.n_passes_, "pass")
     effort = passes if steps == fit.n_passes_ else f"{counted(steps, 'step')}, {passes}"
     return f"{'converged' if fit.converged_ else 'did not converge'} in {effort} over the data"
 
 
-def fit_summary(fit: Fit, settings: Mapping[str, Any], graphs: list[ModeGraph]) -> Summary:
+def fit_summary(fit: FittedModel, settings: Mapping[str, Any], graphs: list[ModeGraph]) -> Summary:
     """`settings` are those of the fit, which the estimator may no longer have."""
     title, history = type(fit).__name__, fit.history_
     facts = {

@@ -14,7 +14,7 @@ from palm_dist.model.check import affordable, checked_rows, comparison
 from palm_dist.model.residuals import Residuals
 from palm_dist.sqr import gaps
 from palm_dist.sqr.design.rows import Rows
-from palm_dist.sqr.distribution.completion import Completion
+from palm_dist.sqr.distribution.completion import JointImputer
 from palm_dist.sqr.queries import SquareRootDistribution
 from palm_dist.sqr.residuals import latent_residuals, root_residuals
 
@@ -73,9 +73,9 @@ class SquareRootCompletion(SquareRootDistribution):
             return Residuals(passes, partial(latent_residuals, fitted.copula), 1.0)
         return Residuals(passes, partial(root_residuals, fitted.regressions), 1.0)
 
-    def _predictor(self) -> gaps.Predictor:
+    def _predictor(self) -> gaps.Imputer:
         fitted = self._parameters
         if fitted.copula is not None:
             return fitted.copula
         base = fitted.base
-        return Completion(fitted.law, base.family.moments(base.diagonal, base.theta).mean)
+        return JointImputer(fitted.law, base.family.moments(base.diagonal, base.theta).mean)

@@ -22,7 +22,7 @@ COVERED_VALUES = 2**18  # the most whose intervals are computed, unless the rows
 LEAST_COVERED_ROWS = 200
 
 
-class Predictor(Protocol):
+class Imputer(Protocol):
     def filled(self, x: Array, design: Array) -> Array: ...
 
     def levels(self, x: Array, design: Array) -> tuple[Array, Array]: ...
@@ -52,7 +52,7 @@ def by_row(passes: Passes, label: str, family: Family, function: BandFunction) -
     return np.concatenate(by_band(passes, label, family, function))
 
 
-def imputed(passes: Passes, family: Family, predictor: Predictor) -> Array | sp.csr_array:
+def imputed(passes: Passes, family: Family, predictor: Imputer) -> Array | sp.csr_array:
     """The table as floats, sparse if it was, with its gaps filled."""
     source = passes.source
     size = 3 * source.nbytes if source.is_sparse else 16 * len(source) * source.shape[1]
@@ -77,7 +77,7 @@ def with_levels(table: pd.DataFrame, levels: Mapping[str, Sequence[str]]) -> pd.
     return table
 
 
-def coverage(predictor: Predictor, rows: Slab) -> Array:
+def coverage(predictor: Imputer, rows: Slab) -> Array:
     """The share of each column's values in the central `LEVEL` of their conditional law.
 
     A discrete value counts by the part of its probability that lies there, so that a true model
@@ -102,6 +102,6 @@ def _is_allowed(family: Family, x: Array) -> Array:
     return np.asarray(np.isnan(x) | (np.isfinite(x) & family.allows(x)))
 
 
-def _fills(predictor: Predictor, x: Array, design: Array) -> Array:
+def _fills(predictor: Imputer, x: Array, design: Array) -> Array:
     rows = np.isnan(x).any(axis=1)
     return np.asarray(predictor.filled(x[rows], design[rows])[np.isnan(x[rows])])

@@ -73,7 +73,7 @@ class TensorGraphicalModel(ForecastMethods):
     scale_ : float
     effective_samples_ : float
         How many independent samples would give the measured noise.
-    step_ : Step or None
+    step_ : TimeStep or None
         For windows of a series with times: the distance between its steps.
     converged_, n_passes_, history_, axes_
         See `GraphicalModel`.

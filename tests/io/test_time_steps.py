@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, windows
-from palm_dist.io.axes.time_steps import Step
+from palm_dist.io.axes.time_steps import TimeStep
 
 
 def series(times):
@@ -51,7 +51,7 @@ def test_no_window_spans_a_gap(absent, length, stride, data):
 )
 def test_calendars_have_no_gaps_and_continue(times, text):
     labels = times.to_numpy()
-    step = Step.of(labels)
+    step = TimeStep.of(labels)
     assert str(step) == text
     assert len(windows(series(times), 4)) == 27
     assert_array_equal(step.after(labels[:-2], [1, 2]), np.stack([labels[1:-1], labels[2:]], 1))

@@ -19,8 +19,8 @@ from palm_dist.io.region import Region
 from palm_dist.io.sizes import CONVERT, require_room
 from palm_dist.io.source import Source
 from palm_dist.io.sparse.pieces import (
-    CompressedArrays,
     Pieces,
+    StoredCompressed,
     entry_dtype,
     require_pointers,
     runs,
@@ -81,7 +81,7 @@ def _pieces(archive: Any, scratch: Path, path: str) -> Pieces:
     form, shape = archive["format"].astype(str).item(), tuple(archive["shape"].tolist())
     data = member("data")
     if form in ("csr", "csc", "bsr"):
-        return CompressedArrays(form, shape, data, member("indices"), archive["indptr"]).pieces()
+        return StoredCompressed(form, shape, data, member("indices"), archive["indptr"]).pieces()
     if form not in ("coo", "dia"):
         raise ValueError(f"SciPy has no sparse format {form!r}")
     names = ["offsets"] if form == "dia" else ["row", "col"] if "row" in archive else ["coords"]

@@ -23,7 +23,7 @@ _SPANS = {"day": DAY, "hour": 3600.0, "minute": 60.0, "second": 1.0}
 
 
 @dataclass(frozen=True)
-class Step:
+class TimeStep:
     """The usual distance between neighbouring labels.
 
     Attributes
@@ -64,7 +64,7 @@ class Step:
 
     def contradicts(self, labels: Array | None) -> bool:
         """Whether `labels` are times of this kind, at another step."""
-        if labels is None or not self.measures(labels) or Step.of(labels) is None:
+        if labels is None or not self.measures(labels) or TimeStep.of(labels) is None:
             return False
         return abs((_usual(self._distances(labels)) or 0.0) - 1) > SAME_STEP
 
@@ -109,7 +109,7 @@ class Step:
 
 
 def times_of(axis: Axis) -> Array | None:
-    """The labels of `axis` as `Step` takes them, if they are times or numbers that count time."""
+    """The labels of `axis` as `TimeStep` takes them, if they are times or count time."""
     for reading in time_readings(axis):
         index = pd.Index(reading)
         if isinstance(index, pd.PeriodIndex):
@@ -124,7 +124,7 @@ def times_of(axis: Axis) -> Array | None:
 def unbroken_runs(series: Source) -> list[tuple[int, int]]:
     """The ranges of the steps of `series` that lie between its gaps in time."""
     steps, labels = series.array_axes[0].size, times_of(series.array_axes[0])
-    step = Step.of(labels)
+    step = TimeStep.of(labels)
     cuts: Any = [] if step is None or labels is None else (np.flatnonzero(step.breaks(labels)) + 1)
     ends = [0, *map(int, cuts), steps]
     return list(itertools.pairwise(ends))
@@ -133,7 +133,7 @@ def unbroken_runs(series: Source) -> list[tuple[int, int]]:
 def cut_windows(series: Source, length: int, stride: int) -> Source:
     """The windows of `series` that span no gap in time."""
     runs, time = unbroken_runs(series), series.array_axes[0]
-    step = Step.of(times_of(time))
+    step = TimeStep.of(times_of(time))
     if step is not None and step.unit == "weekday":
         series = series.noting(f"{series.name} has no weekends, so Monday follows Friday.")
     if len(runs) == 1:

@@ -18,7 +18,7 @@ from palm_dist.io.paths import on_disk
 from palm_dist.io.region import Region
 from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
-from palm_dist.io.sparse.pieces import CompressedArrays
+from palm_dist.io.sparse.pieces import StoredCompressed
 from palm_dist.io.write.format_warnings import without_format_warnings
 
 
@@ -77,7 +77,7 @@ def stored_source(
             _region(store, element[part], name) for part in ("data", "indices", "indptr")
         )
         form = element.attrs["encoding-type"].removesuffix("_matrix")
-    matrix = CompressedArrays(
+    matrix = StoredCompressed(
         form, (axes[0].size, axes[1].size), data, indices, np.asarray(pointers)
     )
     array = Region.whole(matrix.pieces(), name) if in_pieces else canonical_csr(matrix.whole())

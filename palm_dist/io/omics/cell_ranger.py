@@ -16,7 +16,7 @@ from palm_dist.io.options import choose_layer, choose_variable
 from palm_dist.io.paths import absolute, exists, is_url, names_in, open_file
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.sparse.matrix_market import matrix_market_pieces
-from palm_dist.io.sparse.pieces import CompressedArrays, Pieces, sparse_source
+from palm_dist.io.sparse.pieces import Pieces, StoredCompressed, sparse_source
 
 _GENES = "Gene Expression"
 
@@ -63,7 +63,7 @@ def cell_ranger_hdf5_source(path: str, variable: str | None, in_pieces: bool) ->
             raise ValueError(f"its features and barcodes do not fit its shape, {shape}")
         data, indices = (hdf5_region(path, group[part]) for part in ("data", "indices"))
         pointers = read_column(group["indptr"], path)
-    pieces = CompressedArrays("csc", shape, data, indices, pointers).pieces()
+    pieces = StoredCompressed("csc", shape, data, indices, pointers).pieces()
     return _source(pieces, 1, features, barcodes, variable, path, in_pieces)
 
 

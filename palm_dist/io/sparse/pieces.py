@@ -71,7 +71,7 @@ def require_pointers(pointers: Array, entries: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class CompressedArrays:
+class StoredCompressed:
     """The arrays of a stored CSR, CSC or BSR matrix."""
 
     form: str

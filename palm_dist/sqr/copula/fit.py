@@ -17,7 +17,7 @@ from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.copula.cells import COPULA, Cells
 from palm_dist.sqr.copula.choice import choose_family
 from palm_dist.sqr.copula.correlations import latent_moments
-from palm_dist.sqr.copula.latent import LatentTable, Round
+from palm_dist.sqr.copula.latent import LatentTable, Pilot
 from palm_dist.sqr.copula.tally import Tally, tally_of
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint
@@ -127,7 +127,7 @@ def _latent_fitter(
         preparation = Preparation.measured(scores, GAUSSIAN, adjustment, margins)
         return Fitter.of(scores, preparation, GAUSSIAN, tol, max_rounds, checkpoint)
 
-    rounds = [Round.from_snapshot(saved) for saved in checkpoint.load("pilots") or []]
+    rounds = [Pilot.from_snapshot(saved) for saved in checkpoint.load("pilots") or []]
     is_done = bool(rounds) and not rounds[-1].slopes.nnz
     while table.can_move and not is_done and len(rounds) < ROUNDS:
         if observed.count > budget.limit / 2:  # the rest is for the fit itself
@@ -162,14 +162,14 @@ def _solve_with(
     return (yield from rough.solve(block)).polished
 
 
-def _pilot(fitter: Fitter) -> Round:
+def _pilot(fitter: Fitter) -> Pilot:
     """The regressions on the default graph, without their penalty."""
     problem, nodes = fitter.problem, _rough_fit(fitter, fitter.preparation.levels, fitter.edgeless)
     [[refit]] = fitter.run("refit", refits(fitter, [nodes], [slice(1)]))
     regressions = in_data_units(problem, refit.solution)
     variances = -0.5 / regressions.diagonal
     slopes = sp.csr_array(sp.diags_array(variances) @ regressions.coupling)
-    return Round(slopes, np.maximum(problem.margins.std**2 - variances, 0) * regressions.linked)
+    return Pilot(slopes, np.maximum(problem.margins.std**2 - variances, 0) * regressions.linked)
 
 
 def _drivers(passes: Passes, cells: Cells, depth: bool | str) -> Adjustment:

@@ -31,7 +31,7 @@ LEAST_VARIANCE = 0.05
 FEW_ROWS = 16
 
 
-class Round(NamedTuple):
+class Pilot(NamedTuple):
     """A pilot's regressions among the scores' residuals, (p, p), and the variance they explain."""
 
     slopes: sp.csr_array
@@ -41,7 +41,7 @@ class Round(NamedTuple):
         return [self.slopes.data, self.slopes.indices, self.slopes.indptr, self.explained]
 
     @classmethod
-    def from_snapshot(cls, saved: list[Array]) -> "Round":
+    def from_snapshot(cls, saved: list[Array]) -> "Pilot":
         return cls(sp.csr_array(tuple(saved[:3]), shape=(len(saved[3]),) * 2), saved[3])
 
 
@@ -63,7 +63,7 @@ class LatentTable:
     cells: Cells
     n_rows: int
     effects: Array
-    rounds: tuple[Round, ...] = ()
+    rounds: tuple[Pilot, ...] = ()
     is_final: bool = False
 
     @classmethod

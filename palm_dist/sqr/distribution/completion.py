@@ -11,7 +11,7 @@ from palm_dist.sqr.distribution.mean_field import relaxed
 
 
 @dataclass(frozen=True, eq=False)
-class Completion:
+class JointImputer:
     """The gaps of a row get their mean field, which starts from the `typical` z (p,).
 
     That is exact for a lone gap, and for the Gaussian family.

@@ -28,7 +28,7 @@ def sample_positions(n: int, p: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ColumnSurvey:
     """What a run of rows holds. Surveys add up.
 
     Attributes
@@ -46,10 +46,12 @@ class Survey:
     n_single: int
     parts: list[Table]
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: "ColumnSurvey") -> "ColumnSurvey":
         one, two = self.filled, other.filled
         counts = self.n_empty + other.n_empty, self.n_single + other.n_single
-        return Survey(one + two if one and two else one or two, *counts, self.parts + other.parts)
+        return ColumnSurvey(
+            one + two if one and two else one or two, *counts, self.parts + other.parts
+        )
 
     @property
     def margins(self) -> Margins:
@@ -72,7 +74,7 @@ class Survey:
         return bool(is_wide and by_chance < CHANCE_SHARE * self.n_empty)
 
 
-def survey(passes: Passes, family: Family, positions: Any = ()) -> Survey:
+def survey(passes: Passes, family: Family, positions: Any = ()) -> ColumnSurvey:
     """Check every value against the family, and summarise the table, in one pass."""
     found = checked(passes, "survey", family, _survey_tile, family, np.asarray(positions, int))
     extent = np.maximum(found.margins.highest, -found.margins.lowest)
@@ -88,11 +90,11 @@ def margins_of(values: Table, family: Family) -> Margins:
         return Margins.of(entrywise(family.root, values))
 
 
-def _survey_tile(tile: Rows, family: Family, positions: Array) -> Survey:
+def _survey_tile(tile: Rows, family: Family, positions: Array) -> ColumnSurvey:
     counts = nonzeros_by_row(tile.values)
     filled = tile.values if counts.all() else tile.values[counts > 0]
     first, last = np.searchsorted(positions, [tile.start, tile.start + len(counts)])
-    return Survey(
+    return ColumnSurvey(
         margins_of(filled, family) if counts.any() else None,
         int((counts == 0).sum()),
         int((counts == 1).sum()),

@@ -22,7 +22,7 @@ from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data import noise, statistics
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.data.statistics import Moments
+from palm_dist.tensor.data.statistics import GramMoments
 from palm_dist.tensor.solvers.driver import Result, Step
 from palm_dist.tensor.solvers.objective import DataTerm
 from palm_dist.tensor.solvers.quadratic import Surrogate
@@ -200,7 +200,7 @@ class TensorData(ABC):
         finish = {"finish": then[0], "finish_arguments": then[1:]} if then else {}
         return self.passes.reduce(label, _answers, self._means, questions, **finish)
 
-    def _moments(self, drift: Mean, centring: str) -> list[Moments]:
+    def _moments(self, drift: Mean, centring: str) -> list[GramMoments]:
         """Of each set."""
         merge = functools.partial(combine_present, statistics.merge_moments)
         arguments = (drift, centring, self._rows)
@@ -253,7 +253,7 @@ def dense_memory(source: Source, subsets: int) -> tuple[int, int]:
 
 def _slab_moments(
     slab: Slab, drift: Mean, centring: str, subsets: list[Subset | None]
-) -> list[Moments | None]:
+) -> list[GramMoments | None]:
     about = None
     if centring != "entries":
         with np.errstate(invalid="ignore"):

@@ -18,7 +18,7 @@ CROSS_BLOCK_BYTES = 2**25
 NARROW = 12
 
 
-class Moments(NamedTuple):
+class GramMoments(NamedTuple):
     """So many samples: their mean, and each mode's Gram matrix of their deviations from it."""
 
     samples: int
@@ -69,7 +69,7 @@ class Blocks:
         return np.expand_dims(tensor, self.axes[0]).transpose(self.axes).squeeze(0)
 
 
-def moments(samples: Array, about: Array | None = None, dtype: Any = np.float64) -> Moments:
+def moments(samples: Array, about: Array | None = None, dtype: Any = np.float64) -> GramMoments:
     """The moments in one read: about the samples' mean, or about a given tensor.
 
     `dtype` is that of the products within a block; blocks are always added in double.
@@ -87,20 +87,20 @@ def moments(samples: Array, about: Array | None = None, dtype: Any = np.float64)
             if about is None:
                 total += blocks.add_samples(block)
         if about is not None:
-            return Moments(len(samples), about, grams)
+            return GramMoments(len(samples), about, grams)
         offset = np.ascontiguousarray(blocks.as_sample(total))
         offset /= len(samples)
-        return Moments(len(samples), shift + offset, add_grams(grams, offset, -len(samples)))
+        return GramMoments(len(samples), shift + offset, add_grams(grams, offset, -len(samples)))
 
 
-def merge_moments(left: Moments, right: Moments) -> Moments:
+def merge_moments(left: GramMoments, right: GramMoments) -> GramMoments:
     """The moments of two sets of samples together."""
     count = left.samples + right.samples
     with np.errstate(invalid="ignore", over="ignore"):
         gap = right.mean - left.mean
         grams = [a + b for a, b in zip(left.grams, right.grams, strict=True)]
         grams = add_grams(grams, gap, left.samples * right.samples / count)
-        return Moments(count, left.mean + gap * (right.samples / count), grams)
+        return GramMoments(count, left.mean + gap * (right.samples / count), grams)
 
 
 def power_spectrum(

@@ -13,7 +13,7 @@ from palm_dist.io.options import listing
 from palm_dist.io.source import Source
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.fields.field import taken
-from palm_dist.tensor.fields.preparation import Preparation
+from palm_dist.tensor.fields.preparation import SampleTransform
 from palm_dist.tensor.fields.scales import outer_product
 
 
@@ -45,7 +45,7 @@ class Completion:
 class PreparedCompletion(Completion):
     """`counts` says in how many samples each entry was observed. See `Observed` for `shares`."""
 
-    preparation: Preparation
+    preparation: SampleTransform
     counts: Array
     shares: list[Array] | None
     rounds: int

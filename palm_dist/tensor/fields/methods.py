@@ -15,7 +15,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.stack import with_variables
-from palm_dist.io.axes.time_steps import Step, cut_windows, times_of
+from palm_dist.io.axes.time_steps import TimeStep, cut_windows, times_of
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
@@ -28,7 +28,7 @@ from palm_dist.tensor.fields.field import Field
 class FieldMethods(GraphicalModel):
     """`impute` and `check`, for any tensor model."""
 
-    step_: Step | None = None
+    step_: TimeStep | None = None
 
     def impute(self, X: Any, *, covariates: Any = None, return_std: bool = False) -> Any:
         """`X` with each NaN replaced by its mean, given the observed entries of its sample.
@@ -92,7 +92,7 @@ class FieldMethods(GraphicalModel):
             if step is not None and step.contradicts(times):
                 raise InputError(
                     f"The model has a step of {step}, but {source.name} has one of "
-                    f"{Step.of(times)}. Resample it, or fit a model to data at that step."
+                    f"{TimeStep.of(times)}. Resample it, or fit a model to data at that step."
                 )
         return source
 
@@ -105,8 +105,8 @@ class FieldMethods(GraphicalModel):
         self._require_same_axes(source)
         return self._with_times(source)
 
-    def _step_along(self, k: int) -> Step | None:
-        return self.step_ if k == 0 and self.step_ else Step.of(times_of(self.axes_[k]))
+    def _step_along(self, k: int) -> TimeStep | None:
+        return self.step_ if k == 0 and self.step_ else TimeStep.of(times_of(self.axes_[k]))
 
     def _is_series(self, source: Source) -> bool:
         return source.window is None and source.ndim == len(self.axes_)

@@ -16,7 +16,7 @@ from palm_dist.tensor.algebra.modes import marginal
 from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, Mean, regress
 from palm_dist.tensor.fields.field import divided, taken
-from palm_dist.tensor.fields.survey import Survey
+from palm_dist.tensor.fields.survey import EntrySurvey
 
 # The regression is repeated, with the gaps at its last result, until the residual variance falls
 # by less than this share. Each time takes away all but the missing share of what was left.
@@ -87,7 +87,7 @@ def observe(stored: Passes, center: bool, candidates: Candidates | None) -> Obse
 
 def _surveyed(stored: Passes, center: bool, mean: Mean) -> Observed:
     source = stored.source
-    survey: Survey = stored.reduce("survey", _survey, mean, combine=Survey.merge)
+    survey: EntrySurvey = stored.reduce("survey", _survey, mean, combine=EntrySurvey.merge)
     if not np.isfinite(survey.squares.sum()):
         require_finite(source, stored.runner, allow_nan=True)
         raise InputError(f"The squares of the values of {source.name} overflow. Rescale them.")
@@ -98,8 +98,8 @@ def _surveyed(stored: Passes, center: bool, mean: Mean) -> Observed:
     return Observed(replace(mean, average=average), survey.counts, *survey.about(level))
 
 
-def _survey(slab: Slab, mean: Mean) -> Survey:
-    return Survey.of(mean.without_drift(slab))
+def _survey(slab: Slab, mean: Mean) -> EntrySurvey:
+    return EntrySurvey.of(mean.without_drift(slab))
 
 
 def _mean_filled(mean: Mean, unit: Array, slab: Slab) -> Slab:

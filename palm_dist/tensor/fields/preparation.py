@@ -17,7 +17,7 @@ from palm_dist.tensor.fields.scales import outer_product
 
 
 @dataclass(frozen=True, eq=False)
-class Preparation:
+class SampleTransform:
     """Take off the drift, keep the slices that vary, fill the gaps, and divide by the scales.
 
     Attributes

@@ -21,7 +21,7 @@ from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.fields import rescaling, scales
 from palm_dist.tensor.fields.field import Field, taken
 from palm_dist.tensor.fields.observed import Observed
-from palm_dist.tensor.fields.preparation import Preparation
+from palm_dist.tensor.fields.preparation import SampleTransform
 from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
 from palm_dist.tensor.fit.snapshots import of_matrix, read_matrix
 from palm_dist.tensor.long_modes.normal import tensor_normal
@@ -97,12 +97,12 @@ class Rounds:
             checkpoint.detach()
         return state
 
-    def preparation(self, state: State) -> Preparation:
+    def preparation(self, state: State) -> SampleTransform:
         model = None
         if self._has_gaps and state.trial is not None and state.trial_scales is not None:
             mean = Mean(state.trial.average * scales.outer_product(state.trial_scales))
             model = Field(tensor_normal(state.trial.factors, self._power), mean, state.trial_scales)
-        return Preparation(self._mean, self._kept, state.scales, model)
+        return SampleTransform(self._mean, self._kept, state.scales, model)
 
     def _first(self, modes: list[int]) -> State:
         state = State(modes, scales.balanced(self._squares, self._degrees, modes))

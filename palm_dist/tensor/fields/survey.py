@@ -10,7 +10,7 @@ from palm_dist.arrays import Array
 _BLOCK_ENTRIES = 2**18
 
 
-class Survey(NamedTuple):
+class EntrySurvey(NamedTuple):
     """For each entry, of its observed values: their number, mean, squared deviations and range."""
 
     counts: Array
@@ -20,21 +20,21 @@ class Survey(NamedTuple):
     highest: Array
 
     @classmethod
-    def of(cls, samples: Array) -> "Survey":
+    def of(cls, samples: Array) -> "EntrySurvey":
         rows = max(1, _BLOCK_ENTRIES // math.prod(samples.shape[1:]))
         total = _survey(samples[:rows])
         for start in range(rows, len(samples), rows):
             total = total.merge(_survey(samples[start : start + rows]))
         return total
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: "EntrySurvey") -> "EntrySurvey":
         counts = self.counts + other.counts
         with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for infinities
             share, distance = other.counts / np.maximum(counts, 1), other.mean - self.mean
             squares = self.squares + other.squares + distance * (distance * share * self.counts)
             mean = self.mean + distance * share
         lowest, highest = np.fmin(self.lowest, other.lowest), np.fmax(self.highest, other.highest)
-        return Survey(counts, mean, squares, lowest, highest)
+        return EntrySurvey(counts, mean, squares, lowest, highest)
 
     def about(self, level: float | None) -> tuple[Array, Array]:
         """Each entry's sum of squares, and its degrees of freedom, about `level` or its own mean.
@@ -49,11 +49,11 @@ class Survey(NamedTuple):
         return np.where(varies, squares, 0.0), self.counts
 
 
-def _survey(samples: Array) -> Survey:
+def _survey(samples: Array) -> EntrySurvey:
     values = np.asarray(samples, np.float64)
     observed = ~np.isnan(values)
     counts = observed.sum(axis=0)
     with np.errstate(invalid="ignore", over="ignore"):
         mean = np.where(observed, values, 0.0).sum(axis=0) / np.maximum(counts, 1)
         squares = np.square(np.where(observed, values - mean, 0.0)).sum(axis=0)
-    return Survey(counts, mean, squares, np.fmin.reduce(values), np.fmax.reduce(values))
+    return EntrySurvey(counts, mean, squares, np.fmin.reduce(values), np.fmax.reduce(values))

@@ -16,7 +16,7 @@ from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
 from palm_dist.tensor.long_modes.samples import Samples
-from palm_dist.tensor.long_modes.solver import Position, solved
+from palm_dist.tensor.long_modes.solver import WorkingIterate, solved
 from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.quadratic import Surrogate
@@ -37,7 +37,7 @@ class Calibration(NamedTuple):
 
     objective: Objective
     noise: Noise
-    pilot: Round | Position
+    pilot: Round | WorkingIterate
 
 
 def calibrate(
@@ -71,7 +71,7 @@ def calibrate(
         noise = noise.with_gaps(data.observed_shares)
         job = (0, at(before).with_l1(), at(noise).with_l1(), tol, pilot, product)
         remaining = remaining - 1 if is_auto and _was_overfitted(before, noise) else 0
-        if remaining or not isinstance(pilot, Position):
+        if remaining or not isinstance(pilot, WorkingIterate):
             (pilot,) = data.each(_carry_on, [job])
         if checkpoint.path is not None:
             counts = {"measurements left": remaining, "passes": data.passes.count}

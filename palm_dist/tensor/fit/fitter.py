@@ -17,7 +17,7 @@ from palm_dist.tensor.fit import snapshots
 from palm_dist.tensor.fit.calibration import Calibration, calibrate
 from palm_dist.tensor.long_modes.data import LongData
 from palm_dist.tensor.long_modes.palm import SparsePalmSolver
-from palm_dist.tensor.long_modes.solver import Position, WorkingSetSolver
+from palm_dist.tensor.long_modes.solver import WorkingIterate, WorkingSetSolver
 from palm_dist.tensor.solvers.degeneracy import Dependence, exact_dependence
 from palm_dist.tensor.solvers.driver import Goal, Progress, Run, Solver, Step, drive
 from palm_dist.tensor.solvers.objective import Objective
@@ -91,9 +91,9 @@ class Fitter:
         else:
             if released := self.checkpoint.load_format_1("run"):
                 start, run.stage = snapshots.read_format_1_run(released)
-            if isinstance(pilot, Position):
+            if isinstance(pilot, WorkingIterate):
                 if start is not None:
-                    run.state = Position(Progress(start, np.nan, np.inf))
+                    run.state = WorkingIterate(Progress(start, np.nan, np.inf))
                 elif isinstance(self.solver, SurrogateSolver):
                     run.state = pilot
             elif start is not None:

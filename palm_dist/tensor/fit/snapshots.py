@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.noise import ModeNoise, Noise
-from palm_dist.tensor.long_modes.solver import Position
+from palm_dist.tensor.long_modes.solver import WorkingIterate
 from palm_dist.tensor.solvers.driver import Goal, Progress, Run
 from palm_dist.tensor.solvers.palm import Sweep
 from palm_dist.tensor.solvers.quadratic import Secant
@@ -22,7 +22,7 @@ def of_run(run: Run, history: dict[str, list[float]]) -> Snapshot:
 
 def read_run(saved: Snapshot, goals: list[Goal]) -> tuple[Run, dict[str, list[float]]]:
     state = read_state(saved)
-    has_begun = not isinstance(state, Position)  # whose working set a scan finds again
+    has_begun = not isinstance(state, WorkingIterate)  # whose working set a scan finds again
     return Run(0, goals, state, saved["stage"], has_begun), saved["history"]
 
 
@@ -54,9 +54,9 @@ def read_matrix(saved: Any) -> Any:
     return sp.csr_array((saved["values"], saved["columns"], saved["starts"]), (size, size))
 
 
-def of_state(state: Round | Sweep | Position) -> Snapshot:
+def of_state(state: Round | Sweep | WorkingIterate) -> Snapshot:
     point, value, residual = state.progress
-    if isinstance(state, Position):
+    if isinstance(state, WorkingIterate):
         return {"sparse point": of_matrix(point), "value": value, "residual": residual}
     common = {"point": point, "value": value, "residual": residual, "product": state.product}
     if isinstance(state, Round):
@@ -80,7 +80,7 @@ def of_state(state: Round | Sweep | Position) -> Snapshot:
 def read_state(saved: Snapshot) -> Any:
     if "sparse point" in saved:
         point = read_matrix(saved["sparse point"])
-        return Position(Progress(point, saved["value"], saved["residual"]))
+        return WorkingIterate(Progress(point, saved["value"], saved["residual"]))
     common = Progress(saved["point"], saved["value"], saved["residual"]), saved["product"]
     if "proposal" in saved:
         secants = [Secant(*secant) for secant in saved["secants"]]

@@ -15,7 +15,7 @@ from palm_dist.io.source import Axis, Source, Window
 from palm_dist.tensor import queries
 from palm_dist.tensor.fields.field import Field
 from palm_dist.tensor.forecasting import errors
-from palm_dist.tensor.forecasting.predictor import Calibration, Predictor
+from palm_dist.tensor.forecasting.predictor import Predictor, SpreadCalibration
 
 MOST_LEADS = 12
 # A fit calibrates on so many pasts: a variance is then known to an eighth, and costs little.
@@ -29,7 +29,7 @@ MOST_LEVERAGE = 0.5
 
 def calibrated(
     field: Field, source: Source, mode: int, runner: Runner, is_training: bool
-) -> Calibration | None:
+) -> SpreadCalibration | None:
     """From the errors on `source`: samples of the model's shape, or windows of its length.
 
     Errors on the training data are enlarged to those of a fit that had left them out.
@@ -55,7 +55,7 @@ def calibrated(
         leverage = _leverage(field, trained, np.maximum(1, lead / stride))
         optimism = (1 + leverage) / (1 - leverage)
         inflation = np.moveaxis(np.moveaxis(inflation, mode, -1) * optimism, -1, mode)
-    return Calibration(mode, inflation)
+    return SpreadCalibration(mode, inflation)
 
 
 def skill_table(

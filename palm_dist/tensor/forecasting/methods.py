@@ -12,7 +12,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count
 from palm_dist.io.arrays.stack import VARIABLES
-from palm_dist.io.axes.time_steps import Step, cut_windows, times_of
+from palm_dist.io.axes.time_steps import TimeStep, cut_windows, times_of
 from palm_dist.io.options import listing
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Axis, Source, find_axis, mode_position
@@ -20,7 +20,7 @@ from palm_dist.io.write.arrays import VALID_TIME
 from palm_dist.tensor import queries
 from palm_dist.tensor.fields.methods import FieldMethods
 from palm_dist.tensor.forecasting import evaluation, future
-from palm_dist.tensor.forecasting.predictor import Calibration, Predictor
+from palm_dist.tensor.forecasting.predictor import Predictor, SpreadCalibration
 
 BACKTEST_STEPS, MOST_STEPS = 6, 100_000
 
@@ -28,7 +28,7 @@ BACKTEST_STEPS, MOST_STEPS = 6, 100_000
 class ForecastMethods(FieldMethods):
     """`forecast`, `backtest` and `calibrate`, for any tensor model."""
 
-    _calibration: Calibration | None = None
+    _calibration: SpreadCalibration | None = None
 
     def forecast(
         self,
@@ -162,7 +162,7 @@ class ForecastMethods(FieldMethods):
 
     def _learn_time(self, source: Source, runner: Runner) -> None:
         """The last step of a fit to `source`."""
-        self.step_ = Step.of(times_of(source.array_axes[0])) if source.window else None
+        self.step_ = TimeStep.of(times_of(source.array_axes[0])) if source.window else None
         self._calibration = evaluation.calibrated(
             self._field(to_predict=True), source, 0, runner, is_training=True
         )
@@ -189,7 +189,7 @@ class ForecastMethods(FieldMethods):
         is_series = source.window is not None and k == 0
         times = times_of(source.array_axes[0] if is_series else source.axes[k + 1])
         known = self._step_along(k)  # a few times may not show that they are months, or weekdays
-        step = known if known is not None and known.measures(times) else Step.of(times)
+        step = known if known is not None and known.measures(times) else TimeStep.of(times)
         if times is None or step is None:
             return None
         if not is_series:
@@ -207,7 +207,7 @@ class ForecastMethods(FieldMethods):
         return content
 
     def _read_time(self, content: xr.Dataset) -> None:
-        self.step_ = Step(**content.attrs["step"]) if "step" in content.attrs else None
+        self.step_ = TimeStep(**content.attrs["step"]) if "step" in content.attrs else None
         if "inflation" in content:
             stored = content["inflation"]
-            self._calibration = Calibration(stored.dims.index("lead"), stored.to_numpy())
+            self._calibration = SpreadCalibration(stored.dims.index("lead"), stored.to_numpy())

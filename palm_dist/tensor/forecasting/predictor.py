@@ -13,7 +13,7 @@ from palm_dist.tensor.forecasting.forecaster import Forecaster
 GAP_DRAWS = 16
 
 
-class Calibration(NamedTuple):
+class SpreadCalibration(NamedTuple):
     """For forecasts along `mode`: each entry's measured variance of error, over the model's own.
 
     `inflation` has a sample's shape, but with the leads along `mode`. The last serves beyond.
@@ -31,7 +31,7 @@ class Predictor:
     """
 
     def __init__(
-        self, field: Field, mode: int, steps: int, calibration: Calibration | None = None
+        self, field: Field, mode: int, steps: int, calibration: SpreadCalibration | None = None
     ) -> None:
         self.mode, self.steps, self._field = mode, steps, field
         self._forecaster = Forecaster(field.normal, mode)

@@ -19,7 +19,7 @@ from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.memory import Probes
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
-from palm_dist.tensor.data.statistics import Moments
+from palm_dist.tensor.data.statistics import GramMoments
 from palm_dist.tensor.solvers.driver import Step
 from palm_dist.tensor.solvers.objective import DataTerm, LinearTerm
 from palm_dist.tensor.solvers.quadratic import ZeroQuadratic
@@ -29,7 +29,7 @@ BATCH_BYTES = 2**21
 # Over so many entries, the rounding of blocks in single precision averages out to about 1e-8.
 MANY_ENTRIES = 2**22
 
-Batches = tuple[list[Moments | None], Probes]
+BatchGrams = tuple[list[GramMoments | None], Probes]
 
 
 class KroneckerSumData(TensorData):
@@ -77,7 +77,7 @@ class KroneckerSumData(TensorData):
     def _assumed_squares(self, variances: Array) -> Array:
         return variances  # R is Y
 
-    def _moments(self, drift: Mean, centring: str) -> list[Moments]:
+    def _moments(self, drift: Mean, centring: str) -> list[GramMoments]:
         size = 8 * (self.packing.entries + self.packing.slices[-1].stop)
         is_by_samples = centring == "entries" and not any(cut.axis for cut in self._cuts)
         if len(self._rows) > 1 or size > BATCH_BYTES or not is_by_samples:
@@ -98,7 +98,7 @@ class SinglePrecisionData(KroneckerSumData):
     allows_float32 = True
 
 
-def _batch_moments(slab: Slab, drift: Mean, bounds: Array, allows_float32: bool) -> Batches:
+def _batch_moments(slab: Slab, drift: Mean, bounds: Array, allows_float32: bool) -> BatchGrams:
     with np.errstate(invalid="ignore", over="ignore"):
         spread = np.abs(slab.values[-1].astype(float) - slab.values[0]).max()
     dtype = statistics.cheapest_dtype(spread) if allows_float32 else np.float64
@@ -112,17 +112,17 @@ def _batch_moments(slab: Slab, drift: Mean, bounds: Array, allows_float32: bool)
     return batches, Probes.of(drift.without_drift(slab), None, slab.start)
 
 
-def _merge(left: Batches, right: Batches) -> Batches:
+def _merge(left: BatchGrams, right: BatchGrams) -> BatchGrams:
     return combine_present(statistics.merge_moments, left[0], right[0]), left[1] + right[1]
 
 
-def _about_common_mean(batches: list[Moments]) -> tuple[Moments, list[list[Array]]]:
+def _about_common_mean(batches: list[GramMoments]) -> tuple[GramMoments, list[list[Array]]]:
     """The moments of all the samples, and each batch's part of their Gram matrices."""
     counts, first = [batch.samples for batch in batches], batches[0].mean
     with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for NaN in the result
         mean = first + np.average([batch.mean - first for batch in batches], 0, counts)
         parts = [statistics.add_grams(b.grams, b.mean - mean, b.samples) for b in batches]
-        return Moments(
+        return GramMoments(
             sum(counts), mean, [np.sum(mode, axis=0) for mode in zip(*parts, strict=True)]
         ), parts
 

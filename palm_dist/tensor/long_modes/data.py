@@ -21,7 +21,7 @@ from palm_dist.tensor.data import noise
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.data.passes import TensorData, dense_memory
-from palm_dist.tensor.data.statistics import Moments
+from palm_dist.tensor.data.statistics import GramMoments
 from palm_dist.tensor.long_modes import scan
 from palm_dist.tensor.long_modes.held import Held
 from palm_dist.tensor.long_modes.samples import Samples
@@ -168,7 +168,7 @@ class LongData(TensorData):
     def _assumed_squares(self, variances: Array) -> Array:
         return np.ones_like(variances) if self.power == 2 else variances
 
-    def _moments(self, drift: Mean, centring: str) -> list[Moments]:
+    def _moments(self, drift: Mean, centring: str) -> list[GramMoments]:
         packing = SparsePacking(self.packing.sizes)
         whole = self.passes.gather("hold", _whole, drift, int(np.argmax(packing.sizes)), centring)
         found = []
@@ -177,7 +177,7 @@ class LongData(TensorData):
             count, mean, diagonals = self._runner.call("moments", Held.moments, held)
             self.samples.append(Samples(self.passes, held, packing, count, self.power))
             grams = [sp.diags_array(diagonal, format="csr") for diagonal in diagonals]
-            found.append(Moments(count, np.full(packing.sizes, mean), grams))
+            found.append(GramMoments(count, np.full(packing.sizes, mean), grams))
         return found
 
     def _hold(self, label: str, function: Callable[..., Held], *arguments: Any) -> Shared:

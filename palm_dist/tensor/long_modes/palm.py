@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from palm_dist.tensor.long_modes.samples import Samples
-from palm_dist.tensor.long_modes.solver import Position, WorkingSetSolver, moved
+from palm_dist.tensor.long_modes.solver import WorkingIterate, WorkingSetSolver, moved
 from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.palm import proximal_update
 
@@ -16,7 +16,7 @@ PATIENCE = 1000
 
 @dataclass(frozen=True)
 class SparsePalmSolver(WorkingSetSolver):
-    def _stepped(self, samples: Samples, goal: Goal, state: Position) -> Position:
+    def _stepped(self, samples: Samples, goal: Goal, state: WorkingIterate) -> WorkingIterate:
         working, mode = state.current.objective.packing, len(state.mode_lengths)
         product = functools.partial(samples.product, working, mode=mode)
         following, _, length = proximal_update(state.current, mode, state.length, product)

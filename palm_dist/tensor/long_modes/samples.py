@@ -100,7 +100,7 @@ class Samples:
 
     def candidates(
         self, working: WorkingSet, gradients: list[scan.Gradient], quotas: Array
-    ) -> scan.Candidates:
+    ) -> scan.ScannedPairs:
         """One pass over all the pairs. Each node may bring in `quotas` of them."""
         jobs, offsets = [], []
         for gradient, nodes, (rows, columns) in zip(
@@ -117,7 +117,7 @@ class Samples:
             found._replace(rows=found.rows + offset, columns=found.columns + offset)
             for found, offset in zip(self.compute(jobs), offsets, strict=True)
         ]
-        return scan.Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+        return scan.ScannedPairs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _products(

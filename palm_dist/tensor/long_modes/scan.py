@@ -29,7 +29,7 @@ class Gradient(NamedTuple):
     pair_scales: PairScales | None
 
 
-class Candidates(NamedTuple):
+class ScannedPairs(NamedTuple):
     """Pairs below the diagonal, with the size of their gradient and their α."""
 
     rows: Array
@@ -46,7 +46,7 @@ def column_blocks(size: int) -> list[tuple[int, int]]:
 
 def candidates(
     held: Held, gradient: Gradient, start: int, members: Entries, quotas: Array
-) -> Candidates:
+) -> ScannedPairs:
     """For each column from `start` on, its best `quotas` pairs that are not `members` already."""
     mode, factors, data_weight, barrier, alpha, pair_scales = gradient
     stop = start + len(quotas)
@@ -75,4 +75,4 @@ def candidates(
         bars[column] = np.partition(excess[:, column], -quotas[column])[-quotas[column]]
     rows, columns = np.divmod(np.flatnonzero(excess >= bars), len(quotas))
     levels = np.broadcast_to(alphas(rows + start, columns + start), rows.shape)
-    return Candidates(rows + start, columns + start, excess[rows, columns] + levels, levels)
+    return ScannedPairs(rows + start, columns + start, excess[rows, columns] + levels, levels)

@@ -46,7 +46,7 @@ PATIENCE, RESIDUAL_FALL, VALUE_FALL = 30, 0.9, 1e-6
 
 
 @dataclass(frozen=True)
-class Position:
+class WorkingIterate:
     """A point. All but `progress` may be missing from one to start from.
 
     Attributes
@@ -99,7 +99,7 @@ class WorkingSetSolver:
         is_solved = _is_solved(state.current, max(run.goal.tol, state.scan_at))
         return bool(state.is_done or (self.is_rough and is_solved))
 
-    def _stepped(self, samples: Samples, goal: Goal, state: Position) -> Position:
+    def _stepped(self, samples: Samples, goal: Goal, state: WorkingIterate) -> WorkingIterate:
         current, working = state.current, state.current.objective.packing
         metric = state.metric or RowMetric(working, samples.gram)
         metric.adapt(current.barrier, state.secants, state.length)
@@ -122,16 +122,22 @@ class WorkingSetSolver:
 
 
 def solved(
-    samples: Samples, goal: Goal, start: Position | None, most_steps: float, is_rough: bool = False
-) -> Position:
+    samples: Samples,
+    goal: Goal,
+    start: WorkingIterate | None,
+    most_steps: float,
+    is_rough: bool = False,
+) -> WorkingIterate:
     """One fit by itself. It holds on to no metric, which is far larger than the factors."""
     run, data = Run(0, [goal], start), types.SimpleNamespace(samples=[samples])
     drive(WorkingSetSolver(is_rough), data, [run], lambda steps: steps < most_steps, lambda: None)
-    state: Position = replace(run.state, metric=None)
+    state: WorkingIterate = replace(run.state, metric=None)
     return state
 
 
-def moved(state: Position, following: Iterate, goal: Goal, patience: int = PATIENCE) -> Position:
+def moved(
+    state: WorkingIterate, following: Iterate, goal: Goal, patience: int = PATIENCE
+) -> WorkingIterate:
     """The state after a step. Until a scan says so, no residual counts as within `tol`."""
     working: Any = following.objective.packing
     residual, value = following.residual, state.progress.value
@@ -191,10 +197,10 @@ def _is_solved(current: Any, tol: float) -> bool:
     return bool(current.residual + current.barrier.error <= tol)
 
 
-def _begun(samples: Samples, goal: Goal, start: Position | None) -> Position:
+def _begun(samples: Samples, goal: Goal, start: WorkingIterate | None) -> WorkingIterate:
     packing, support = samples.packing, goal.objective.support
     if start is None:
-        start = Position(Progress(packing.identity(), np.nan, np.inf))
+        start = WorkingIterate(Progress(packing.identity(), np.nan, np.inf))
     point, _, residual = start.progress
     if start.current is None or support is not None:
         working = WorkingSet.of(packing, point if support is None else support)
@@ -204,10 +210,10 @@ def _begun(samples: Samples, goal: Goal, start: Position | None) -> Position:
         objective = _restricted(samples, goal, known.objective.packing, known.objective.data_term)
         current = _with_error(objective, goal, np.inf).at(known.point, known.product)
         current.barrier = known.barrier
-    return _scanned(samples, goal, Position(start.progress, current, length=start.length))
+    return _scanned(samples, goal, WorkingIterate(start.progress, current, length=start.length))
 
 
-def _scanned(samples: Samples, goal: Goal, state: Position) -> Position:
+def _scanned(samples: Samples, goal: Goal, state: WorkingIterate) -> WorkingIterate:
     current, point = state.current, state.progress.point
     working, violation = current.objective.packing, 0.0
     if goal.objective.support is None:
@@ -220,7 +226,7 @@ def _scanned(samples: Samples, goal: Goal, state: Position) -> Position:
             columns = np.concatenate([working.columns[kept], found.columns])
             working = WorkingSet(working.sizes, rows, columns)
             current = evaluated(samples, goal, working, point, max(current.residual, violation))
-            state = Position(state.progress, length=state.length)
+            state = WorkingIterate(state.progress, length=state.length)
     # Where a quota binds, it has hidden only pairs that are further out than those just taken.
     is_done = _is_solved(current, goal.tol)
     residual = current.residual if is_done else max(current.residual, _above(goal.tol))
@@ -234,7 +240,7 @@ def _above(tol: float) -> float:
     return float(np.nextafter(tol, np.inf))
 
 
-def outside(samples: Samples, goal: Goal, current: Any) -> scan.Candidates:
+def outside(samples: Samples, goal: Goal, current: Any) -> scan.ScannedPairs:
     """The best pairs outside the working set of `current`."""
     working, barrier, whole = current.objective.packing, current.barrier, goal.objective
     factors = working.factors(working.split(current.point)) if samples.power == 2 else None
