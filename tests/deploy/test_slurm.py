@@ -90,7 +90,8 @@ def test_an_interrupted_command_leaves_no_job_and_no_file(slurm, tmp_path, numbe
         rigs.wait_until(lambda: slurm.queue() or fit.poll() is not None)
         os.killpg(fit.pid, number)
         errors = fit.communicate()[1]
-        assert "Traceback" not in errors and fit.returncode in (1, 128 + number), errors
+        # Python may end itself by the signal once it has tidied up. A shell reports 128 + number.
+        assert "Traceback" not in errors and fit.returncode in (1, 128 + number, -number), errors
     assert not slurm.queue() and rigs.names_in(tmp_path) == ["slurm.toml", "x.zarr"]
 
 
