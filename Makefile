@@ -6,9 +6,8 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/palm-dist demo
 
-# Three processes even on two cores, since the tests of clusters and browsers spend long waiting.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -66,8 +66,9 @@ class Passes:
         self._reads = [0]  # in a list, so that derived tables share it
         self._derivations: tuple[Shared, ...] = ()
         self._unverified = checkpoint if checkpoint and checkpoint.path is not None else None
+        # As stored, as decoded, the slab cut from it, and the last read's, if not yet freed.
         runner.require_memory(
-            3 * _chunk_bytes(source),  # as stored, as decoded, and the slab that is cut from it
+            4 * _chunk_bytes(source),
             f"Decoding one chunk of {source.name}",
             "Store the data in smaller chunks, as palm-dist convert does.",
         )
