@@ -19,7 +19,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: fit
-          image: palm-dist:0.2.0
+          image: palm-dist:0.3.0.dev0
           command:
             - palm-dist
             - fit
