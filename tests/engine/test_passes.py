@@ -132,7 +132,7 @@ def test_whichever_pass_comes_first_holds_the_data_against_the_checkpoint(tmp_pa
 def test_a_chunk_too_large_to_decode_is_refused(tmp_path):
     shape = (10**6, 1000, 1000)
     array = zarr.create_array(tmp_path / "x.zarr", shape=shape, chunks=shape, dtype="f4")
-    with Runner() as runner, pytest.raises(ResourceError, match=r"one chunk .* 10\.91 TiB"):
+    with Runner() as runner, pytest.raises(ResourceError, match=r"one chunk .* 14\.55 TiB"):
         Passes(open_source(array), runner)
 
 
