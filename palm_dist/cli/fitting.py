@@ -37,7 +37,9 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
     )
     @click.option("--edges", type=click.IntRange(0), help="Search for about this many edges.")
     @click.option("--fdr", type=float, help="Search for the largest graph with this false share.")
-    @click.option("--penalty", type=click.Choice(["l1", "scad", "mcp"]), help="[default: l1]")
+    @click.option(
+        "--penalty", type=click.Choice(["l1", "scad", "mcp"]), help="[default: l1; copula: mcp]"
+    )
     @click.option("--tol", type=float, help="Optimality residual to reach.  [default: 1e-6]")
     @click.option("--max-passes", type=int, help="Stop after this many reads of the data.")
     @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")

@@ -21,7 +21,7 @@ from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.penalties import penalty_named
+from palm_dist.penalties import PENALTIES
 from palm_dist.progress import timeline
 from palm_dist.sqr.completion import SquareRootCompletion
 from palm_dist.sqr.copula.cells import COPULA
@@ -65,7 +65,8 @@ class SquareRootGraphicalModel(SquareRootCompletion):
     depth : bool or "auto"
         Adjust counts for a factor that all the columns of a row share. "auto" does so where the
         data show one. Unless it is False, empty rows that are unlike the rest are left out.
-    penalty : {"l1", "scad", "mcp"}
+    penalty : {"auto", "l1", "scad", "mcp"}
+        "auto" is MCP for the copula, and otherwise ℓ1.
     standardize : bool
         If true, w_st = 2 σ_s σ_t with σ the standard deviations of z, and α reads as a
         correlation. If false, w = 1.
@@ -85,7 +86,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
 
     Attributes
     ----------
-    family_ : str
+    family_, penalty_ : str
     phi_ : (p, p)
         Symmetric and normalisable. An ndarray up to 2,000 variables, and a CSR array beyond.
     theta_ : (p,)
@@ -110,7 +111,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         alpha: float | str = "auto",
         *,
         depth: bool | str = "auto",
-        penalty: str = "l1",
+        penalty: str = "auto",
         standardize: bool = True,
         stabilize: bool | str = "auto",
         refit: bool = True,
@@ -145,7 +146,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         with timeline.job("SQR fit"), Runner() as runner:
             fitter = self._fitter(source, runner, checkpoint, self.max_passes)
             start = format_1_start(checkpoint, fitter.problem, fitter.edgeless)
-            return self._fit(fitter, self._rule, start)
+            return self._fit(fitter, self._rule(fitter), start)
 
     @classmethod
     def from_parameters(cls, phi: Any, theta: Any, family: str = "poisson") -> Self:
@@ -194,7 +195,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
             raise InputError(
                 f"refit must be True or, except for the copula, False; got {self.refit!r}."
             )
-        penalty_named(self.penalty)
+        require_choice("penalty", self.penalty, ["auto", *PENALTIES])
         number = isinstance(self.alpha, Real) and 0 <= self.alpha < np.inf
         if not (number or (isinstance(self.alpha, str) and self.alpha == "auto")):
             raise InputError(f"alpha must be 'auto' or one number from 0 up; got {self.alpha!r}.")
@@ -217,20 +218,22 @@ class SquareRootGraphicalModel(SquareRootCompletion):
 
     def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> SquareRootPath:
         fitter = self._fitter(source, runner, self._open_checkpoint(source), math.inf)
-        return SquareRootPath(fitter, self._rule, splits)
+        return SquareRootPath(fitter, self._rule(fitter), splits)
 
     def _finish_search(self, start: WarmStart) -> None:
-        rule = self._rule
+        rule = self._rule(start.fitter)
         # This α is no more the user's own than "auto" is.
         self.alpha, self.stabilize = start.alpha, bool(self.stabilize)
         start.fitter.budget.allow(self.max_passes)
         self._fit(start.fitter, rule, start.solution)
 
-    @property
-    def _rule(self) -> PenaltyRule:
-        return PenaltyRule(
-            penalty_named(self.penalty), bool(self.standardize), self.alpha == "auto"
-        )
+    def _rule(self, fitter: Fitter) -> PenaltyRule:
+        shape = PENALTIES[self._penalty_name(fitter.origin.cells is not None)]
+        return PenaltyRule(shape, bool(self.standardize), self.alpha == "auto")
+
+    def _penalty_name(self, is_copula: bool) -> str:
+        # What ℓ1 takes off a strong edge, it gives to the neighbour's neighbours as false edges.
+        return self.penalty if self.penalty != "auto" else "mcp" if is_copula else "l1"
 
     def _fitter(
         self, source: Source, runner: Runner, checkpoint: Checkpoint, most_passes: float
@@ -296,6 +299,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         self.phi_, self.theta_ = _matrix(joint), joint.theta
         self.node_phi_, self.node_theta_ = _matrix(regressions), regressions.theta
         self.family_ = parameters.family_name
+        self.penalty_ = self._penalty_name(self.family_ == COPULA)
         self.alpha_, self.shrinkage_ = parameters.alpha, parameters.shrinkage
         self.depth_, self.effective_samples_ = parameters.depths, parameters.effective_samples
 

@@ -33,6 +33,15 @@ def test_a_mixed_table_with_gaps_gives_the_latent_graph_and_its_strengths():
     assert np.median(edges.strength / partial) == pytest.approx(1, abs=0.08)
 
 
+def test_a_hub_with_strong_edges_does_not_join_its_neighbours():
+    rng = np.random.default_rng(8)
+    linked = oracle.graph("scale-free", 32, rng)
+    X = oracle.mixed(oracle.latent(linked, 3000, rng), rng)
+    model = SquareRootGraphicalModel().fit(X)
+    assert model.penalty_ == "mcp"
+    assert oracle.matthews(oracle.adjacency(model.edges(), X.columns), linked) >= 0.85
+
+
 def test_auto_keeps_the_family_that_made_the_data(family):
     phi = ring(10, 1)
     phi -= np.diag(phi.diagonal()) * (family in ("poisson", "bernoulli"))
