@@ -17,7 +17,8 @@ from distributed import Client
 
 from benchmarks.harness import Skip, case, real_data, report
 from palm_dist import SylvesterGraphicalModel
-from palm_dist.tensor.long_modes import data, samples, scan, spectra
+from palm_dist.tensor.long_modes import routes, spectra
+from palm_dist.tensor.long_modes.passes import held, samples, scan
 from palm_dist.tensor.long_modes.spectra import SparseBarrier, in_turn
 from palm_dist.tensor.long_modes.working_set import SparsePacking, WorkingSet
 
@@ -60,7 +61,7 @@ def time_fit(shape, count=1, beside_dense=True):
     model, seconds, cpu = fitted(X)
     figures = {"seconds": seconds, "CPU_seconds": cpu, "converged": model.converged_}
     if beside_dense:
-        with mock.patch.object(data, "LONG_MODE", np.inf):
+        with mock.patch.object(routes, "LONG_MODE", np.inf):
             figures["times_faster_than_dense"] = fitted(X)[1] / seconds
     name = f"{'×'.join(f'{size:,}' for size in shape)}, N = {count}"
     report(name, **figures, passes=model.n_passes_, MCC=matthews(model.psi_, truth))
@@ -165,7 +166,7 @@ def projection(scratch):
     costs = {
         "sweep": (longer**2, spectra.MOST_TASKS),
         "scan": (longer**2 * wider, len(scan.column_blocks(200_000))),
-        "pass": (longer * wider, samples.MOST_TASKS),
+        "pass": (longer * wider, held.MOST_TASKS),
     }
     for workers in (100, 1000):
         seconds = {

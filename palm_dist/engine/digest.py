@@ -27,6 +27,11 @@ def slab_digest(slab: Slab) -> int:
     return total % MODULUS
 
 
+def box_digest(values: Array, box: tuple[slice, ...], shape: tuple[int, ...]) -> int:
+    """Likewise, of the `values` in a `box` of dense data of this `shape`."""
+    return _hash(values.ravel(), np.ravel_multi_index(np.ogrid[box], shape).ravel())
+
+
 def _hash(values: Array, places: Array) -> int:
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding 0 turns −0 into 0
     return int(_hash_sum(bits, places.view(np.uint64)))

@@ -74,7 +74,7 @@ class Passes:
         )
         largest = min(LARGEST_SLAB, int(runner.task_memory / (5 * expansion)))
         self.bounds = bounds or slab_bounds(source, largest)
-        self._stores = () if source.in_memory else runner.require_stores(source.array)
+        self.stores = () if source.in_memory else runner.require_stores(source.array)
         self._keep = can_keep(
             0 if source.in_memory and not source.is_copied else source.nbytes, runner
         )
@@ -86,7 +86,7 @@ class Passes:
         self._keys = [(self._name, i) for i in range(len(self.bounds))]
         self._graph: Graph = {}
         self._plan: Callable[[], Graph] = partial(
-            slab_graph, source, self.bounds, self._name, self._stores
+            slab_graph, source, self.bounds, self._name, self.stores
         )
 
     @property
@@ -169,11 +169,17 @@ class Passes:
         self.count += 1
         return Shared(key, self.runner.hold(graph, [key]))
 
-    def verify(self) -> None:
-        """Hold the data against the checkpoint, unless a pass has done so already."""
+    @property
+    def is_verified(self) -> bool:
+        return self._unverified is None
+
+    def verify(self, digest: int | None = None) -> None:
+        """Hold the data, or their `digest`, against the checkpoint, unless a pass has done so."""
         if self._unverified is not None:
-            graph, key = self._sum("digest", slab_digest, (), add)
-            self._require_same_data(self._run(graph, [key])[0])
+            if digest is None:
+                graph, key = self._sum("digest", slab_digest, (), add)
+                digest = self._run(graph, [key])[0]
+            self._require_same_data(digest)
 
     def _require_same_data(self, digest: int) -> None:
         assert self._unverified is not None
@@ -206,7 +212,7 @@ class Passes:
             for first in range(0, len(self.bounds), step):
                 bounds = self.bounds[first : first + step]
                 part = source.select(bounds[0][0], bounds[-1][1])
-                runs.append(SlabRun(part, first, bounds, self._stores))
+                runs.append(SlabRun(part, first, bounds, self.stores))
             tasks = [
                 unpinned_task((name, i), _sum_run, run, combine or add, function, *references)
                 for i, run in enumerate(runs)
@@ -228,13 +234,7 @@ class Passes:
         self, label: str, function: Callable[..., Any], arguments: tuple[Any, ...], combine: Combine
     ) -> tuple[Graph, Any]:
         graph, keys = self._tasks(label, function, arguments, combine)
-        while len(keys) > 1:
-            name = self.runner.name(f"{label}-sum")
-            groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
-            keys = [(name, i) for i in range(len(groups))]
-            for key, group in zip(keys, groups, strict=True):
-                graph[key] = Task(key, _sum_results, combine, *map(TaskRef, group))
-        return graph, keys[0]
+        return graph, add_tree(self.runner, graph, keys, label, combine)
 
     def _run(self, graph: Graph, keys: list[Any]) -> list[Any]:
         self.count += 1
@@ -242,6 +242,19 @@ class Passes:
         is_small = self.source.nbytes < 2 * SMALLEST_SLAB
         width = NARROW if is_small else min(len(self.bounds), self.runner.threads)
         return self.runner.compute(graph, keys, width)
+
+
+def add_tree(
+    runner: Runner, graph: Graph, keys: list[Any], label: str, combine: Combine = add
+) -> Any:
+    """Put tasks into `graph` that combine the values of `keys`, and give the last one's key."""
+    while len(keys) > 1:
+        name = runner.name(f"{label}-sum")
+        groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
+        keys = [(name, i) for i in range(len(groups))]
+        for key, group in zip(keys, groups, strict=True):
+            graph[key] = Task(key, _sum_results, combine, *map(TaskRef, group))
+    return keys[0]
 
 
 def can_keep(size: int, runner: Runner) -> bool:

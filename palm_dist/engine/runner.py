@@ -112,10 +112,14 @@ class Runner:
         """A task name that no other graph has. dask's dashboard groups tasks by `label`."""
         return f"{label}-{self._token}{next(self._graphs):08x}"
 
+    @property
+    def holder(self) -> str:
+        """Whose `worker_memory` it is, for a message."""
+        return "this machine" if self.client is None else "the smallest worker"
+
     def require_memory(self, needed: float, purpose: str, remedy: str) -> None:
         """Refuse a task that no worker could run, and from now on run no more than fit at once."""
-        holder = "this machine" if self.client is None else "the smallest worker"
-        require_within(needed, self.worker_memory, holder, purpose, remedy)
+        require_within(needed, self.worker_memory, self.holder, purpose, remedy)
         self._requirements = self._requirements._replace(
             memory=max(self._requirements.memory, int(needed))
         )

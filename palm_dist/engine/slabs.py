@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import dask.array as da
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.arrays import Array
-from palm_dist.engine.runner import Graph
+from palm_dist.engine.runner import Graph, Result
 from palm_dist.engine.store_probes import StoreProbe
 from palm_dist.engine.subsets import Subset
 from palm_dist.engine.worker_checks import StoreNotVisible, require_visible
@@ -104,11 +104,22 @@ def _read_slab(
     layout: Source, array: Any, position: int, start: int, stores: tuple[StoreProbe, ...]
 ) -> Slab:
     def read() -> Slab:
-        require_visible(stores)
         return Slab(position, start, replace(layout, array=array).read(), layout.read_aligned())
 
+    place = f"samples {start} to {start + len(layout) - 1} of {layout.name}"
+    return read_patiently(read, stores, place)
+
+
+def read_patiently(
+    read: Callable[[], Result], stores: tuple[StoreProbe, ...], place: str
+) -> Result:
+    """`read()`, once this worker sees the `stores`. An error names the `place`."""
+
+    def checked() -> Result:
+        require_visible(stores)
+        return read()
+
     try:
-        return patiently(read, StoreNotVisible)
+        return patiently(checked, StoreNotVisible)
     except OSError as error:
-        samples = f"samples {start} to {start + len(layout) - 1}"
-        raise InputError(f"Cannot read {samples} of {layout.name}: {error}") from error
+        raise InputError(f"Cannot read {place}: {error}") from error

@@ -15,6 +15,7 @@ from palm_dist.errors import InputError
 from palm_dist.tensor.algebra.eigen import Eigensystem, cheapest_form, dense
 from palm_dist.tensor.algebra.modes import (
     kronecker_sum_product,
+    marginal,
     multiply_modes,
     outer_sum,
     symmetric,
@@ -57,6 +58,10 @@ class TensorNormal:
     def mean_variance(self) -> float:
         weights = functools.reduce(np.multiply.outer, [s.sum(axis=0) for s in self.squares])
         return float(np.vdot(weights, outer_sum(self.eigenvalues) ** -self.power) / weights.sum())
+
+    def summed(self, mode: int, power: int) -> Array:
+        """Σ (λ + μ)^−`power` over the other modes' summed eigenvalues μ, at the mode's own λ."""
+        return marginal((1 / self.sums) ** power, mode)
 
     def without(self, mode: int) -> "TensorNormal":
         """With the other modes' factors only."""

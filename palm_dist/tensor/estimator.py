@@ -46,8 +46,9 @@ from palm_dist.tensor.fit.long_path import LongPath
 from palm_dist.tensor.fit.path import TensorPath, WarmStart
 from palm_dist.tensor.forecasting.methods import ForecastMethods
 from palm_dist.tensor.forecasting.refit import predictive_factors
-from palm_dist.tensor.long_modes.data import LONG_DATA, LongData, is_long
+from palm_dist.tensor.long_modes.data import LongData
 from palm_dist.tensor.long_modes.normal import quickest_normal, tensor_normal
+from palm_dist.tensor.long_modes.routes import cheapest_data
 from palm_dist.tensor.solvers.barriers import Barrier
 from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective
@@ -70,6 +71,7 @@ class TensorGraphicalModel(ForecastMethods):
         Where a factor is sparse, so is this: it has the edges' α only.
     mean_ : ndarray, shape (d_1, …, d_K)
         At the average of the covariates and of the cycles. NaN where no value was observed.
+        Of several samples that are each too large for a worker, it is a dask array.
     scale_ : float
     effective_samples_ : float
         How many independent samples would give the measured noise.
@@ -249,15 +251,14 @@ class TensorGraphicalModel(ForecastMethods):
     def _intake(
         self, source: Source, runner: Runner, checkpoint: Checkpoint, n_subsets: int = 0
     ) -> Intake:
-        data_class, alphas = self._data_class, given_alphas(self.alpha, source.ndim - 1)
-        if is_long(source, runner, checkpoint, n_subsets, alphas):
-            data_class = LONG_DATA[self._power]
-        data_class.require_memory(source, runner, n_subsets)
         is_auto = isinstance(self.cycles, str) and self.cycles == "auto"
         setting, steps = False if is_auto and not self.center else self.cycles, source.array_axes[0]
         waves, times = candidates(setting, steps.labels, steps.size) or (None, None)
+        source, alphas = source.aligning(time=times), given_alphas(self.alpha, source.ndim - 1)
+        data_class = cheapest_data(self._data_class, source, runner, checkpoint, n_subsets, alphas)
+        data_class.require_memory(source, runner, n_subsets)
         return Intake(
-            Passes(source.aligning(time=times), runner, checkpoint=checkpoint),
+            Passes(source, runner, checkpoint=checkpoint),
             data_class,
             lambda data: type(self)()._objective(data)[0],
             self.center,
@@ -306,7 +307,9 @@ class TensorGraphicalModel(ForecastMethods):
             and self._is_likelihood()
         ):
             self._predictive = completion.matrices(predictive_factors(fit, refitted))
-        self._learn_time(source, data.passes.runner)
+        self.step_ = self._calibration = None
+        if data.reads_whole_samples:
+            self._learn_time(source, data.passes.runner)
         self.effective_samples_ = effective_samples(data, noise)
         self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(history)
         self.converged_ = run.has_converged

@@ -18,7 +18,8 @@ from palm_dist.engine.slabs import Slab, slab_bounds, slab_graph
 from palm_dist.errors import InputError, require_count, require_room
 from palm_dist.io.source import Source
 from palm_dist.tensor.fields.field import Aligned, Field
-from palm_dist.tensor.long_modes.samples import compute
+from palm_dist.tensor.long_modes.passes import density
+from palm_dist.tensor.long_modes.passes.samples import compute
 
 # Chunks of samples have a fixed size, so that one seed gives one result on every scheduler.
 CHUNK_BYTES = 16 * 2**20
@@ -66,6 +67,8 @@ def lazy_samples(
 
 def log_densities(field: Field, source: Source) -> Array:
     with Runner() as runner:
+        if density.needs_slabs(source, runner):
+            return density.log_densities(field, source, runner)
         passes = Passes(source, runner, bounds=slabs_for(source))
         field.normal.sweep(functools.partial(compute, runner))
         return np.concatenate(passes.map("score", _log_density, field, source.name))

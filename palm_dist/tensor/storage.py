@@ -7,6 +7,7 @@ import pandas as pd
 import scipy.sparse as sp
 import xarray as xr
 
+from palm_dist.arrays import constant_of
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.tensor.data.clock import Clock
 from palm_dist.tensor.data.mean import Mean
@@ -22,7 +23,9 @@ _PARTS = ("values", "rows", "columns")
 
 def to_dataset(model: "TensorGraphicalModel") -> xr.Dataset:
     modes = [f"mode_{k}" for k in range(len(model.psi_))]
-    content = xr.Dataset({"mean": (modes, model.mean_), "alpha": ("mode", model.alpha_)})
+    constant = constant_of(model.mean_)
+    mean = (modes, model.mean_) if constant is None else ((), constant)
+    content = xr.Dataset({"mean": mean, "alpha": ("mode", model.alpha_)})
     for k, (mode, axis) in enumerate(zip(modes, model.axes_, strict=True)):
         content.update(_matrix_variables(f"psi_{k}", mode, model.psi_[k]))
         if model._predictive:
@@ -50,6 +53,8 @@ def read_dataset(model: "TensorGraphicalModel", content: xr.Dataset) -> None:
     names = content.attrs["mode_names"]
     model.psi_ = _stored_matrices(content, "psi")
     model.mean_, model.alpha_ = content["mean"].to_numpy(), content["alpha"].to_numpy()
+    if not model.mean_.ndim:
+        model.mean_ = np.broadcast_to(model.mean_, _sizes(content))
     model.scale_ = content.attrs["scale"]
     model.scales_ = [
         np.asarray(content.get(f"scales_{k}", np.ones(size)))
@@ -71,6 +76,10 @@ def read_dataset(model: "TensorGraphicalModel", content: xr.Dataset) -> None:
     model._set_axes(tuple(stored_axis(content, f"mode_{k}", n) for k, n in enumerate(names)))
 
 
+def _sizes(content: xr.Dataset) -> list[int]:
+    return [content.sizes[f"mode_{k}"] for k in range(content.sizes["mode"])]
+
+
 def _matrix_variables(name: str, mode: str, matrix: Any) -> dict[str, Any]:
     if not sp.issparse(matrix):
         return {name: ((mode, f"{mode}_other"), matrix)}
@@ -82,7 +91,7 @@ def _matrix_variables(name: str, mode: str, matrix: Any) -> dict[str, Any]:
 def _stored_matrices(content: xr.Dataset, prefix: str) -> list[Any]:
     """One for each mode, or none."""
     matrices = []
-    for k, size in enumerate(content["mean"].shape):
+    for k, size in enumerate(_sizes(content)):
         if (name := f"{prefix}_{k}") in content:
             matrices.append(content[name].to_numpy())
         elif f"{name}_values" in content:

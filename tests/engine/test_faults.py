@@ -112,7 +112,7 @@ def test_fits_at_the_same_time_do_not_disturb_each_other(client, tmp_path, monke
 @pytest.mark.parametrize(
     ("kind", "shape", "message"),
     [
-        ("sylvester", (50, 400, 400, 400), r"One sample .* 5\.5\d GiB"),
+        ("sylvester", (500, 400, 400, 400), r"One sample .* 5\.5\d GiB"),
         ("sylvester", (50, 10**6, 2), r"1000000, 2.* TiB"),
         ("node blocks", (50, 10**6), r"1,000,000 columns .* GiB"),
     ],

@@ -123,7 +123,12 @@ def _write(content: xr.Dataset, location: PathLike) -> None:
     store = zarr_store(location, read_only=False)
     with without_format_warnings():
         content.to_zarr(
-            store, mode="w-", zarr_format=3, consolidated=False, write_empty_chunks=True
+            store,
+            mode="w-",
+            zarr_format=3,
+            consolidated=False,
+            write_empty_chunks=True,
+            chunkmanager_store_kwargs={"scheduler": "sync"},  # workers may not see this place
         )
 
 

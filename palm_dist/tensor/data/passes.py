@@ -67,7 +67,7 @@ class TensorData(ABC):
 
     power: ClassVar[int]
     observed_shares: list[Array] | None = None  # of each mode's slices, if gaps were filled
-    products_take_passes = True
+    products_take_passes = reads_whole_samples = True
 
     def __init__(
         self,
@@ -166,9 +166,9 @@ class TensorData(ABC):
         """The Ψ_k of a point, in the data's unit."""
         return self.packing.split(point / self.sets[number].scale ** (2 / self.power))
 
-    def point(self, factors: Sequence[Array]) -> Array:
+    def point(self, factors: Sequence[Array]) -> Any:
         """The inverse of `factors`."""
-        return np.asarray(self.packing.join(factors) * self.scale ** (2 / self.power))
+        return self.packing.join(factors) * self.scale ** (2 / self.power)
 
     def variances(self, number: int) -> list[Array]:
         """The mean square of each slice of Y, by mode."""

@@ -20,11 +20,13 @@ from palm_dist.tensor.fields.completion import Completion, PreparedCompletion
 from palm_dist.tensor.fields.observed import observe
 from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
 from palm_dist.tensor.fields.rounds import Rounds, Trial
+from palm_dist.tensor.fields.scales import Scoring
 from palm_dist.tensor.fit.calibration import calibrate
 from palm_dist.tensor.fit.fitter import Fit, solver_for
 from palm_dist.tensor.fit.inference import unshrunk
 from palm_dist.tensor.long_modes.data import LongData
 from palm_dist.tensor.long_modes.normal import quickest_normal
+from palm_dist.tensor.long_modes.passes.stored import too_large
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
@@ -69,12 +71,7 @@ class Intake:
         trial = self._trial(data) if fit is None else _as_trial(data, fit.run.point, fit.noise)
         if not trial.is_testable:
             return []
-        factors = trial.factors
-        source, fewest = self.passes.source, min(data.packing.fibres)
-        wanted = math.ceil(rescaling.TESTED_VALUES / fewest * data.degrees / data.distinct_degrees)
-        probe = Passes(source, self.passes.runner, bounds=queries.slabs_for(source, wanted))
-        normal = quickest_normal(factors, data.power)
-        found = rescaling.scoring(probe, normal, data.mean, data.degrees)
+        found = self._scoring(data, trial.factors)
         return [mode] if any(scoring.is_clear for scoring in found) else []
 
     def prepared(
@@ -82,6 +79,9 @@ class Intake:
     ) -> tuple[TensorData, Completion]:
         """Complete samples, with scales for `modes` and for any others that need them."""
         source = self.passes.source
+        if not self.data_class.reads_whole_samples:
+            needs = "The slices of a mode differ in scale, or rescale says so. Their scales"
+            raise too_large(source, needs, "Scale the data first, or set rescale=False")
         self.passes.verify()
         stored = Passes(source, self.passes.runner, bounds=queries.slabs_for(source))
         stored.count = self.passes.count
@@ -103,6 +103,15 @@ class Intake:
         data = opened(preparation.passes(stored), checkpoint, subsets)
         progress = state.rounds, state.is_settled
         return data, PreparedCompletion(source, preparation, observed.counts, shares, *progress)
+
+    def _scoring(self, data: TensorData, factors: list[Array]) -> list[Scoring]:
+        if isinstance(data, LongData):
+            return rescaling.sparse_scoring(data, factors)
+        source, fewest = self.passes.source, min(data.packing.fibres)
+        wanted = math.ceil(rescaling.TESTED_VALUES / fewest * data.degrees / data.distinct_degrees)
+        probe = Passes(source, self.passes.runner, bounds=queries.slabs_for(source, wanted))
+        normal = quickest_normal(factors, data.power)
+        return rescaling.scoring(probe, normal, data.mean, data.degrees)
 
     def _trial(self, data: TensorData) -> Trial:
         tol = TRIAL_TOL * data.assumed_noise().alphas.min()

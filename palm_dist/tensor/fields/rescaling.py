@@ -18,7 +18,9 @@ from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import scales
-from palm_dist.tensor.long_modes.samples import compute
+from palm_dist.tensor.long_modes.data import LongData
+from palm_dist.tensor.long_modes.normal import SparseNormal
+from palm_dist.tensor.long_modes.passes.samples import compute
 
 # Of the widest slice's standard deviation to the faintest one's. Below the first ratio, the
 # factors' diagonals take up the difference. Beyond the second, a fit is too poor to test.
@@ -82,6 +84,14 @@ def scoring(
     )
     normal.sweep(functools.partial(compute, passes.runner))
     return scales.scoring(normal, sums, samples, samples * source.distinct_samples / len(source))
+
+
+def sparse_scoring(data: LongData, factors: Sequence[Any]) -> list[scales.Scoring]:
+    """Like `scoring`, by a pass on the factors' edges, which holds nothing of a sample's size."""
+    samples, point = data.samples[0], data.point(factors)
+    normal = SparseNormal(samples.packing.split(point), data.power)
+    normal.sweep(samples.compute)
+    return scales.scoring(normal, samples.score_sums(point), 1, data.distinct_degrees)
 
 
 def _score_sums(slab: Slab, normal: TensorNormal, mean: Mean) -> list[Array]:

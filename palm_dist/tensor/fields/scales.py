@@ -6,6 +6,7 @@ log D is taken with the diagonal profiled out: Neyman's efficient score, and its
 """
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 import scipy.special
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.algebra.modes import kronecker_sum_product, marginal, outer_sum
+from palm_dist.tensor.algebra.modes import kronecker_sum_product, marginal
 from palm_dist.tensor.distribution import TensorNormal
 
 # Balancing several modes converges linearly, and is only a start.
@@ -75,12 +76,10 @@ def scoring(
     normal: TensorNormal, sums: list[Array], samples: float, distinct: float
 ) -> list[Scoring]:
     """The step for each mode, from the `score_sums` of `samples` that are worth `distinct`."""
-    inverse, found = 1 / outer_sum(normal.eigenvalues), []
-    counts = [squares.sum(axis=0) for squares in normal.squares]  # of the eigenvalues at each node
+    found = []
     for k, (squares, total) in enumerate(zip(normal.squares, sums, strict=True)):
-        weights = outer_product([*counts[:k], np.ones(1), *counts[k + 1 :]])
-        fibres = weights.sum()
-        first, second = (squares @ marginal(weights * inverse**n, k) / fibres for n in (1, 2))
+        fibres = math.prod(normal.shape) // normal.shape[k]
+        first, second = (squares @ normal.summed(k, power) / fibres for power in (1, 2))
         of_scale, of_diagonal = total / (samples * fibres)
         score = of_scale - 1 - first / second * (of_diagonal - first)
         information = 2 * np.maximum(1 - first**2 / second, LEAST_INFORMATION)

@@ -15,7 +15,7 @@ from palm_dist.progress import timeline
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
-from palm_dist.tensor.long_modes.samples import Samples
+from palm_dist.tensor.long_modes.passes.samples import Samples
 from palm_dist.tensor.long_modes.solver import WorkingIterate, solved
 from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.objective import Objective

@@ -15,7 +15,7 @@ from palm_dist.arrays import Array
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.edges import mean_diagonals
 from palm_dist.tensor.long_modes.information import row_hessians
-from palm_dist.tensor.long_modes.samples import Samples
+from palm_dist.tensor.long_modes.passes.samples import Samples
 from palm_dist.tensor.long_modes.solver import solved
 from palm_dist.tensor.solvers.barriers import LogDiagonal
 from palm_dist.tensor.solvers.driver import Goal

@@ -39,6 +39,18 @@ class Interval(NamedTuple):
         angles = np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)
         return np.asarray((self.high + self.low + (self.high - self.low) * np.cos(angles)) / 2)
 
+    def mapped(self, points: Array) -> Array:
+        return np.asarray(2 * (points - self.low) / (self.high - self.low) - 1)
+
+    def condensed(self, points: Array, weights: Array, degree: int) -> Array:
+        """Weights at the `nodes` that sum polynomials of that degree as the given rule does."""
+        mapped, traces = self.mapped(points), []
+        previous, current = weights * mapped, weights
+        for _ in range(degree + 1):
+            traces.append(current.sum())
+            previous, current = current, 2 * mapped * current - previous
+        return quadrature_weights(np.array(traces))
+
 
 def coefficients(values: Array) -> Array:
     """Of the series that takes `values` at the `nodes`."""

@@ -82,6 +82,9 @@ class SparseNormal(TensorNormal):
     def log_determinant(self) -> float:
         return -self.power * self._barrier.value
 
+    def summed(self, mode: int, power: int) -> Array:
+        return self._barrier.summed(mode, power)
+
     def without(self, mode: int) -> TensorNormal:
         others = self.factors[:mode] + self.factors[mode + 1 :]
         if not any(map(sp.issparse, others)):

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from numpy.polynomial.chebyshev import chebvander
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.algebra.modes import marginal, mode_gram, outer_sum, symmetric
+from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.long_modes import chebyshev
 from palm_dist.tensor.long_modes.chebyshev import GROUP, Interval, Recurrence
 from palm_dist.tensor.long_modes.working_set import Entries
@@ -37,6 +37,8 @@ SINGLE_PRECISION, ROOMY = 5e-8, 0.1
 HIGHEST_DEGREE = 5000
 # Standard errors need the Hessian to no more than this share.
 CURVATURE_ERROR = 1e-5
+# An outer sum of the modes' nodes can be as large as a sample. Past this size it is condensed.
+MOST_SUMS = 2**20
 
 
 class Job(NamedTuple):
@@ -114,11 +116,11 @@ class Diagonalised:
         self, eigenvalues: Array, basis: Array | None, entries: Entries, margin: float
     ) -> None:
         self._basis, self._entries = basis, entries
-        interval = Interval(eigenvalues.min(), eigenvalues.max() + 1e-3 * margin)
+        interval, degree = _interpolation(eigenvalues, margin)
         self.nodes, self.weights, self._polynomials = eigenvalues, np.ones(len(eigenvalues)), None
-        if 2 * (degree := interval.degree(margin, 1e-15)) < len(eigenvalues):
-            mapped = 2 * (eigenvalues - interval.low) / (interval.high - interval.low) - 1
-            self.nodes, self._polynomials = interval.nodes(degree), chebvander(mapped, degree)
+        if degree:
+            self._polynomials = chebvander(interval.mapped(eigenvalues), degree)
+            self.nodes = interval.nodes(degree)
             self.weights = chebyshev.quadrature_weights(self._polynomials.sum(axis=0))
 
     def entries(self, values: Array) -> Array:
@@ -175,7 +177,8 @@ class SparseBarrier:
     def value(self) -> float:
         if not self.margin > 0:
             return np.inf
-        return -float(np.vdot(self._weights(), np.log(self._total)))
+        sums, weights = self._sums(0)
+        return -float(self.spectra[0].weights @ np.log(sums) @ weights)
 
     def gradient(self) -> list[Array]:
         return [-s.entries(self.summed(k)) for k, s in enumerate(self.spectra)]
@@ -185,7 +188,8 @@ class SparseBarrier:
 
     def summed(self, mode: int, power: int = 1) -> Array:
         """Σ (λ + μ)^−`power` over the other modes' μ, at the mode's nodes λ."""
-        return marginal(self._weights(without=mode) / self._total**power, mode)
+        sums, weights = self._sums(mode)
+        return np.asarray((1 / sums) ** power @ weights)
 
     def lowest(self, mode: int, count: int) -> tuple[Array, Array]:
         """So many of a factor's lowest eigenvalues at most, roughly, and their eigenvectors."""
@@ -200,8 +204,8 @@ class SparseBarrier:
 
     def curvature_functions(self, mode: int) -> Array:
         """Rows f, at the mode's nodes, with Σ f(λ) f(λ′) ≈ Σ_μ 1 / ((λ + μ)(λ′ + μ))."""
-        inverse = 1 / self._total
-        scales = symmetric(mode_gram(inverse * self._weights(without=mode), inverse, mode))
+        sums, weights = self._sums(mode)
+        scales = symmetric(weights / sums @ (1 / sums).T)
         roots = np.sqrt(np.abs(scales.diagonal()))
         values, vectors = np.linalg.eigh(scales / np.outer(roots, roots))
         kept = values > CURVATURE_ERROR * values[-1]
@@ -209,11 +213,11 @@ class SparseBarrier:
 
     def fibre_dependence(self) -> Array:
         """For each mode, the mean square of the fibres' variances under ⊕, over their mean's."""
-        weights, found = self._weights(), []
-        for k in range(weights.ndim):
-            sums = (self._weights(without=k), (weights / self._total).sum(axis=k, keepdims=True))
-            means = np.divide(*sums[::-1], out=np.zeros_like(sums[0]), where=sums[0] != 0)
-            found.append(np.vdot(sums[0], means**2) * sums[0].sum() / sums[1].sum() ** 2)
+        found = []
+        for k, spectrum in enumerate(self.spectra):
+            sums, weights = self._sums(k)
+            means = spectrum.weights @ (1 / sums)
+            found.append(weights @ means**2 * weights.sum() / (weights @ means) ** 2)
         return np.array(found)
 
     @functools.cached_property
@@ -222,13 +226,25 @@ class SparseBarrier:
         results = iter(self.compute([job for jobs, _ in plans for job in jobs]))
         return [finish(*itertools.islice(results, len(jobs))) for jobs, finish in plans]
 
-    @functools.cached_property
-    def _total(self) -> Array:
-        return outer_sum([spectrum.nodes for spectrum in self.spectra])
+    def _sums(self, mode: int) -> tuple[Array, Array]:
+        """λ + μ, of the mode's nodes λ and those of a rule for the others' sum; and its weights."""
+        nodes: Array = np.zeros(1)
+        weights: Array = np.ones(1)
+        for other in self.spectra[:mode] + self.spectra[mode + 1 :]:
+            nodes, weights = self._condensed(nodes, weights, len(other.nodes))
+            nodes, weights = np.add.outer(nodes, other.nodes), np.outer(weights, other.weights)
+        ours = self.spectra[mode].nodes
+        nodes, weights = self._condensed(nodes, weights, len(ours))
+        return np.add.outer(ours, nodes), weights
 
-    def _weights(self, without: int | None = None) -> Array:
-        weights = [np.ones(1) if k == without else s.weights for k, s in enumerate(self.spectra)]
-        return functools.reduce(np.multiply.outer, weights)
+    def _condensed(self, nodes: Array, weights: Array, times: int) -> tuple[Array, Array]:
+        """An equal rule with fewer nodes, if so many `times` these would be too many."""
+        nodes, weights = nodes.ravel(), weights.ravel()
+        if len(nodes) * times > MOST_SUMS:
+            interval, degree = _interpolation(nodes, self.margin)
+            if degree:
+                return interval.nodes(degree), interval.condensed(nodes, weights, degree)
+        return nodes, weights
 
     def _degrees(self) -> list[int]:
         modes = zip(self.factors, self.intervals, strict=True)
@@ -262,6 +278,13 @@ class SparseBarrier:
             for p in itertools.starmap(slice, itertools.pairwise(cuts))
         ]
         return jobs, lambda *parts: Polynomial(factor, interval, entries, np.hstack(parts))
+
+
+def _interpolation(points: Array, margin: float) -> tuple[Interval, int]:
+    """The degree that is exact to rounding at these points; 0 unless it halves their number."""
+    interval = Interval(points.min(), points.max() + 1e-3 * margin)
+    degree = interval.degree(margin, 1e-15)
+    return interval, degree if 2 * degree < len(points) else 0
 
 
 def _is_diagonal(factor: Any) -> bool:

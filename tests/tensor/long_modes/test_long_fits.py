@@ -16,7 +16,8 @@ from palm_dist import (
 )
 from palm_dist.errors import InputError
 from palm_dist.tensor.algebra.eigen import dense
-from palm_dist.tensor.long_modes import data, scan, spectra
+from palm_dist.tensor.long_modes import routes, spectra
+from palm_dist.tensor.long_modes.passes import scan
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def make_long(monkeypatch):
     """From the call on, a mode over 30 is very long, and has several blocks of columns."""
 
     def apply():
-        monkeypatch.setattr(data, "LONG_MODE", 30)
+        monkeypatch.setattr(routes, "LONG_MODE", 30)
         monkeypatch.setattr(spectra, "ALWAYS_DENSE", 30)
         monkeypatch.setattr(spectra, "NEVER_DENSE", 30)
         monkeypatch.setattr(scan, "WIDEST", 32)

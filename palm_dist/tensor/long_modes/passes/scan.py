@@ -7,7 +7,7 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.long_modes.chebyshev import LANES
-from palm_dist.tensor.long_modes.held import Factors, Held
+from palm_dist.tensor.long_modes.passes.slices import Factors
 from palm_dist.tensor.long_modes.spectra import Columns
 from palm_dist.tensor.long_modes.working_set import Entries
 
@@ -29,6 +29,23 @@ class Gradient(NamedTuple):
     pair_scales: PairScales | None
 
 
+class Block(NamedTuple):
+    """Columns from `start` on. Each may bring in its `quotas` of pairs that are not `members`."""
+
+    gradient: Gradient
+    start: int
+    members: Entries
+    quotas: Array
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + len(self.quotas))
+
+    @property
+    def label(self) -> str:
+        return f"mode{self.gradient.mode}_scan"
+
+
 class ScannedPairs(NamedTuple):
     """Pairs below the diagonal, with the size of their gradient and their α."""
 
@@ -38,20 +55,17 @@ class ScannedPairs(NamedTuple):
     alphas: Array
 
 
-def column_blocks(size: int) -> list[tuple[int, int]]:
+def column_blocks(size: int, tile_entries: int = TILE_ENTRIES) -> list[tuple[int, int]]:
     width = WIDEST if size <= WIDEST or size > 4 * WIDEST else WIDEST // 2
-    width = min(width, max(1, TILE_ENTRIES // size // LANES) * LANES)
+    width = min(width, max(1, tile_entries // size // LANES) * LANES)
     return [(start, min(start + width, size)) for start in range(0, size, width)]
 
 
-def candidates(
-    held: Held, gradient: Gradient, start: int, members: Entries, quotas: Array
-) -> ScannedPairs:
-    """For each column from `start` on, its best `quotas` pairs that are not `members` already."""
-    mode, factors, data_weight, barrier, alpha, pair_scales = gradient
+def candidates(products: Array, block: Block) -> ScannedPairs:
+    """Each column's best pairs, from its `Slices.product_columns`."""
+    (mode, _, data_weight, barrier, alpha, pair_scales), start, members, quotas = block
     stop = start + len(quotas)
-    tile = held.product_columns(factors, mode, start, stop)
-    tile *= data_weight
+    tile = products * data_weight
     if barrier is not None:
         tile -= barrier(start, stop)
 

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.engine.subsets import Subset
 from palm_dist.kernels import vector_kernel
 from palm_dist.tensor.algebra.modes import marginal, mode_gram, mode_product, symmetric, unfolded
-from palm_dist.tensor.data.memory import SAMPLES, Probes, probed_entries
+from palm_dist.tensor.data.memory import SAMPLES
 from palm_dist.tensor.data.noise import Cut
 from palm_dist.tensor.long_modes.working_set import Entries
 
@@ -29,56 +28,33 @@ Factors = Sequence[Any] | None
 
 
 @dataclass(frozen=True)
-class Held:
-    """Y / √n = (X − `mean`) · `gain`, with the `longest` mode first and the samples next.
+class Slices:
+    """Y / √n, or some slices of it along one mode. Wherever `factors` is None, R is Y.
 
-    Wherever `factors` is None, R is Y.
+    Attributes
+    ----------
+    order
+        Which axis of the samples each axis of `values` is: a long mode, the samples, the others.
+    outside
+        The part of R that comes from the other slices.
     """
 
     values: Array
-    longest: int
-    mean: Array
-    gain: float
+    order: tuple[int, ...]
+    outside: Array | None = None
 
-    @classmethod
-    def of(cls, parts: list[Array], longest: int, centring: str) -> "Held":
-        """From slabs of samples. The `gain` makes the trace of each S_k a sample's entries."""
-        moved = [np.moveaxis(part, longest + 1, 0) for part in parts]
-        values = np.empty((len(moved[0]), sum(map(len, parts)), *moved[0].shape[2:]))
-        np.concatenate(moved, axis=1, out=values)
-        mean = np.zeros((1,) * values.ndim)
-        with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for NaN
-            if centring != "none":
-                # From the first value, so that a constant deviates by exactly 0.
-                axis, first = (
-                    (1, values[:, :1]) if centring == "entries" else (None, values.flat[0])
-                )
-                mean = mean + first
-                values -= mean
-                values -= (offset := values.mean(axis=axis, keepdims=True))
-                mean += offset
-            squares = float(np.vdot(values, values))
-        gain = math.sqrt(values[:, 0].size / squares) if 0 < squares < np.inf else 1.0
-        values *= gain
-        return cls(values, longest, mean, gain)
-
-    def samples(self, rows: Subset) -> Array:
-        """Some of X, with its own order of axes."""
-        chosen = self.values[:, rows.within(0, self.values.shape[1])]
-        return np.moveaxis(chosen / self.gain + self.mean, 0, self.longest + 1)
-
-    def moments(self) -> tuple[int, Array, list[Array]]:
-        """How many samples; `mean`, in their order of axes; the Gram matrices' diagonals."""
-        axes, values = range(self.values.ndim), self.values
-        diagonals = [
-            np.einsum(values, axes, values, axes, [self.axis(k)]) / self.gain**2
-            for k in range(values.ndim - 1)
-        ]
-        return values.shape[1], np.moveaxis(self.mean, 0, self.longest + 1)[0], diagonals
+    @property
+    def longest(self) -> int:
+        return self.order[0] - 1
 
     def axis(self, mode: int) -> int:
         """Where a mode lies in `values`. The samples are mode −1."""
-        return 0 if mode == self.longest else mode + 1 + (mode < self.longest)
+        return self.order.index(mode + 1)
+
+    def squares(self) -> list[Array]:
+        """The Gram matrices' diagonals."""
+        axes, values = range(self.values.ndim), self.values
+        return [np.einsum(values, axes, values, axes, [self.axis(k)]) for k in axes[:-1]]
 
     def residual(self, factors: Factors, part: slice) -> Array:
         """Some slices of R."""
@@ -90,16 +66,17 @@ class Held:
         for k, factor in enumerate(factors):
             if k != self.longest and factor.nnz:
                 total += mode_product(chunk, factor, self.axis(k))
+        if self.outside is not None:
+            total += self.outside[part]
         return total
 
-    def probes(self, factors: Factors) -> Probes:
-        shape = np.moveaxis(self.values[:, 0], 0, self.longest).shape
+    def series(self, factors: Factors, index: Array) -> Array:
+        """For `Probes`, at the entries of a sample that the columns of `index` give."""
         series = []
-        for index in zip(*probed_entries(shape), strict=True):
-            row, rest = index[self.longest], index[: self.longest] + index[self.longest + 1 :]
+        for row, *rest in index[[axis - 1 for axis in self.order if axis]].T:
             pair = self.values[row], self.residual(factors, slice(row, row + 1))[0]
             series.append([tensor[(slice(SAMPLES), *rest)] for tensor in pair])
-        return Probes(np.moveaxis(np.array(series), 0, -1))
+        return np.moveaxis(np.array(series), 0, -1)
 
     def chunks(self, start: int, stop: int) -> Iterator[slice]:
         step = max(FEWEST_SLICES, CHUNK_ENTRIES // self.values[0].size)
