@@ -15,6 +15,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.source import Axis
 from palm_dist.sqr.copula.cells import COPULA, Cells
+from palm_dist.sqr.copula.joint import CopulaRefit
 from palm_dist.sqr.copula.law import Copula
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.log_partition import LogPartition
@@ -80,7 +81,7 @@ class Parameters:
     effective_samples: float | None = None
     adjustment: Adjustment = field(default_factory=Adjustment.none)
     depths: Array | None = None
-    refit: Refit | None = None
+    refit: Refit | CopulaRefit | None = None
     cells: Cells | None = None
     estimates: dict[Any, LogPartition] = field(default_factory=dict)
     row_partitions: list[RowPartitions] = field(default_factory=list)
@@ -107,11 +108,9 @@ class Parameters:
     def has_exact_draws(self) -> bool:
         return self.refit is not None and self.joint.family.name == "gaussian"
 
-    @cached_property
+    @property
     def copula(self) -> Copula | None:
-        if self.cells is None or self.refit is None:
-            return None
-        return Copula.of(self.cells, self.refit.moments, -2 * self.law.phi)
+        return self.refit.copula if isinstance(self.refit, CopulaRefit) else None
 
     @cached_property
     def base(self) -> Joint:
@@ -181,7 +180,7 @@ class Parameters:
             )
 
         independent = joint("independent_") if "independent_theta" in content else None
-        estimates = {}
+        cells, estimates = Cells.from_dataset(content), {}
         if "log_partition" in content:
             value, stderr, effective, n_steps, converged = content["log_partition"].values.tolist()
             estimates["saved"] = LogPartition(
@@ -210,8 +209,10 @@ class Parameters:
             attributes.get("effective_samples"),
             adjustment,
             values("depth"),
-            Refit.from_dataset(content, joint("")),
-            Cells.from_dataset(content),
+            Refit.from_dataset(content, joint(""))
+            if cells is None
+            else CopulaRefit.from_dataset(content, cells),
+            cells,
             estimates,
         )
 

@@ -30,6 +30,7 @@ from palm_dist.sqr.fit.symmetrise import in_data_units
 from palm_dist.sqr.fit.validation import open_table
 from palm_dist.sqr.gaps import by_row
 from palm_dist.sqr.parameters import Parameters
+from palm_dist.sqr.refit.pending import Refit
 from palm_dist.sqr.row_partitions import RowPartitions
 from palm_dist.sqr.solver.problem import Problem
 
@@ -249,9 +250,10 @@ class SquareRootDistribution(GraphicalModel):
     ) -> Array:
         """A row for each of `design` (n, q)."""
         joint, fitted = self._law(), self._parameters
-        if fitted.refit is not None and fitted.has_exact_draws:
-            rows = fitted.refit.normal_rows(runner, design, seed)
-            return rows if fitted.copula is None else fitted.copula.observed(rows)
+        if fitted.copula is not None:
+            return fitted.copula.sample(runner, design, seed)
+        if isinstance(fitted.refit, Refit) and fitted.has_exact_draws:
+            return fitted.refit.normal_rows(runner, design, seed)
         if burn_in is None or thinning is None:
             mixing = measure_mixing(runner, joint, self._parameters.base, seed)
             burn_in = mixing.burn_in if burn_in is None else burn_in

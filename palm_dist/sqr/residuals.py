@@ -29,21 +29,24 @@ def latent_residuals(copula: Copula, slab: Slab) -> Array:
 
     Its mean would be smoother in a group with more gaps, ties or zeros, and so seem to differ.
     """
-    x, precision = np.asarray(as_dense(slab.values), np.float64), copula.precision
-    _, lower, upper = copula.intervals(x, Rows.of(slab).design)
+    x = np.asarray(as_dense(slab.values), np.float64)
+    _, *ends = copula.intervals(x, Rows.of(slab).design)
+    precision, variances, lower, upper = copula.with_factors(*ends)
     seeds = range(slab.start, slab.start + len(x))
-    shape = (1 + GIBBS_SWEEPS, x.shape[1])
+    shape = (1 + GIBBS_SWEEPS, len(variances))
     levels = np.stack([np.random.default_rng(row).random(shape) for row in seeds], axis=1)
 
     def drawn(s: int | slice, means: Array, deviations: Array, level: Array) -> Array:
         low, high = ((end[:, s] - means) / deviations for end in (lower, upper))
         return np.asarray(means + deviations * truncated_draws(low, high, level[:, s])[0])
 
-    start = cavities(precision, copula.moments.variances, lower, upper)
+    start = cavities(precision, variances, lower, upper)
     z, diagonal = np.asfortranarray(drawn(slice(None), *start, levels[0])), precision.diagonal()
     for level in levels[1:]:
         for s in np.flatnonzero(np.diff(precision.indptr) > 1).tolist():
             row = slice(*precision.indptr[s : s + 2])
             means = z[:, s] - z[:, precision.indices[row]] @ precision.data[row] / diagonal[s]
             z[:, s] = drawn(s, means, diagonal[s] ** -0.5, level)
-    return np.asarray(z @ precision)
+    p = x.shape[1]
+    z[:, p:] = -(z[:, :p] @ precision[:p, p:]) / diagonal[p:]  # which sums the factors out
+    return np.asarray(z @ precision[:, :p])

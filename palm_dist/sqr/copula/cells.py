@@ -85,6 +85,9 @@ class Cells:
             starts, *(content[f"cell_{k}"].values for k in ("first", "last", "counts", "whole"))
         )
 
+    def of_column(self, column: int) -> slice:
+        return slice(*self.starts[column : column + 2])
+
     @cached_property
     def columns(self) -> Array:
         return np.repeat(np.arange(len(self)), np.diff(self.starts))

@@ -16,10 +16,10 @@ from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.copula.cells import COPULA, Cells
 from palm_dist.sqr.copula.choice import choose_family
-from palm_dist.sqr.copula.correlations import latent_moments
+from palm_dist.sqr.copula.correlations import ScoreMoments
+from palm_dist.sqr.copula.joint import CopulaRefit
 from palm_dist.sqr.copula.latent import LatentTable, Pilot
 from palm_dist.sqr.copula.tally import Tally, tally_of
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.drivers.adjustment import Adjustment
 from palm_dist.sqr.drivers.survey import survey
@@ -72,7 +72,7 @@ def open_fitter(
 
 def pending_refit(
     fitter: Fitter, nodes: Solution, joint: Joint, is_wanted: bool, is_default_alpha: bool
-) -> Refit | None:
+) -> Refit | CopulaRefit | None:
     """What a refit of `joint`, made of `nodes`, will need. The copula has no joint without it."""
     graph, (_, cells, observed) = joint.coupling, fitter.origin
     if cells is not None and observed is not None:
@@ -82,15 +82,16 @@ def pending_refit(
             lenient = replace(levels, noise=Noise.assumed(len(cells)))
             more = abs(_rough_fit(fitter, lenient, nodes).slopes)
             graph = abs(graph) + more + more.T
-        unit = Margins.unit(len(observed.source), np.zeros(len(cells)), 0)
-        return Refit(
-            unit, latent_moments(observed, cells, np.array(upper_pairs(graph)[:2], np.int64))
-        )
-    pairs = np.array(upper_pairs(graph)[:2], np.int64)
+        return CopulaRefit(ScoreMoments.of(observed, cells, _pairs_of(graph)))
+    pairs = _pairs_of(graph)
     if not (is_wanted and pairs.size) or fitter.budget.is_spent:
         return None
     margins, has_design = fitter.preparation.margins, joint.effects is not None
     return Refit(margins, root_moments(fitter.passes, joint.family, margins, pairs, has_design))
+
+
+def _pairs_of(graph: sp.csr_array) -> Array:
+    return np.array(upper_pairs(graph)[:2], np.int64)
 
 
 def _tallied(passes: Passes) -> Cells:

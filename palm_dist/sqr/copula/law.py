@@ -1,6 +1,7 @@
 """The copula's joint distribution: cells, and a latent normal law on the chosen edges."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -8,20 +9,22 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from palm_dist.arrays import Array
+from palm_dist.engine.runner import Runner
 from palm_dist.sqr.copula.cells import GAP, Cells, lower_bounds, position
 from palm_dist.sqr.copula.inference import cavities, log_probabilities, row_seeds
+from palm_dist.sqr.copula.mixture import Mixture
 from palm_dist.sqr.copula.normal import ENDLESS, log_mass
 from palm_dist.sqr.distribution.conditionals import quantile_levels
-from palm_dist.sqr.refit.gaussian import groups
+from palm_dist.sqr.refit.gaussian import groups, normal_draws
 from palm_dist.sqr.refit.moments import BAND_ENTRIES, EdgeMoments
-
-_GRID = np.linspace(-7, 7, 113)
-_STRATA = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Copula:
-    """The latent vector is `moments.expected` plus a residual of this `precision`.
+    """The latent vector is `moments.expected` plus a residual.
+
+    That is the sum of standard normal factors, with the loadings `factors` (p, k), and a normal
+    vector of this `precision`.
 
     Attributes
     ----------
@@ -32,28 +35,55 @@ class Copula:
     cells: Cells
     moments: EdgeMoments
     precision: sp.csr_array
+    factors: Array
     lower: Array
     upper: Array
 
     @classmethod
-    def of(cls, cells: Cells, moments: EdgeMoments, precision: sp.csr_array) -> "Copula":
+    def of(
+        cls, cells: Cells, moments: EdgeMoments, precision: sp.csr_array, factors: Array
+    ) -> "Copula":
         upper, deviations = cells.upper.copy(), np.sqrt(moments.variances)
-        # With covariates a latent variable is a mixture of normal ones, which has other quantiles.
-        for s in np.flatnonzero(moments.loadings.any(axis=1)):
-            means = np.sort((moments.designs - moments.centre) @ moments.loadings[s])
-            heads = np.unique(np.arange(_STRATA) * len(means) // _STRATA)
-            sizes = np.diff(heads, append=len(means))
-            gaps = _GRID[:, None] - np.add.reduceat(means, heads) / sizes
-            levels = ndtr(gaps / deviations[s]) @ sizes / len(means)
-            inner = slice(cells.starts[s], cells.starts[s + 1] - 1)
-            upper[inner] = np.interp(upper[inner], ndtri(np.clip(levels, 1e-15, 1 - 1e-15)), _GRID)
-        return cls(cells, moments, precision, lower_bounds(upper), upper)
+        for s in np.flatnonzero(moments.loadings.any(axis=1)).tolist():
+            mixture = Mixture.of((moments.designs - moments.centre) @ moments.loadings[s])
+            inner = upper[cells.of_column(s)][:-1]
+            inner[:] = mixture.quantiles(1.0, deviations[s], inner)
+        # In these axes, the factors are independent given the latent variables.
+        factors = factors @ np.linalg.eigh(factors.T @ (precision @ factors))[1]
+        return cls(cells, moments, precision, factors, lower_bounds(upper), upper)
 
-    def observed(self, z: Array) -> Array:
-        """The rows that latent rows stand for, in their place."""
-        height = max(1, BAND_ENTRIES // len(self.cells))
+    @cached_property
+    def precision_with_factors(self) -> sp.csr_array:
+        """That of the residuals and, after them, the factors."""
+        pulls = self.precision @ self.factors
+        own = np.diag(1 + (self.factors * pulls).sum(axis=0))
+        return sp.csr_array(sp.block_array([[self.precision, -pulls], [-pulls.T, own]]))
+
+    def with_factors(self, lower: Array, upper: Array) -> tuple[sp.csr_array, Array, Array, Array]:
+        """The arguments of `cavities`, where each factor is like a column of gaps."""
+        added = (0, self.factors.shape[1])
+        return (
+            self.precision_with_factors,
+            np.pad(self.moments.variances, added, constant_values=1.0),
+            np.pad(lower, ((0, 0), added), constant_values=-ENDLESS),
+            np.pad(upper, ((0, 0), added), constant_values=ENDLESS),
+        )
+
+    @cached_property
+    def marginal_precision(self) -> sp.csr_array:
+        """That of the residuals, with the factors summed out."""
+        p, whole = len(self.cells), self.precision_with_factors
+        pulls = whole[:p, p:].toarray() / np.sqrt(whole.diagonal()[p:])
+        return sp.csr_array(self.precision - pulls @ pulls.T) if pulls.size else self.precision
+
+    def sample(self, runner: Runner, design: Array, seed: int) -> Array:
+        """A row for each of `design`."""
+        z = normal_draws(runner, self.precision, len(design), seed)
+        rng, height = np.random.default_rng([seed, 4]), max(1, BAND_ENTRIES // len(self.cells))
         for start in range(0, len(z), height):
-            z[start : start + height] = self.values(z[start : start + height])
+            band = z[start : start + height]
+            band += rng.standard_normal((len(band), self.factors.shape[1])) @ self.factors.T
+            band[:] = self.values(band + self.moments.expected(design[start : start + height]))
         return z.astype(np.int64) if self.cells.are_integers else z
 
     def values(self, z: Array, column: int | None = None) -> Array:
@@ -78,7 +108,8 @@ class Copula:
     def conditionals(self, x: Array, design: Array) -> tuple[Array, Array]:
         """The mean and standard deviation of each latent entry, given the rest of its row."""
         _, lower, upper = self.intervals(x, design)
-        means, deviations = cavities(self.precision, self.moments.variances, lower, upper)
+        found = cavities(*self.with_factors(lower, upper))
+        means, deviations = (part[:, : len(self.cells)] for part in found)
         return means + self.moments.expected(design), deviations
 
     def conditional(self, column: int, x: Array, design: Array) -> Array:
@@ -116,8 +147,8 @@ class Copula:
 
     def _log_boxes(self, found: Array, lower: Array, upper: Array) -> Array:
         totals, seeds = np.zeros(len(found)), row_seeds(found)
-        for nodes in groups(self.precision):
-            block = self.precision[nodes][:, nodes]
+        for nodes in groups(self.marginal_precision):
+            block = self.marginal_precision[nodes][:, nodes]
             totals += log_probabilities(block, lower[:, nodes], upper[:, nodes], seeds + nodes[0])
         return totals
 
@@ -147,7 +178,7 @@ class CopulaConditional:
 
     def mean(self) -> Array:
         cells = self.copula.cells
-        own = slice(*cells.starts[self.column : self.column + 2])
+        own = cells.of_column(self.column)
         middles, result = (cells.first[own] + cells.last[own]) / 2, np.zeros(len(self.means))
         for bound, rise in zip(self.copula.upper[own], np.diff(middles), strict=False):
             result += rise * ndtr((self.means - bound) / self.deviations)

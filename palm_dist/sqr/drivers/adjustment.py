@@ -184,7 +184,9 @@ class Adjustment:
 
     def _shaped_to(self, inputs: Array, n_rows: int) -> "Adjustment":
         """With the spline, the mixing and the typical rows that suit a sample's `inputs`."""
-        shaped = replace(self, typical=inputs[:: -(-len(inputs) // TYPICAL_ROWS)].copy())
+        step = -(-len(inputs) // TYPICAL_ROWS)
+        by_size = np.argsort(inputs[:, -1], kind="stable")  # so that the few have the sizes' law
+        shaped = replace(self, typical=inputs[by_size[step // 2 :: step]])
         if self.has_size:
             count = sum(n_rows >= rows for rows in ROWS_PER_KNOT)
             knots = np.quantile(inputs[:, -1], np.linspace(KNOT_MARGIN, 1 - KNOT_MARGIN, count))

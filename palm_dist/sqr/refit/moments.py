@@ -132,13 +132,14 @@ def root_moments(
 def edge_sums(
     passes: Passes,
     standardise: Callable[[Array], Array],
-    pairs: Array,
+    pairs: Array | None,
     columns: Array | None = None,
     fitted: bool = False,
 ) -> Sums:
     """One pass. `standardise` turns dense rows of `columns` into u, with NaN for a gap.
 
-    If `fitted`, the rows that the fit left out are left out here too.
+    With no `pairs`, the sums are (p, p), for all. If `fitted`, the rows that the fit left out are
+    left out here too.
     """
     n = len(passes.source)
     chosen = np.sort(np.random.default_rng(0).choice(n, min(n, KEPT_DESIGNS), replace=False))
@@ -189,25 +190,29 @@ def _standardised(family: Family, mean: Array, inverse_std: Array, x: Array) -> 
 def _sums(
     slab: Slab,
     standardise: Callable[[Array], Array],
-    pairs: Array,
+    pairs: Array | None,
     columns: Array | None,
     chosen: Array,
     fitted: bool,
 ) -> Sums:
     rows = Rows.fitted(slab) if fitted else Rows.of(slab)
-    products, counts = np.zeros((2, pairs.shape[1]))
-    crossed = np.zeros(())
+    products = counts = crossed = np.zeros(())
+
+    def summed(u: Array) -> Array:
+        return np.asarray(u @ u.T if pairs is None else pair_products(u, u, pairs))
+
     for x, design in bands(Slab(0, 0, rows.values, {"design": rows.design}), columns):
         u = np.array(standardise(x).T, order="C")
         if (gaps := np.isnan(u)).any():
             u[gaps], seen = 0.0, 1.0 - gaps
-            counts += pair_products(seen, seen, pairs)
+            counts = counts + summed(seen)
         else:
-            counts += len(x)
-        products += pair_products(u, u, pairs)
+            counts = counts + len(x)
+        products = products + summed(u)
         crossed = crossed + u @ with_constant(design)
     is_chosen = np.isin(slab.start + np.arange(slab.values.shape[0]), chosen)
     if fitted:
         is_chosen &= slab.aligned.get("kept", True)
     full = with_constant(rows.design)
+    counts = np.broadcast_to(counts, products.shape).copy()
     return Sums(products, counts, crossed, full.T @ full, Rows.of(slab).design[is_chosen])

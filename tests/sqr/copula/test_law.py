@@ -28,6 +28,7 @@ def survey():
 
 def test_the_latent_correlations_are_found_through_ties_and_gaps(survey):
     phi, _ = survey[1].joint_parameters()
+    assert not survey[1]._parameters.copula.factors.size
     np.testing.assert_allclose(np.linalg.inv(-2 * phi), CHAIN, atol=0.04)
 
 
@@ -81,6 +82,33 @@ def test_samples_follow_the_covariates():
     np.testing.assert_allclose(model.sample(20_000, 0).mean(axis=0), X.mean(axis=0), rtol=0.12)
     rows = model.sample(5000, 0, covariates=pd.Series(["c"], name="group"))
     np.testing.assert_allclose(rows.mean(axis=0), X[group == "c"].mean(axis=0), rtol=0.3, atol=0.15)
+
+
+def test_samples_keep_the_correlation_that_a_skewed_covariate_gives_to_rare_answers():
+    rng = np.random.default_rng(0)
+    dose = rng.lognormal(0, 0.8, 4000)
+    X = 0.7 * dose[:, None] + rng.standard_normal((4000, 5)) > 2.2
+    drawn = SquareRootGraphicalModel("copula").fit(X, covariates=dose).sample(20_000, 0)
+    assert np.corrcoef(drawn.T).mean() == pytest.approx(np.corrcoef(X.T).mean(), abs=0.03)
+
+
+def test_correlations_too_faint_for_edges_reach_samples_scores_and_conditionals(tmp_path):
+    rng = np.random.default_rng(0)
+    loadings = 0.3 * rng.choice([-1, 1], (40, 2))
+    covariance = loadings @ loadings.T + 0.82 * np.eye(40)
+    z, new = np.split(rng.multivariate_normal(np.zeros(40), covariance, 700), [500])
+    model = SquareRootGraphicalModel("copula").fit(z)
+    assert np.abs(np.corrcoef(model.sample(5000, 0).T) - covariance).mean() < 0.03
+    model.save(tmp_path / "model.zarr")
+    model = load(tmp_path / "model.zarr")
+    gain = stats.multivariate_normal(cov=covariance).logpdf(new) - stats.norm.logpdf(new).sum(1)
+    assert np.log(model.relative_likelihood(new)) > 0.75 * gain.mean()
+    copula = model._parameters.copula
+    fitted = np.linalg.inv(copula.precision.toarray()) + copula.factors @ copula.factors.T
+    slopes = np.linalg.solve(fitted[1:, 1:], fitted[1:, 0])
+    law, scores = model.conditional(z, 0), copula.cells.scores[copula.cells.find(z)]
+    np.testing.assert_allclose(law.means, scores[:, 1:] @ slopes, atol=0.03)
+    np.testing.assert_allclose(law.deviations**2, 1 - slopes @ fitted[1:, 0], atol=0.01)
 
 
 def test_the_airports_samples_keep_the_correlations_of_pairs_that_are_no_edges(tmp_path):
