@@ -24,6 +24,7 @@ LOG_COINCIDENCES = np.arange(-24.0, 20.1, 0.5)  # the range over which the law c
 LEAST_JUMP = 0.01
 FEWEST_DEGREES = 0.5
 UNREACHABLE = 2.0  # a correlation
+TABULATED_COLUMNS = 160  # up to these, a fit asks for more levels than there are pairs
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,16 @@ class Levels:
         return float(self._level(LOG_COINCIDENCES[-1], self._degrees(1.0))) / self.alpha
 
     def __call__(self, sources: Array, targets: Array) -> Array:
+        if len(self.margins.mean) <= TABULATED_COLUMNS:
+            return np.asarray(self._table[sources, targets])
+        return self._weights(sources, targets)
+
+    @cached_property
+    def _table(self) -> Array:
+        columns = np.arange(len(self.margins.mean))
+        return self._weights(columns[:, None], columns)
+
+    def _weights(self, sources: Array, targets: Array) -> Array:
         levels = self._level(*self._law(sources, targets))
         is_hopeless = self._least_p_values(sources, targets) * self._pairs > FALSE_EDGES
         return np.where(is_hopeless, np.maximum(levels, UNREACHABLE), levels) / self.alpha
