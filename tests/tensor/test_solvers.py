@@ -5,7 +5,12 @@ from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import SylvesterGraphicalModel, listening, windows
-from palm_dist.tensor.solvers import barriers, preconditioners, quadratic
+from palm_dist.tensor.solvers import (
+    barriers,
+    preconditioners,
+    quadratic,
+    working_newton,
+)
 from palm_dist.tensor.solvers.objective import Objective, QuadraticTerm
 from palm_dist.tensor.sylvester import estimator
 from tests.oracles import sylvester as oracle
@@ -192,3 +197,49 @@ def test_balancing_recovers_from_a_poor_rho(admm_iterations):
     hessian = preconditioners.SpectralPreconditioner(surrogate, start.barrier.curvature(), 300)
     hessian.proximal_step(point, start.gradient, start.weights)
     assert 0 < len(admm_iterations) <= 40  # over 130 without it
+
+
+def test_a_step_on_the_edges_is_nearly_newtons():
+    X = smooth((20, 6, 30))
+    model = SylvesterGraphicalModel(0.3, center=False, rescale=False).fit(X)
+    surrogate = surrogate_of(X / model.scale_ / np.sqrt(len(X)))
+    packing = surrogate.packing
+    point = packing.join(model.psi_) * model.scale_
+    objective = Objective(packing, barriers.LogDeterminant, QuadraticTerm(), [0.0] * 2).unpenalised(
+        point
+    )
+    start, entries = objective.at(point, surrogate(point)), np.flatnonzero(point)
+
+    def column(entry):
+        step = np.zeros_like(point)
+        step[entry] += 5e-8
+        step[packing.transposed[entry]] += 5e-8
+        moved = objective.at(point + step, surrogate(point + step))
+        return (moved.gradient - start.gradient)[entries] / 1e-7
+
+    hessian, slope = np.array([column(entry) for entry in entries]), start.gradient[entries]
+    newton = working_newton.WorkingNewton(surrogate, start.barrier.curvature(), entries)
+    step = newton.proximal_step(point, start.gradient, start.weights) - point
+    assert not np.delete(step, entries).any()
+    gain = -slope @ step[entries] - step[entries] @ hessian @ step[entries] / 2
+    assert gain > 0.8 * slope @ np.linalg.pinv(hessian, 1e-7) @ slope / 2
+
+
+def test_the_primal_dual_hessian_is_the_dense_one():
+    rng = np.random.default_rng(0)
+    factors, steps = (
+        [(m := rng.standard_normal((d, d))) @ m.T * size for d in (3, 4)] for size in (1, -0.2)
+    )
+    barrier = barriers.LogDeterminant(factors)
+    basis = np.kron(*barrier.curvature().bases)
+    inverse, move = np.linalg.inv(oracle.kronecker_sum(factors)), oracle.kronecker_sum(steps)
+    multipliers = barrier.multipliers_after(barrier, None, steps)
+    newton = basis.T @ (inverse - inverse @ move @ inverse) @ basis
+    np.testing.assert_allclose(multipliers.ravel(), newton.diagonal())
+
+    bases, scales, (coupling,), _ = barrier.curvature(multipliers)
+    rotated = [v.T @ step @ v for v, step in zip(bases, steps, strict=True)]
+    bend = sum(np.sum(scale * step**2) for scale, step in zip(scales, rotated, strict=True))
+    bend += 2 * rotated[0].diagonal() @ coupling @ rotated[1].diagonal()
+    dual = basis * multipliers.ravel() @ basis.T
+    assert bend == pytest.approx(np.trace(dual @ move @ inverse @ move))

@@ -39,6 +39,11 @@ class Packing:
         modes = zip(self.slices, self.sizes, strict=True)
         return np.concatenate([np.arange(part.start, part.stop, d + 1) for part, d in modes])
 
+    @functools.cached_property
+    def transposed(self) -> Array:
+        """For each entry (a, b), where (b, a) lies."""
+        return self.join(places.T for places in self.split(np.arange(self.slices[-1].stop)))
+
     def split(self, point: Array) -> list[Array]:
         """The matrices, as views."""
         return [point[part].reshape(d, d) for part, d in zip(self.slices, self.sizes, strict=True)]

@@ -1,12 +1,22 @@
 """The term that keeps the factors away from zero. A model's losses differ in nothing else."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.eigen import Eigensystem
-from palm_dist.tensor.algebra.modes import marginal, mode_gram, outer_sum, pair_marginals, symmetric
+from palm_dist.tensor.algebra.modes import (
+    marginal,
+    mode_gram,
+    multiply_modes,
+    outer_sum,
+    pair_marginals,
+    symmetric,
+)
+
+# At the optimum a multiplier is its argument's reciprocal. It stays within these multiples of that.
+MULTIPLIER_RANGE = (0.5, 1e3)
 
 
 class Curvature(NamedTuple):
@@ -31,7 +41,17 @@ class Barrier(Protocol):
 
     def gradient(self) -> list[Array]: ...
 
-    def curvature(self) -> Curvature: ...
+    def curvature(self, multipliers: Array | None = None) -> Curvature:
+        """With `multipliers` it is the primal-dual Hessian (Helmberg et al. 1996)."""
+
+    def multipliers_after(
+        self, before: Any, multipliers: Array | None, steps: list[Array]
+    ) -> Array:
+        """Each argument's multiplier here, after the Newton `steps` from the barrier `before`.
+
+        Near the boundary, the plain Hessian knows only how near the point is, and not how hard the
+        data push. Its steps then cross the boundary, however often they are tried.
+        """
 
 
 class LogDeterminant:
@@ -46,12 +66,20 @@ class LogDeterminant:
         modes = enumerate(self._systems)
         return [-system.with_eigenvalues(marginal(self._inverse, k)) for k, system in modes]
 
-    def curvature(self) -> Curvature:
-        inverse = self._inverse
-        scales = [symmetric(mode_gram(inverse, inverse, k)) for k in range(inverse.ndim)]
+    def curvature(self, multipliers: Array | None = None) -> Curvature:
+        inverse, duals = self._inverse, _bounded(multipliers, self._inverse)
+        scales = [symmetric(mode_gram(duals, inverse, k)) for k in range(inverse.ndim)]
         diagonals = [np.zeros(size) for size in inverse.shape]
         bases = [system.basis for system in self._systems]
-        return Curvature(bases, scales, pair_marginals(inverse**2), diagonals)
+        return Curvature(bases, scales, pair_marginals(duals * inverse), diagonals)
+
+    def multipliers_after(
+        self, before: "LogDeterminant", multipliers: Array | None, steps: list[Array]
+    ) -> Array:
+        bases = [system.basis for system in before._systems]
+        moves = [np.einsum("ia,ia->a", b @ v, v) for b, v in zip(steps, bases, strict=True)]
+        overlaps = [(new.basis.T @ v) ** 2 for new, v in zip(self._systems, bases, strict=True)]
+        return multiply_modes(_newton_multipliers(before._inverse, multipliers, moves), overlaps)
 
 
 class LogDiagonal:
@@ -65,15 +93,31 @@ class LogDiagonal:
     def gradient(self) -> list[Array]:
         return [np.diag(-marginal(self._inverse, k)) for k in range(self._inverse.ndim)]
 
-    def curvature(self) -> Curvature:
+    def curvature(self, multipliers: Array | None = None) -> Curvature:
         """Leaves out the coupling of the modes, which is good enough to choose steps with."""
-        shape, squares = self._inverse.shape, self._inverse**2
+        shape, squares = self._inverse.shape, self._inverse * _bounded(multipliers, self._inverse)
         return Curvature(
             bases=[np.eye(size) for size in shape],
             scales=[np.zeros((size, size)) for size in shape],
             couplings=[np.zeros_like(pair) for pair in pair_marginals(squares)],
             diagonals=[marginal(squares, k) for k in range(len(shape))],
         )
+
+    def multipliers_after(
+        self, before: "LogDiagonal", multipliers: Array | None, steps: list[Array]
+    ) -> Array:
+        return _newton_multipliers(before._inverse, multipliers, [b.diagonal() for b in steps])
+
+
+def _bounded(multipliers: Array | None, inverse: Array) -> Array:
+    low, high = MULTIPLIER_RANGE
+    return inverse if multipliers is None else np.clip(multipliers, low * inverse, high * inverse)
+
+
+def _newton_multipliers(inverse: Array, multipliers: Array | None, moves: list[Array]) -> Array:
+    """Newton's step for z · x = 1, where x moves by the outer sum of `moves`."""
+    shares = 1 - _bounded(multipliers, inverse) * outer_sum(moves)
+    return np.asarray(inverse * np.maximum(shares, MULTIPLIER_RANGE[0]))
 
 
 def _log_barrier(vectors: list[Array]) -> tuple[float, float, Array]:

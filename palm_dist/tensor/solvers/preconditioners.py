@@ -3,6 +3,7 @@
 argmin_z ⟨gradient, z − x⟩ + ½‖z − x‖²_P + Σ weights·|z|
 """
 
+import functools
 import itertools
 from typing import Protocol
 
@@ -14,6 +15,7 @@ from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.solvers.admm import RELAXATION, proximal_point
 from palm_dist.tensor.solvers.barriers import Curvature
 from palm_dist.tensor.solvers.quadratic import Surrogate
+from palm_dist.tensor.solvers.working_newton import WorkingNewton
 
 # ADMM's first ρ, over the geometric mean of P's scales.
 FIRST_RHO_SCALE = 4.0
@@ -53,6 +55,32 @@ class DiagonalPreconditioner:
         used = np.flatnonzero(np.abs(shifted) > weights)
         target[used] = soft_threshold(shifted[used], weights[used]) / self._scales[used]
         return target
+
+
+class NewtonPreconditioner:
+    """Nearly the Hessian: on a working set once the edges have settled, and until then spectral."""
+
+    def __init__(self, surrogate: Surrogate, curvature: Curvature, rho_scale: float) -> None:
+        self._surrogate, self._curvature, self.rho_scale = surrogate, curvature, rho_scale
+        self._working: WorkingNewton | None = None
+
+    def squared_norm(self, step: Array) -> float:
+        """In the norm of the last step."""
+        return (self._working or self._spectral).squared_norm(step)
+
+    def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array:
+        is_held, is_violated = (point != 0) | (weights == 0), np.abs(gradient) > weights
+        working = WorkingNewton.if_settled(self._surrogate, self._curvature, is_held, is_violated)
+        target = working.proximal_step(point, gradient, weights) if working else None
+        self._working = None if target is None else working
+        if target is None:
+            target = self._spectral.proximal_step(point, gradient, weights)
+            self.rho_scale = self._spectral.rho_scale
+        return target
+
+    @functools.cached_property
+    def _spectral(self) -> "SpectralPreconditioner":
+        return SpectralPreconditioner(self._surrogate, self._curvature, self.rho_scale)
 
 
 class SpectralPreconditioner:

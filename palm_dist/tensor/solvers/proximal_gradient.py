@@ -13,8 +13,8 @@ from palm_dist.tensor.solvers.objective import Iterate
 from palm_dist.tensor.solvers.preconditioners import (
     FIRST_RHO_SCALE,
     DiagonalPreconditioner,
+    NewtonPreconditioner,
     Preconditioner,
-    SpectralPreconditioner,
 )
 from palm_dist.tensor.solvers.quadratic import Surrogate
 
@@ -60,6 +60,7 @@ def descend(
     levels, residuals = [0.0], [start.residual]
     identity_product = surrogate.packing.join(surrogate.grams)
     preconditioner: Preconditioner | None = None
+    multipliers: Array | None = None
     while residuals[-1] > tol and len(residuals) <= most_steps:
         if surrogate.has_run_away(current.point):
             break
@@ -72,7 +73,9 @@ def descend(
             ill_conditioned, length, moved = True, 1.0, np.inf
         if preconditioner is None or moved > (SPECTRAL_RANGE if ill_conditioned else 1.0):
             preconditioner, moved = (
-                _preconditioner_at(current, surrogate, ill_conditioned, preconditioner),
+                _preconditioner_at(
+                    current, surrogate, ill_conditioned, preconditioner, multipliers
+                ),
                 0.0,
             )
         target = preconditioner.proximal_step(
@@ -94,6 +97,11 @@ def descend(
         moved += max(0.0, curvature - float(step @ (following.product - current.product))) ** 0.5
         if ill_conditioned:
             length = 1.0 if moved > 1 else float(np.clip(length, *SPECTRAL_LENGTHS))
+            if moved > SPECTRAL_RANGE:
+                steps = surrogate.packing.split(target - current.point)
+                multipliers = following.barrier.multipliers_after(
+                    current.barrier, multipliers, steps
+                )
         else:
             levels.append(levels[-1] + following.rise_from(current))
         residuals.append(following.residual)
@@ -102,11 +110,15 @@ def descend(
 
 
 def _preconditioner_at(
-    current: Iterate, surrogate: Surrogate, ill_conditioned: bool, last: Preconditioner | None
+    current: Iterate,
+    surrogate: Surrogate,
+    ill_conditioned: bool,
+    last: Preconditioner | None,
+    multipliers: Array | None,
 ) -> Preconditioner:
     if ill_conditioned:
-        rho_scale = last.rho_scale if isinstance(last, SpectralPreconditioner) else FIRST_RHO_SCALE
-        return SpectralPreconditioner(surrogate, current.barrier.curvature(), rho_scale)
+        rho_scale = last.rho_scale if isinstance(last, NewtonPreconditioner) else FIRST_RHO_SCALE
+        return NewtonPreconditioner(surrogate, current.barrier.curvature(multipliers), rho_scale)
     modes = zip(
         *map(surrogate.packing.split, (current.gradient, current.data_gradient)), strict=True
     )
