@@ -15,6 +15,8 @@ from numba.core.sigutils import normalize_signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy"}
+# Only callbacks are passed as values. The wrapper for that is a sixth of the time to compile.
+_KERNEL_OPTIONS = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -22,13 +24,13 @@ def kernel(function: Function) -> Function:
 
     Parallelism is dask's job; numba's `parallel=True` can abort under dask's threads.
     """
-    return cast(Function, _cached(numba.njit(function, nogil=True, **_OPTIONS)))
+    return cast(Function, _cached(numba.njit(function, **_KERNEL_OPTIONS)))
 
 
 def vector_kernel(function: Function) -> Function:
     """Like `kernel`, but sums may be reordered so that loops vectorise. NaN and inf still work."""
     reordering = {"reassoc", "contract", "nsz"}
-    compiled = numba.njit(function, nogil=True, fastmath=reordering, **_OPTIONS)
+    compiled = numba.njit(function, fastmath=reordering, **_KERNEL_OPTIONS)
     return cast(Function, _cached(compiled))
 
 

@@ -1,11 +1,24 @@
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from palm_dist.cluster.start_up import collect_garbage_seldom
+
+# Test processes share the cores, so idle BLAS threads must sleep rather than spin.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+collect_garbage_seldom()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+# Tests that start processes take longest, and go first, so that all test processes end together.
+STARTING_PROCESSES = ("deploy/", "engine/", "workers/", "notebooks", "jupyterlab", "object_storage")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not any(part in item.location[0] for part in STARTING_PROCESSES))
 
 
 @pytest.fixture(scope="session")

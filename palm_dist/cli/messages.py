@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from palm_dist.cli.signals import tidy_on_signals
+from palm_dist.cluster.start_up import collect_garbage_seldom
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.progress.terminal import progress_log
 
@@ -18,6 +19,7 @@ class PlainErrors(click.Group):
     """Shows what the user can mend without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        collect_garbage_seldom()
         with warnings.catch_warnings(), tidy_on_signals(), progress_log():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             try:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse.linalg import spsolve
-from sklearn.cluster import kmeans_plusplus
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.distribution.joint import Joint
@@ -56,6 +55,8 @@ class RowPartitions:
             return replace(found, quadratic=(exact, joint.slope @ shifts, joint.effects.T @ shifts))
         anchors = np.unique(typical.round(9), axis=0)
         if len(anchors) > MOST_ANCHORS:
+            from sklearn.cluster import kmeans_plusplus  # slow to load, and seldom needed
+
             anchors = kmeans_plusplus(typical, MOST_ANCHORS, random_state=0)[0]
         values = np.array([anneal(joint.given(w), independent.given(w)) for w in anchors])
         bounds, terms = found._expansion(anchors)
