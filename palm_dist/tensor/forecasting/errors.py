@@ -1,6 +1,6 @@
 """Forecast errors by lead and entry, and the spread that they call for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
 from palm_dist.tensor.algebra.modes import marginal
 from palm_dist.tensor.fields import gaps
+from palm_dist.tensor.fields.field import Aligned
 from palm_dist.tensor.forecasting.predictor import Predictor
 
 # A calibration adds up the spreads of many pasts, so each needs few draws.
@@ -33,11 +34,36 @@ class Skill(NamedTuple):
     covered: Array
 
 
+class Cases(NamedTuple):
+    """What `Predictor.cases` gives for each past, and the sum of the stated variances."""
+
+    states: Array
+    waves: Array
+    errors: Array
+    variances: Array
+
+    @classmethod
+    def joined(cls, parts: Iterable["Cases"]) -> "Cases":
+        *by_past, variances = zip(*parts, strict=True)
+        states, waves, errors = (np.concatenate(part, dtype=np.float32) for part in by_past)
+        return cls(states, waves, errors, np.sum(variances, axis=0))
+
+
+def cases(slab: Slab, predictor: Predictor) -> Cases:
+    parts = []
+    for past, truth, aligned in _blocks(slab, predictor):
+        states, waves, errors = predictor.cases(past, truth, aligned)
+        variances = predictor.variance(past, CALIBRATION_DRAWS).sum(axis=0, where=~np.isnan(errors))
+        parts.append(Cases(states, waves, errors, variances))
+    return Cases.joined(parts)
+
+
 def error_sums(slab: Slab, predictor: Predictor) -> Errors:
     """Each sample of `slab` is a past, and then the frames that followed it."""
     total = np.zeros(())
-    for past, truth, forecast in _forecasts(slab, predictor, gaps.ROUGH):
-        squares, variances = (forecast - truth) ** 2, predictor.variance(past, CALIBRATION_DRAWS)
+    for past, truth, aligned in _blocks(slab, predictor):
+        squares = (predictor.mean(past, aligned, gaps.ROUGH) - truth) ** 2
+        variances = predictor.variance(past, CALIBRATION_DRAWS)
         total = total + _known_sums(squares, variances, where=variances > 0)
     return Errors(*total)
 
@@ -45,8 +71,8 @@ def error_sums(slab: Slab, predictor: Predictor) -> Errors:
 def skill_sums(slab: Slab, predictor: Predictor, width: float, modes: list[int]) -> Skill:
     """By `modes` alone. The intervals reach `width` standard deviations to either side."""
     total = np.zeros(())
-    for past, truth, forecast in _forecasts(slab, predictor, gaps.EXACT):
-        squares, variances = (forecast - truth) ** 2, predictor.variance(past)
+    for past, truth, aligned in _blocks(slab, predictor):
+        squares, variances = (predictor.mean(past, aligned) - truth) ** 2, predictor.variance(past)
         persistence = (_latest(past, predictor.mode + 1) - truth) ** 2
         covered = squares <= width**2 * variances
         sums = _known_sums(squares, variances, persistence, covered, where=variances > 0)
@@ -54,11 +80,12 @@ def skill_sums(slab: Slab, predictor: Predictor, width: float, modes: list[int])
     return Skill(Errors(*total[:3]), *total[3:])
 
 
-def inflation(errors: Errors, mode: int, independent: Array) -> Array:
+def inflation(errors: Errors, mode: int, spacing: int) -> Array:
     """Each entry's ratio of measured to stated variance, by lead along `mode`.
 
-    `independent` is, for each lead, the share of the errors that count as independent.
+    The pasts were `spacing` steps apart. Errors at a longer lead than that have steps in common.
     """
+    independent = np.minimum(1, spacing / np.arange(1, errors.counts.shape[mode] + 1))
     by_lead = zip(*(np.moveaxis(part, mode, 0) for part in errors), independent, strict=True)
     ratios = [
         _moderated(squares / np.where(counts > 0, variances, 1.0), counts * share)
@@ -85,16 +112,13 @@ def _moderated(ratios: Array, degrees: Array) -> Array:
     return np.asarray((prior * level + degrees * ratios) / np.maximum(prior + degrees - 2, 1.0))
 
 
-def _forecasts(
-    slab: Slab, predictor: Predictor, tol: float
-) -> Iterator[tuple[Array, Array, Array]]:
-    """Pasts, truths and forecasts, a few at a time."""
+def _blocks(slab: Slab, predictor: Predictor) -> Iterator[tuple[Array, Array, Aligned]]:
+    """Pasts, what followed them, and what is aligned with both, a few at a time."""
     step = max(1, _BLOCK_ENTRIES // slab.values[0].size)
     for start in range(0, len(slab.values), step):
         rows = slice(start, start + step)
         past, truth = np.split(slab.values[rows], [-predictor.steps], predictor.mode + 1)
-        aligned = {name: values[rows] for name, values in slab.aligned.items()}
-        yield past, truth, predictor.mean(past, aligned, tol)
+        yield past, truth, {name: values[rows] for name, values in slab.aligned.items()}
 
 
 def _known_sums(*terms: Array, where: Array) -> Array:

@@ -15,6 +15,7 @@ from palm_dist.io.source import Axis, Source, Window
 from palm_dist.tensor import queries
 from palm_dist.tensor.fields.field import Field
 from palm_dist.tensor.forecasting import errors
+from palm_dist.tensor.forecasting.correction import Correction, learned
 from palm_dist.tensor.forecasting.predictor import Predictor, SpreadCalibration
 
 MOST_LEADS = 12
@@ -25,37 +26,43 @@ ENTRIES, MOST_ENTRIES = 2**17, 2**21
 # Pasts that are taken this many steps apart meet every hour of the day, and month of the year.
 THINNING = 5
 MOST_LEVERAGE = 0.5
+# A correction is learnt in one place, from at most so many pasts, whose errors take 64 MiB at most.
+FEWEST_CASES, MOST_CASES, HELD_ERRORS = 24, 8192, 2**24
 
 
 def calibrated(
-    field: Field, source: Source, mode: int, runner: Runner, is_training: bool
+    field: Field, correction: Correction | None, source: Source, mode: int, runner: Runner
 ) -> SpreadCalibration | None:
-    """From the errors on `source`: samples of the model's shape, or windows of its length.
-
-    Errors on the training data are enlarged to those of a fit that had left them out.
-    """
-    leads, spacing, trained = 1, 1, len(source)
-    wanted = max(PASTS, ENTRIES // math.prod(source.shape[2:]))
-    if source.window is not None and mode == 0:
-        is_thinned = is_training and source.window.stride == 1 and trained >= 3 * wanted
-        stride, spacing = source.window.stride, THINNING if is_thinned else source.window.stride
-        leads = _affordable_leads(source)
-        source = continued(source, source.shape[1] - 1 + leads, spacing)
-    else:
-        stride, wanted = 1, min(wanted, max(16, MOST_ENTRIES // field.mean.average.size))
-    if len(source) < FEWEST_PASTS or source.shape[mode + 1] < 2:
+    """From all the errors on `source`: samples of the model's shape, or windows of its length."""
+    stride = source.window.stride if source.window and mode == 0 else None
+    pasts, leads = _with_futures(source, stride)
+    if len(pasts) < FEWEST_PASTS or pasts.shape[mode + 1] < 2:
         return None
-    bounds = queries.slabs_for(source, wanted if is_training else None)
-    predictor = Predictor(field, mode, leads)
-    sums = Passes(source, runner, bounds=bounds).reduce("calibrate", errors.error_sums, predictor)
-    # Errors at lead ℓ that start less than ℓ steps apart have steps in common.
-    lead = np.arange(1, leads + 1)
-    inflation = errors.inflation(sums, mode, np.minimum(1, spacing / lead))
-    if is_training:
-        leverage = _leverage(field, trained, np.maximum(1, lead / stride))
-        optimism = (1 + leverage) / (1 - leverage)
-        inflation = np.moveaxis(np.moveaxis(inflation, mode, -1) * optimism, -1, mode)
-    return SpreadCalibration(mode, inflation)
+    sums = _error_sums(Predictor(field, mode, leads, None, correction), pasts, None, runner)
+    return SpreadCalibration(mode, errors.inflation(sums, mode, stride or 1))
+
+
+def from_training(
+    field: Field, source: Source, may_correct: bool, runner: Runner
+) -> tuple[SpreadCalibration | None, Correction | None]:
+    """Along the first mode. The errors are enlarged to those of a fit that had left them out."""
+    frame, stride = math.prod(source.shape[2:]), source.window.stride if source.window else None
+    wanted, correction = max(PASTS, ENTRIES // frame), None
+    pasts, leads = _with_futures(source, stride and 1)
+    held = min(len(pasts), MOST_CASES, HELD_ERRORS // (leads * frame))
+    if may_correct and held >= min(PASTS // 2, max(len(pasts), FEWEST_CASES)):
+        spacing, (sums, correction) = 1, _corrected(Predictor(field, 0, leads), pasts, held, runner)
+    else:
+        if stride is None:
+            wanted = min(wanted, max(16, MOST_ENTRIES // field.mean.average.size))
+        spacing = THINNING if stride == 1 and len(source) >= 3 * wanted else stride or 1
+        pasts, _ = _with_futures(source, stride and spacing)
+        if len(pasts) < FEWEST_PASTS or pasts.shape[1] < 2:
+            return None, None
+        sums = _error_sums(Predictor(field, 0, leads), pasts, wanted, runner)
+    leverage = _leverage(field, len(source), np.maximum(1, np.arange(1, leads + 1) / (stride or 1)))
+    inflation = errors.inflation(sums, 0, spacing).T * (1 + leverage) / (1 - leverage)
+    return SpreadCalibration(0, inflation.T), correction
 
 
 def skill_table(
@@ -89,6 +96,34 @@ def continued(windows: Source, length: int, stride: int) -> Source:
     runs = unbroken_runs(windows)
     starts = np.concatenate([np.arange(start, stop - length + 1, stride) for start, stop in runs])
     return replace(windows, window=Window(length, stride, starts if len(runs) > 1 else None))
+
+
+def _with_futures(source: Source, stride: int | None) -> tuple[Source, int]:
+    """Pasts with the frames that followed, and how many of those. Without a `stride`, just one."""
+    if stride is None:
+        return source, 1
+    leads = _affordable_leads(source)
+    return continued(source, source.shape[1] - 1 + leads, stride), leads
+
+
+def _error_sums(
+    predictor: Predictor, pasts: Source, wanted: int | None, runner: Runner
+) -> errors.Errors:
+    passes = Passes(pasts, runner, bounds=queries.slabs_for(pasts, wanted))
+    return errors.Errors(*passes.reduce("calibrate", errors.error_sums, predictor))
+
+
+def _corrected(
+    predictor: Predictor, pasts: Source, wanted: int, runner: Runner
+) -> tuple[errors.Errors, Correction | None]:
+    """A correction, and the errors that are left where it has not seen them."""
+    passes = Passes(pasts, runner, bounds=queries.slabs_for(pasts, wanted))
+    states, waves, left, variances = errors.Cases.joined(passes.map("errors", errors.cases, predictor))
+    is_known = ~np.isnan(left)
+    np.copyto(left, 0, where=~is_known)
+    correction = learned(states, waves, left)
+    squares = np.einsum("i...,i...,i...->...", left, left, is_known) * predictor.unit**2
+    return errors.Errors(is_known.sum(axis=0), squares, variances), correction
 
 
 def _affordable_leads(windows: Source) -> int:

@@ -20,6 +20,7 @@ from palm_dist.io.write.arrays import VALID_TIME
 from palm_dist.tensor import queries
 from palm_dist.tensor.fields.methods import FieldMethods
 from palm_dist.tensor.forecasting import evaluation, future
+from palm_dist.tensor.forecasting.correction import Correction
 from palm_dist.tensor.forecasting.predictor import Predictor, SpreadCalibration
 
 BACKTEST_STEPS, MOST_STEPS = 6, 100_000
@@ -29,6 +30,8 @@ class ForecastMethods(FieldMethods):
     """`forecast`, `backtest` and `calibrate`, for any tensor model."""
 
     _calibration: SpreadCalibration | None = None
+    _correction: Correction | None = None
+    _predictive: list[Array] | None
 
     def forecast(
         self,
@@ -70,7 +73,7 @@ class ForecastMethods(FieldMethods):
         valid = self._valid_times(source, k, leads)
         source, field = self._with_times(source), self._field(to_predict=True)
         later = future.of(source, k, leads, valid, field.mean, self._covariates, future_covariates)
-        predictor = Predictor(field, k, leads, self._calibration)
+        predictor = Predictor(field, k, leads, self._calibration, self._correction)
         shape = (*source.shape[1 : k + 1], leads, *source.shape[k + 2 :])
         axes = list(source.axes)
         axes[k + 1] = Axis(leads, "step", np.arange(1, leads + 1))
@@ -140,7 +143,8 @@ class ForecastMethods(FieldMethods):
         if by is not None and group == k:
             raise InputError(f"by={by!r} is the mode of the forecasts, whose rows are the leads.")
         split = None if group is None or group == k else (group, self.axes_[group])
-        predictor = Predictor(self._field(to_predict=True), k, leads, self._calibration)
+        field = self._field(to_predict=True)
+        predictor = Predictor(field, k, leads, self._calibration, self._correction)
         return evaluation.skill_table(predictor, source, level, split)
 
     def calibrate(self, series: Any, mode: int | str = 0, *, covariates: Any = None) -> Self:
@@ -150,9 +154,8 @@ class ForecastMethods(FieldMethods):
         """
         source, k = self._open_series(series, covariates), mode_position(self.axes_, mode)
         with Runner() as runner:
-            found = evaluation.calibrated(
-                self._field(to_predict=True), source, k, runner, is_training=False
-            )
+            field = self._field(to_predict=True)
+            found = evaluation.calibrated(field, self._correction, source, k, runner)
         if found is None:
             raise InputError(
                 f"{source.name} gives fewer than {evaluation.FEWEST_PASTS} forecasts to learn from."
@@ -163,8 +166,8 @@ class ForecastMethods(FieldMethods):
     def _learn_time(self, source: Source, runner: Runner) -> None:
         """The last step of a fit to `source`."""
         self.step_ = TimeStep.of(times_of(source.array_axes[0])) if source.window else None
-        self._calibration = evaluation.calibrated(
-            self._field(to_predict=True), source, 0, runner, is_training=True
+        self._calibration, self._correction = evaluation.from_training(
+            self._field(to_predict=True), source, self._predictive is not None, runner
         )
 
     def _require_past(self, source: Source, k: int) -> None:
@@ -204,6 +207,11 @@ class ForecastMethods(FieldMethods):
             mode, inflation = self._calibration
             dimensions = ["lead" if k == mode else f"mode_{k}" for k in range(inflation.ndim)]
             content["inflation"] = (dimensions, inflation)
+        if self._correction is not None:
+            frame = [f"mode_{k}" for k in range(1, len(self.axes_))]
+            content["correction_patterns"] = (("pattern", "state", *frame), self._correction.patterns)
+            content["correction_directions"] = (("regressor", "direction"), self._correction.directions)
+            content["correction_effects"] = (("direction", "correction_lead", *frame), self._correction.effects)
         return content
 
     def _read_time(self, content: xr.Dataset) -> None:
@@ -211,3 +219,6 @@ class ForecastMethods(FieldMethods):
         if "inflation" in content:
             stored = content["inflation"]
             self._calibration = SpreadCalibration(stored.dims.index("lead"), stored.to_numpy())
+        if "correction_effects" in content:
+            parts = (content[f"correction_{name}"].to_numpy() for name in Correction._fields)
+            self._correction = Correction(*parts)
