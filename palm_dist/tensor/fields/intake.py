@@ -68,7 +68,7 @@ class Intake:
         """The mode of `plain` data that calls for scales, if any. Their `fit` may be known."""
         if (mode := self.choice.widest(data.variances(0), (), SUSPECT_RANGE)) is None:
             return []
-        trial = self._trial(data) if fit is None else _as_trial(data, fit.run.point, fit.noise)
+        trial = self._trial(data) if fit is None else _as_trial(data, fit.run, fit.noise)
         if not trial.is_testable:
             return []
         found = self._scoring(data, trial.factors)
@@ -129,12 +129,11 @@ class Intake:
         )
         if run.error:
             raise np.linalg.LinAlgError(run.error)
-        point = run.point
-        if data.observed_shares is not None:  # draws would hand on the penalty's shrinkage
-            (point,) = data.each(unshrunk, [(0, found.objective, run.state, found.noise, None)])
-        return _as_trial(data, point, found.noise)
+        return _as_trial(data, run, found.noise)
 
 
-def _as_trial(data: TensorData, point: Array, noise: Noise) -> Trial:
+def _as_trial(data: TensorData, run: Run, noise: Noise) -> Trial:
+    """The penalty's shrinkage would be handed on to the draws, and be taken for scales."""
+    (point,) = data.each(unshrunk, [(0, run.goal.objective, run.state, noise, None)])
     errors, is_testable = noise.typical, rescaling.is_testable(noise)
     return Trial(data.factors(point), data.mean.average, data.degrees, errors, is_testable)
