@@ -14,7 +14,7 @@ from palm_dist.arrays import Array
 from palm_dist.tensor.distribution import TensorNormal
 
 # Solutions are within about this many conditional standard deviations.
-EXACT, ROUGH = 1e-8, 0.02
+EXACT, ROUGH, COARSE = 1e-8, 0.02, 0.1
 MOST_ITERATIONS = 1000
 # The preconditioner is (Ω + cI)⁻¹, with c this share of Ω's mean eigenvalue. Observed neighbours
 # pin down the smoothest directions, so a smaller c overshoots; a larger one is slow in wide gaps.

@@ -15,10 +15,10 @@ from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, regress
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
-from palm_dist.tensor.fields import rescaling
+from palm_dist.tensor.fields import gaps, rescaling
 from palm_dist.tensor.fields.completion import Completion, PreparedCompletion
 from palm_dist.tensor.fields.observed import observe
-from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
+from palm_dist.tensor.fields.rescaling import Rescaling
 from palm_dist.tensor.fields.rounds import Rounds, Trial
 from palm_dist.tensor.fields.scales import Scoring
 from palm_dist.tensor.fit.calibration import calibrate
@@ -62,17 +62,20 @@ class Intake:
             data = self.data_class(self.passes, drift, self.center, self.checkpoint, subsets)
         except IrregularSamples:
             return None
-        return data if self.choice.widest(data.variances(0), (), CERTAIN_RANGE) is None else None
+        return data if self.choice.certain(data.variances(0)) is None else None
 
     def miscaled(self, data: TensorData, fit: Fit | None) -> list[int]:
         """The mode of `plain` data that calls for scales, if any. Their `fit` may be known."""
-        if (mode := self.choice.widest(data.variances(0), (), SUSPECT_RANGE)) is None:
+        if self.choice.suspect(data.variances(0)) is None:
             return []
-        trial = self._trial(data) if fit is None else _as_trial(data, fit.run, fit.noise)
-        if not trial.is_testable:
+        if fit is None:
+            return self._tested(data, self._trial(data))
+        if self.choice.suspect(data.variances(0), (), fit.noise.inflation) is None:
             return []
-        found = self._scoring(data, trial.factors)
-        return [mode] if any(scoring.is_clear for scoring in found) else []
+        modes = self._tested(data, _as_trial(data, fit.run, fit.noise))
+        # Edges that a chosen α has left out would be taken for scales.
+        is_default = fit.run.goal.objective.pair_scales is not None
+        return modes if is_default or not modes else self.miscaled(data, None)
 
     def prepared(
         self, modes: Sequence[int], checkpoint: Checkpoint, subsets: Subsets = None
@@ -99,19 +102,26 @@ class Intake:
 
         rounds = Rounds(stored, observed, self.choice, self.data_class.power, fit)
         state = rounds.run(modes, checkpoint, self.max_passes)
-        preparation = rounds.preparation(state)
+        preparation = rounds.preparation(state, gaps.ROUGH)
         data = opened(preparation.passes(stored), checkpoint, subsets)
+        if shares is not None and state.trial and state.trial.is_clear is not None:
+            data.gap_weights = _gap_weights(data, shares, state.trial.is_clear)
         progress = state.rounds, state.is_settled
         return data, PreparedCompletion(source, preparation, observed.counts, shares, *progress)
 
-    def _scoring(self, data: TensorData, factors: list[Array]) -> list[Scoring]:
+    def _tested(self, data: TensorData, trial: Trial) -> list[int]:
+        if (mode := self.choice.suspect(data.variances(0), (), trial.inflation)) is None:
+            return []
+        return [mode] if any(found.is_clear for found in self._scoring(data, trial)) else []
+
+    def _scoring(self, data: TensorData, trial: Trial) -> list[Scoring]:
         if isinstance(data, LongData):
-            return rescaling.sparse_scoring(data, factors)
+            return rescaling.sparse_scoring(data, trial.factors, trial.inflation)
         source, fewest = self.passes.source, min(data.packing.fibres)
         wanted = math.ceil(rescaling.TESTED_VALUES / fewest * data.degrees / data.distinct_degrees)
         probe = Passes(source, self.passes.runner, bounds=queries.slabs_for(source, wanted))
-        normal = quickest_normal(factors, data.power)
-        return rescaling.scoring(probe, normal, data.mean, data.degrees)
+        normal = quickest_normal(trial.factors, data.power)
+        return rescaling.scoring(probe, normal, data.mean, data.degrees, trial.inflation)
 
     def _trial(self, data: TensorData) -> Trial:
         tol = TRIAL_TOL * data.assumed_noise().alphas.min()
@@ -132,8 +142,19 @@ class Intake:
         return _as_trial(data, run, found.noise)
 
 
+def _gap_weights(data: TensorData, shares: list[Array], is_clear: Array) -> Array:
+    """What to multiply the level of each pair by, whose noise is 1 / √w times that of complete data.
+
+    A pair's standard error is 1 / w times, and it must pass that. A clear edge has nothing to prove,
+    and is shrunk as in complete data: any more would let the pairs around it in.
+    """
+    together = data.packing.join([np.outer(share, share) for share in shares])
+    return np.asarray(together ** np.where(is_clear, 0.5, -0.5))
+
+
 def _as_trial(data: TensorData, run: Run, noise: Noise) -> Trial:
     """The penalty's shrinkage would be handed on to the draws, and be taken for scales."""
     (point,) = data.each(unshrunk, [(0, run.goal.objective, run.state, noise, None)])
-    errors, is_testable = noise.typical, rescaling.is_testable(noise)
-    return Trial(data.factors(point), data.mean.average, data.degrees, errors, is_testable)
+    is_clear = np.abs(run.point) > np.abs(point) / 2 if isinstance(point, np.ndarray) else None
+    average, errors = data.mean.average, noise.typical
+    return Trial(data.factors(point), average, data.degrees, errors, noise.inflation, is_clear)

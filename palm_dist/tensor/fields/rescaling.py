@@ -1,7 +1,7 @@
 """Which modes to give scales: those that the setting names, or that the data call for."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +15,6 @@ from palm_dist.io.arrays.stack import is_stacked
 from palm_dist.io.outline import units_of
 from palm_dist.io.source import Source, axis_names, find_axis
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import scales
 from palm_dist.tensor.long_modes.data import LongData
@@ -25,9 +24,10 @@ from palm_dist.tensor.long_modes.passes.samples import compute
 # Of the widest slice's standard deviation to the faintest one's. Below the first ratio, the
 # factors' diagonals take up the difference. Beyond the second, a fit is too poor to test.
 SUSPECT_RANGE, CERTAIN_RANGE = 2.0, 10.0
-# Between the two, a fit is tested. Data with more than this times the noise of the model's own
-# samples differ from it in so many ways that the test says little about units.
-MOST_INFLATION = 3.0
+# Data with over this times the noise of the model's own samples differ from it in many ways, and
+# nearly always fail the test. They are suspect only over a wider range, or if some slices stand
+# apart from all the others by this ratio.
+MOST_INFLATION, NOISY_RANGE, APART = 3.0, 3.0, 1.5
 # So many values of a slice know its scale to within the least step that counts.
 TESTED_VALUES = 2**16
 _BLOCK_ENTRIES = 2**17
@@ -60,21 +60,32 @@ class Rescaling:
             )
         return cls(frozenset(k for k in modes if k is not None), frozenset())
 
-    def widest(
-        self, variances: Sequence[Array], taken: Collection[int], least: float
+    def certain(self, variances: Sequence[Array], taken: Collection[int] = ()) -> int | None:
+        """The optional mode, not yet `taken`, whose slices differ too much to be fitted so."""
+        return self._widest(variances, taken, lambda steps: steps.prod() >= CERTAIN_RANGE)
+
+    def suspect(
+        self, variances: Sequence[Array], taken: Collection[int] = (), inflation: Any = 1.0
     ) -> int | None:
-        """The optional mode not yet `taken` whose slices differ most, if by the ratio `least`."""
-        ratios = {k: variances[k].min() / variances[k].max() for k in self.optional - set(taken)}
-        mode = min(sorted(ratios), key=ratios.__getitem__, default=None)
-        return mode if mode is not None and ratios[mode] * least**2 <= 1 else None
+        """The one whose slices differ enough for a test, if the noise has this `inflation`."""
+        least = NOISY_RANGE if np.log(inflation).mean() > np.log(MOST_INFLATION) else SUSPECT_RANGE
 
+        def differ(steps: Array) -> Any:
+            return steps.prod() >= (SUSPECT_RANGE if steps.max() >= APART else least)
 
-def is_testable(noise: Noise) -> bool:
-    return bool(np.log(noise.inflation).mean() <= np.log(MOST_INFLATION))
+        return self._widest(variances, taken, differ)
+
+    def _widest(
+        self, variances: Sequence[Array], taken: Collection[int], differ: Callable[[Array], Any]
+    ) -> int | None:
+        """`differ` judges the ratios of each slice's standard deviation to the next smaller one."""
+        free = sorted(k for k in self.optional - set(taken) if len(variances[k]) > 1)
+        steps = {k: np.exp(np.diff(np.log(np.sort(variances[k]))) / 2) for k in free}
+        return max((k for k in free if differ(steps[k])), key=lambda k: steps[k].prod(), default=None)
 
 
 def scoring(
-    passes: Passes, normal: TensorNormal, mean: Mean, degrees: float
+    passes: Passes, normal: TensorNormal, mean: Mean, degrees: float, inflation: Array
 ) -> list[scales.Scoring]:
     """One pass, over as many of the samples as `passes` reads. All of them have `degrees`."""
     source, count = passes.source, sum(stop - start for start, stop in passes.bounds)
@@ -83,7 +94,8 @@ def scoring(
         count * degrees / len(source),
     )
     normal.sweep(functools.partial(compute, passes.runner))
-    return scales.scoring(normal, sums, samples, samples * source.distinct_samples / len(source))
+    distinct = samples * source.distinct_samples / len(source) / inflation
+    return scales.scoring(normal, sums, samples, distinct)
 
 
 def sparse_scoring(data: LongData, factors: Sequence[Any]) -> list[scales.Scoring]:

@@ -18,29 +18,36 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.fields import rescaling, scales
+from palm_dist.tensor.fields import gaps, rescaling, scales
 from palm_dist.tensor.fields.field import Field, taken
 from palm_dist.tensor.fields.observed import Observed
 from palm_dist.tensor.fields.preparation import SampleTransform
-from palm_dist.tensor.fields.rescaling import CERTAIN_RANGE, SUSPECT_RANGE, Rescaling
+from palm_dist.tensor.fields.rescaling import Rescaling
 from palm_dist.tensor.fit.snapshots import of_matrix, read_matrix
 from palm_dist.tensor.long_modes.normal import tensor_normal
 
 MOST_ROUNDS = 12
 # The factors have settled if they move by less than so many standard errors, or by this share.
-SETTLED_ERRORS, SETTLED_SHARE = 0.5, 0.02
+SETTLED_ERRORS, SETTLED_SHARE = 0.5, 0.03
 # In the log scales. Fisher scoring gains about a digit a step, so the last step may be this long.
 LAST_STEP, LONGEST_STEP, MOST_STEPS = 0.1, 0.7, 4
+# A round goes on past its fit by at most this share of its step, so that well-known edges settle.
+MOST_OVERSHOOT = 0.8
 
 
 class Trial(NamedTuple):
-    """A rough default fit to prepared samples, in their unit, with each mode's standard error."""
+    """A rough default fit to prepared samples, in their unit, with each mode's standard error.
+
+    An edge `is_clear` if the penalty leaves it half its weight. That is packed, or with a long
+    mode None.
+    """
 
     factors: list[Array]
     average: Array
     degrees: float
     errors: Array
-    is_testable: bool
+    inflation: Array
+    is_clear: Array | None
 
 
 @dataclass
@@ -71,7 +78,10 @@ class Rounds:
         self._mean, self._kept = observed.mean, observed.varying
         self._squares = taken(observed.squares, self._kept)
         self._degrees = taken(observed.degrees, self._kept)
-        self._has_gaps = bool(taken(observed.counts, self._kept).min() < len(stored.source))
+        shares = taken(observed.counts, self._kept) / len(stored.source)
+        self._has_gaps = bool(shares.min() < 1)
+        # A step of EM goes the share of the way that the pairs were observed together.
+        self._overshoot = min(MOST_OVERSHOOT, float(shares.mean()) ** -2 - 1)
 
     def run(self, modes: Sequence[int], checkpoint: Checkpoint, max_passes: int) -> State:
         """Start with scales for `modes`, and for those that plainly need them."""
@@ -97,32 +107,36 @@ class Rounds:
             checkpoint.detach()
         return state
 
-    def preparation(self, state: State) -> SampleTransform:
+    def preparation(self, state: State, tol: float) -> SampleTransform:
         model = None
         if self._has_gaps and state.trial is not None and state.trial_scales is not None:
             mean = Mean(state.trial.average * scales.outer_product(state.trial_scales))
             model = Field(tensor_normal(state.trial.factors, self._power), mean, state.trial_scales)
-        return SampleTransform(self._mean, self._kept, state.scales, model)
+        return SampleTransform(self._mean, self._kept, state.scales, model, tol)
 
     def _first(self, modes: list[int]) -> State:
         state = State(modes, scales.balanced(self._squares, self._degrees, modes))
-        if (mode := self._widest(state, CERTAIN_RANGE)) is not None:
+        if (mode := self._choice.certain(self._variances(state), modes)) is not None:
             return self._first(sorted([*modes, mode]))
-        is_plain = not (self._has_gaps or modes) and self._widest(state, SUSPECT_RANGE) is None
+        is_plain = not (self._has_gaps or modes) and self._suspect(state) is None
         return replace(state, is_settled=is_plain)
 
     def _next(self, state: State) -> State:
-        passes = self.preparation(state).passes(self._stored)
+        passes = self.preparation(state, gaps.COARSE).passes(self._stored)
         trial = self._fit(passes)
         is_steady = not self._has_gaps or _have_settled(state.trial, trial)
-        state = replace(state, trial=trial, trial_scales=state.scales, rounds=state.rounds + 1)
-        suspect = self._widest(state, SUSPECT_RANGE) if is_steady and trial.is_testable else None
+        ahead = trial
+        is_same_unit = all(map(np.array_equal, state.trial_scales or [], state.scales))
+        if self._has_gaps and state.trial is not None and is_same_unit:
+            ahead = trial._replace(factors=_beyond(state.trial, trial, self._overshoot))
+        state = replace(state, trial=ahead, trial_scales=state.scales, rounds=state.rounds + 1)
+        suspect = self._suspect(state) if is_steady else None
         # Gaps at their mean make a slice look fainter and rougher than it is.
         is_stepping = state.modes and state.steps < MOST_STEPS and state.rounds > self._has_gaps
         if not is_stepping and suspect is None:
             return replace(state, is_settled=is_steady)
         normal = tensor_normal(trial.factors, self._power)
-        found = rescaling.scoring(passes, normal, Mean(trial.average), trial.degrees)
+        found = rescaling.scoring(passes, normal, Mean(trial.average), trial.degrees, trial.inflation)
         if is_stepping:
             state = replace(state, scales=_stepped(state, found), steps=state.steps + 1)
             is_steady &= all(np.abs(found[k].steps).max() < LAST_STEP for k in state.modes)
@@ -136,8 +150,19 @@ class Rounds:
     def _variances(self, state: State) -> list[Array]:
         return scales.slice_variances(self._squares, self._degrees, state.scales)
 
-    def _widest(self, state: State, least: float) -> int | None:
-        return self._choice.widest(self._variances(state), state.modes, least)
+    def _suspect(self, state: State) -> int | None:
+        inflation = 1.0 if state.trial is None else state.trial.inflation
+        return self._choice.suspect(self._variances(state), state.modes, inflation)
+
+
+def _beyond(before: Trial, after: Trial, share: float) -> list[Array]:
+    """Over-relaxed EM (Salakhutdinov and Roweis, 2003), where it stays well positive definite."""
+    if after.is_clear is None:
+        return after.factors
+    moved = [new + share * (new - old) for old, new in zip(before.factors, after.factors, strict=True)]
+    moved = [np.where(new != 0, far, 0.0) for new, far in zip(after.factors, moved, strict=True)]
+    margins = [sum(np.linalg.eigvalsh(f)[0] for f in factors) for factors in (moved, after.factors)]
+    return moved if margins[0] > margins[1] / 2 else after.factors
 
 
 def _stepped(state: State, found: list[scales.Scoring]) -> list[Array]:

@@ -21,9 +21,8 @@ from palm_dist.tensor.distribution import TensorNormal
 BALANCING_SWEEPS = 20
 # Where the diagonal can mimic more of a scale's effect than this leaves, steps are damped.
 LEAST_INFORMATION = 0.05
-# A step is clear beyond so many standard errors, plus this multiple of the penalty's shrinkage,
-# which moves the steps that far on data from the model. A step below the least is harmless.
-STANDARD_ERRORS, SHRINKAGE_BIAS, LEAST_STEP = 4.0, 2.0, 0.05
+# A step is clear beyond so many standard errors. A step below the least is harmless.
+STANDARD_ERRORS, LEAST_STEP = 4.0, 0.05
 # A mode of over a hundred slices needs more standard errors, to keep chance to this share of fits.
 FALSE_ALARMS = 0.005
 
@@ -73,9 +72,12 @@ def score_sums(normal: TensorNormal, deviations: Array) -> list[Array]:
 
 
 def scoring(
-    normal: TensorNormal, sums: list[Array], samples: float, distinct: float
+    normal: TensorNormal, sums: list[Array], samples: float, distinct: Array
 ) -> list[Scoring]:
-    """The step for each mode, from the `score_sums` of `samples` that are worth `distinct`."""
+    """The step for each mode, from the `score_sums` of `samples` that are worth `distinct`.
+
+    The factors must be unpenalised, or their shrinkage is taken for scales.
+    """
     found = []
     for k, (squares, total) in enumerate(zip(normal.squares, sums, strict=True)):
         fibres = math.prod(normal.shape) // normal.shape[k]
@@ -84,9 +86,7 @@ def scoring(
         score = of_scale - 1 - first / second * (of_diagonal - first)
         information = 2 * np.maximum(1 - first**2 / second, LEAST_INFORMATION)
         steps = score / information
-        # The mean of y ∘ Ωy falls short of 1 by the penalty's share of the objective.
-        bias = SHRINKAGE_BIAS * abs(1 - of_scale.mean())
         quantile = max(STANDARD_ERRORS, -scipy.special.ndtri(FALSE_ALARMS / 2 / len(steps)))
-        noise = quantile / np.sqrt(information * distinct * fibres)
-        found.append(Scoring(steps - np.median(steps), np.maximum(LEAST_STEP, bias + noise)))
+        noise = quantile / np.sqrt(information * distinct[k] * fibres)
+        found.append(Scoring(steps - np.median(steps), np.maximum(LEAST_STEP, noise)))
     return found

@@ -21,8 +21,10 @@ from palm_dist.tensor.forecasting.predictor import Predictor, SpreadCalibration
 MOST_LEADS = 12
 # A fit calibrates on so many pasts: a variance is then known to an eighth, and costs little.
 PASTS, FEWEST_PASTS = 128, 4
-# Small frames are cheap, and get as many pasts as hold these entries. Large ones get fewer.
-ENTRIES, MOST_ENTRIES = 2**17, 2**21
+# Small frames are cheap, and get as many pasts as hold these entries.
+ENTRIES = 2**17
+# Samples that are not windows are seldom forecast. They get as many as hold these entries.
+SAMPLE_ENTRIES, FEWEST_SAMPLES = 2**17, 16
 # Pasts that are taken this many steps apart meet every hour of the day, and month of the year.
 THINNING = 5
 MOST_LEVERAGE = 0.5
@@ -54,7 +56,7 @@ def from_training(
         spacing, (sums, correction) = 1, _corrected(Predictor(field, 0, leads), pasts, held, runner)
     else:
         if stride is None:
-            wanted = min(wanted, max(16, MOST_ENTRIES // field.mean.average.size))
+            wanted = int(np.clip(SAMPLE_ENTRIES // field.mean.average.size, FEWEST_SAMPLES, MOST_CASES))
         spacing = THINNING if stride == 1 and len(source) >= 3 * wanted else stride or 1
         pasts, _ = _with_futures(source, stride and spacing)
         if len(pasts) < FEWEST_PASTS or pasts.shape[1] < 2:

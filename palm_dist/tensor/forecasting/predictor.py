@@ -70,7 +70,7 @@ class Predictor:
     def cases(self, past: Array, truth: Array, aligned: Aligned) -> tuple[Array, Array, Array]:
         """The states, waves and errors from which a correction is learnt. Unknown errors are NaN."""
         before, after = self._means(aligned)
-        complete, ahead = self._standardised(past - before, gaps.ROUGH)
+        complete, ahead = self._standardised(past - before, gaps.COARSE)
         errors = (truth - after) / np.where(self.unit > 0, self.unit, np.nan) - ahead
         return states(complete, ahead), self._waves(aligned, len(past)), errors
 
