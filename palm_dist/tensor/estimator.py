@@ -307,10 +307,10 @@ class TensorGraphicalModel(ForecastMethods):
             and self._is_likelihood()
         ):
             self._predictive = completion.matrices(predictive_factors(fit, refitted))
-        self.step_ = self._calibration = None
+        self.effective_samples_ = effective_samples(data, noise)
+        self.step_ = self._calibration = self._correction = None
         if data.reads_whole_samples:
             self._learn_time(source, data.passes.runner)
-        self.effective_samples_ = effective_samples(data, noise)
         self.n_passes_, self.history_ = data.passes.count, pd.DataFrame(history)
         self.converged_ = run.has_converged
         self.notes_ += [*completion.notes(), *self._notes(fit)]

@@ -4,8 +4,10 @@ It is Gaussian, with precision Ω_MM and mean −Ω_MM⁻¹ Ω_MO y_O. Adding (�
 side, with ε white noise, turns the mean into an exact draw (Papandreou and Yuille, 2010).
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -22,6 +24,8 @@ SHIFT = 0.01
 # Up to this many gaps in a sample, Ω_MM is factorised. Beyond it, seeded probes stand in.
 MOST_FACTORISED = 1024
 PROBES, LANCZOS_STEPS = 32, 60
+# On samples this small, one product with a whole matrix beats several along very short modes.
+MOST_WRITTEN_OUT = 256
 _BLOCK_ENTRIES = 2**17
 
 
@@ -35,19 +39,17 @@ def fill(
     dtype = np.float32 if tol >= ROUGH else np.float64
     unit = normal.times(root ** (-2 / normal.power), dtype)
     gains = 1 / (unit.spectrum + SHIFT)
+    product, precondition = (
+        _quickest(function, normal.shape, dtype)
+        for function in (unit.precision_product, functools.partial(unit.filtered, gains=gains))
+    )
     incomplete = np.flatnonzero(missing.reshape(len(samples), -1).any(axis=1))
-    for rows in _blocks(incomplete, gains.size):
+    for rows in _blocks(incomplete, math.prod(normal.shape)):
         block, gaps = filled[rows], missing[rows]
-        target = -unit.precision_product(np.where(gaps, 0.0, block * root).astype(dtype))
+        target = -product(np.where(gaps, 0.0, block * root).astype(dtype))
         if noise is not None:
             target += unit.root_product(noise[rows].astype(dtype, copy=False))
-        solution = _conjugate_gradients(
-            unit.precision_product,
-            lambda residual: unit.filtered(residual, gains),
-            target,
-            gaps,
-            tol,
-        )
+        solution = _conjugate_gradients(product, precondition, target, gaps, tol)
         filled[rows] = np.where(gaps, solution / np.float64(root), block)
     return filled
 
@@ -100,6 +102,15 @@ def log_determinant(normal: TensorNormal, gaps: Array) -> float:
         signs = np.copysign(gaps, white_noise(probes[0], len(probes), gaps.shape), dtype=float)
         total += _log_quadrature(lambda v: weights * normal.precision_product(weights * v), signs)
     return total / PROBES + float(np.log(normal.diagonal[gaps]).sum())
+
+
+def _quickest(
+    linear: Callable[[Array], Array], shape: tuple[int, ...], dtype: Any
+) -> Callable[[Array], Array]:
+    if (size := math.prod(shape)) > MOST_WRITTEN_OUT:
+        return linear
+    matrix = linear(np.eye(size, dtype=dtype).reshape(size, *shape)).reshape(size, size)
+    return lambda samples: (samples.reshape(-1, size) @ matrix).reshape(samples.shape)
 
 
 def _conjugate_gradients(

@@ -98,12 +98,12 @@ def scoring(
     return scales.scoring(normal, sums, samples, distinct)
 
 
-def sparse_scoring(data: LongData, factors: Sequence[Any]) -> list[scales.Scoring]:
+def sparse_scoring(data: LongData, factors: Sequence[Any], inflation: Array) -> list[scales.Scoring]:
     """Like `scoring`, by a pass on the factors' edges, which holds nothing of a sample's size."""
     samples, point = data.samples[0], data.point(factors)
     normal = SparseNormal(samples.packing.split(point), data.power)
     normal.sweep(samples.compute)
-    return scales.scoring(normal, samples.score_sums(point), 1, data.distinct_degrees)
+    return scales.scoring(normal, samples.score_sums(point), 1, data.distinct_degrees / inflation)
 
 
 def _score_sums(slab: Slab, normal: TensorNormal, mean: Mean) -> list[Array]:

@@ -45,7 +45,7 @@ def calibrated(
 
 
 def from_training(
-    field: Field, source: Source, may_correct: bool, runner: Runner
+    field: Field, source: Source, effective_samples: float, may_correct: bool, runner: Runner
 ) -> tuple[SpreadCalibration | None, Correction | None]:
     """Along the first mode. The errors are enlarged to those of a fit that had left them out."""
     frame, stride = math.prod(source.shape[2:]), source.window.stride if source.window else None
@@ -62,7 +62,8 @@ def from_training(
         if len(pasts) < FEWEST_PASTS or pasts.shape[1] < 2:
             return None, None
         sums = _error_sums(Predictor(field, 0, leads), pasts, wanted, runner)
-    leverage = _leverage(field, len(source), np.maximum(1, np.arange(1, leads + 1) / (stride or 1)))
+    overlap = np.maximum(1, np.arange(1, leads + 1) / (stride or 1))
+    leverage = _leverage(field, len(source), overlap, source.distinct_samples / effective_samples)
     inflation = errors.inflation(sums, 0, spacing).T * (1 + leverage) / (1 - leverage)
     return SpreadCalibration(0, inflation.T), correction
 
@@ -129,19 +130,20 @@ def _corrected(
 
 
 def _affordable_leads(windows: Source) -> int:
-    """As many as leave two thirds of the pasts with a known future."""
+    """As many as leave five sixths of the pasts with a known future."""
     spare = np.array([stop - start for start, stop in unbroken_runs(windows)]) - windows.shape[1]
     pasts = np.maximum(0, spare[:, np.newaxis] + 1 - np.arange(MOST_LEADS)).sum(axis=0)
-    return int(np.sum(pasts >= 2 / 3 * pasts[0]))
+    return int(np.sum(pasts >= 5 / 6 * pasts[0]))
 
 
-def _leverage(field: Field, samples: int, overlap: Array) -> Array:
+def _leverage(field: Field, samples: int, overlap: Array, inflation: float) -> Array:
     """The weight of a value in its own fit: through its entry's mean, and through the factors.
 
     A training error is (1 − h) times its variance, and a new one (1 + h) times (Akaike, 1970).
+    The factors fit as much more of the noise as its measured `inflation` says (Takeuchi, 1976).
     """
     mean = field.mean
     per_entry = bool(mean.average.any()) + (0 if mean.effects is None else len(mean.effects))
     shared = sum((len(f.nonzero()[0]) + f.shape[0]) // 2 for f in field.normal.factors)
-    leverage = (per_entry * overlap + shared / mean.average.size) / samples
+    leverage = (per_entry * overlap + inflation * shared / mean.average.size) / samples
     return np.asarray(np.minimum(leverage, MOST_LEVERAGE))

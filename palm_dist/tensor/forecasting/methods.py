@@ -29,6 +29,7 @@ BACKTEST_STEPS, MOST_STEPS = 6, 100_000
 class ForecastMethods(FieldMethods):
     """`forecast`, `backtest` and `calibrate`, for any tensor model."""
 
+    effective_samples_: float
     _calibration: SpreadCalibration | None = None
     _correction: Correction | None = None
     _predictive: list[Array] | None
@@ -166,8 +167,9 @@ class ForecastMethods(FieldMethods):
     def _learn_time(self, source: Source, runner: Runner) -> None:
         """The last step of a fit to `source`."""
         self.step_ = TimeStep.of(times_of(source.array_axes[0])) if source.window else None
+        field, may_correct = self._field(to_predict=True), self._predictive is not None
         self._calibration, self._correction = evaluation.from_training(
-            self._field(to_predict=True), source, self._predictive is not None, runner
+            field, source, self.effective_samples_, may_correct, runner
         )
 
     def _require_past(self, source: Source, k: int) -> None:
