@@ -29,6 +29,9 @@ from palm_dist.tensor.long_modes.normal import tensor_normal
 MOST_ROUNDS = 12
 # The factors have settled if they move by less than so many standard errors, or by this share.
 SETTLED_ERRORS, SETTLED_SHARE = 0.5, 0.03
+# Or by up to so many times that, if no less than this share of the last move: edges at their
+# thresholds then come and go for ever.
+MOST_JITTER, STALLED = 4.0, 0.9
 # In the log scales. Fisher scoring gains about a digit a step, so the last step may be this long.
 LAST_STEP, LONGEST_STEP, MOST_STEPS = 0.1, 0.7, 4
 # A round goes on past its fit by at most this share of its step, so that well-known edges settle.
@@ -52,7 +55,10 @@ class Trial(NamedTuple):
 
 @dataclass
 class State:
-    """The `modes` with scales, those `scales`, and the last `trial` with the ones that it had."""
+    """The `modes` with scales, those `scales`, and the last `trial` with the ones that it had.
+
+    `move` is how far that trial went from the one before it: see `_move`.
+    """
 
     modes: list[int]
     scales: list[Array]
@@ -60,6 +66,7 @@ class State:
     trial_scales: list[Array] | None = None
     rounds: int = 0
     steps: int = 0
+    move: float = 0.0
     is_settled: bool = False
 
 
@@ -124,12 +131,15 @@ class Rounds:
     def _next(self, state: State) -> State:
         passes = self.preparation(state, gaps.COARSE).passes(self._stored)
         trial = self._fit(passes)
-        is_steady = not self._has_gaps or _have_settled(state.trial, trial)
+        is_steady, move = not self._has_gaps, 0.0
         ahead = trial
-        is_same_unit = all(map(np.array_equal, state.trial_scales or [], state.scales))
-        if self._has_gaps and state.trial is not None and is_same_unit:
-            ahead = trial._replace(factors=_beyond(state.trial, trial, self._overshoot))
-        state = replace(state, trial=ahead, trial_scales=state.scales, rounds=state.rounds + 1)
+        if self._has_gaps and state.trial is not None and state.trial_scales is not None:
+            move = _move(state.trial, trial)
+            is_steady = move <= 1 or 0 < STALLED * state.move <= move <= MOST_JITTER
+            if all(map(np.array_equal, state.trial_scales, state.scales)):
+                ahead = trial._replace(factors=_beyond(state.trial, trial, self._overshoot))
+        state = replace(state, trial=ahead, trial_scales=state.scales, move=move)
+        state.rounds += 1
         suspect = self._suspect(state) if is_steady else None
         # Gaps at their mean make a slice look fainter and rougher than it is.
         is_stepping = state.modes and state.steps < MOST_STEPS and state.rounds > self._has_gaps
@@ -173,21 +183,18 @@ def _stepped(state: State, found: list[scales.Scoring]) -> list[Array]:
     return moved
 
 
-def _have_settled(before: Trial | None, after: Trial) -> bool:
-    """By the mean diagonal of ⊕Ψ, and by each mode's entries off the diagonal relative to it."""
-    if before is None:
-        return False
-    levels = [sum(f.diagonal().mean() for f in trial.factors) for trial in (before, after)]
+def _move(before: Trial, after: Trial) -> float:
+    """Over what counts as settled: that of ⊕Ψ's mean diagonal, or of a mode's edges beside it."""
+    old_level, level = (sum(f.diagonal().mean() for f in t.factors) for t in (before, after))
+    ratios = [abs(level / old_level - 1) / SETTLED_SHARE]
     for old, new, error in zip(before.factors, after.factors, after.errors, strict=True):
-        # In the root mean square, since an edge at its threshold may come and go for ever.
-        moves, edges = (sp.triu(m, 1).data for m in (new - old * (levels[1] / levels[0]), new))
+        moves, edges = (sp.triu(m, 1).data for m in (new - old * (level / old_level), new))
         allowed = max(
-            SETTLED_ERRORS * error * levels[1] * np.sqrt(len(moves)),
+            SETTLED_ERRORS * error * level * np.sqrt(max(1, len(moves))),
             SETTLED_SHARE * np.linalg.norm(edges),
         )
-        if np.linalg.norm(moves) > allowed:
-            return False
-    return bool(abs(levels[1] / levels[0] - 1) <= SETTLED_SHARE)
+        ratios.append(np.linalg.norm(moves) / allowed)
+    return float(max(ratios))
 
 
 def _snapshot(state: State) -> dict[str, Any]:
@@ -197,7 +204,7 @@ def _snapshot(state: State) -> dict[str, Any]:
         "scales": state.scales,
         "trial": [list(map(of_matrix, state.trial.factors)), *state.trial[1:]],
         "trial_scales": state.trial_scales,
-        "progress": [state.rounds, state.steps, state.is_settled],
+        "progress": [state.rounds, state.steps, state.move, state.is_settled],
     }
 
 
