@@ -1,61 +1,53 @@
-"""What the tensor models have in common as estimators."""
+"""How the tensor models are fitted."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
-import xarray as xr
-from scipy.sparse.linalg import LinearOperator
-from sklearn.utils.validation import check_is_fitted
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
-from palm_dist.errors import InputError, require_count, require_room
+from palm_dist.errors import InputError
 from palm_dist.io.open import open_source
 from palm_dist.io.options import listing
-from palm_dist.io.source import Axis, Source
+from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.model.base import root_seed
 from palm_dist.model.path import Path
 from palm_dist.penalties import PENALTIES, penalty_named
 from palm_dist.progress import timeline
-from palm_dist.tensor import queries, storage
+from palm_dist.tensor import queries
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data.clock import Clock
 from palm_dist.tensor.data.cycles import candidates
-from palm_dist.tensor.data.mean import NO_DRIFT, Mean
 from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.data.passes import TensorData
-from palm_dist.tensor.distribution import checked_factors, equal_smallest_eigenvalues
+from palm_dist.tensor.distribution import equal_smallest_eigenvalues
 from palm_dist.tensor.edges import edge_table
-from palm_dist.tensor.fields.completion import Completion
-from palm_dist.tensor.fields.field import Field
-from palm_dist.tensor.fields.intake import Intake
-from palm_dist.tensor.fields.rescaling import Rescaling
 from palm_dist.tensor.fit.calibration import effective_samples, given_alphas, why_empty
 from palm_dist.tensor.fit.fitter import Fit, Fitter
 from palm_dist.tensor.fit.inference import COLUMNS, refit_statistics
 from palm_dist.tensor.fit.long_path import LongPath
 from palm_dist.tensor.fit.path import TensorPath, WarmStart
-from palm_dist.tensor.forecasting.methods import ForecastMethods
+from palm_dist.tensor.fitted import FittedTensorModel
 from palm_dist.tensor.forecasting.refit import predictive_factors
 from palm_dist.tensor.long_modes.data import LongData
-from palm_dist.tensor.long_modes.normal import quickest_normal, tensor_normal
 from palm_dist.tensor.long_modes.routes import cheapest_data
+from palm_dist.tensor.preparation.completion import Completion
+from palm_dist.tensor.preparation.intake import Intake
+from palm_dist.tensor.preparation.rescaling import Rescaling
 from palm_dist.tensor.solvers.barriers import Barrier
 from palm_dist.tensor.solvers.driver import Solver
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
 
+Refit = tuple[Array, pd.DataFrame]
 
-class TensorGraphicalModel(ForecastMethods):
+
+class TensorGraphicalModel(FittedTensorModel):
     """One sparse graph per mode of a tensor, with the precision Ω = (Ψ_1 ⊕ … ⊕ Ψ_K)^`_power`.
 
     Attributes
@@ -81,25 +73,12 @@ class TensorGraphicalModel(ForecastMethods):
         See `GraphicalModel`.
     """
 
-    psi_: list[Array]
-    scales_: list[Array]
-    alpha_: Array
-    mean_: Array
-    scale_: float
     alpha: str | float | Sequence[float]
     penalty: str
     center: bool
     cycles: Any
     rescale: Any
-    effective_samples_: float
-    _regression: Mean = NO_DRIFT
-    _clock: Clock | None = None
-    _pair_scales: Any = None  # packed, or with a long mode `PairScales`
-    _predictive: list[Array] | None = None  # the factors that forecast and impute, if not `psi_`
-    _statistics: pd.DataFrame | None = None
-    _has_modes = True
     _job: ClassVar[str]
-    _power: ClassVar[int]
     _data_class: ClassVar[type[TensorData]]
 
     def fit(self, X: Any, y: None = None, *, covariates: Any = None) -> Self:
@@ -118,110 +97,19 @@ class TensorGraphicalModel(ForecastMethods):
             if (data := intake.plain()) is not None:
                 with timeline.stage(0.7):
                     fit = self._fit_data(data, checkpoint)
+                refit = _refit(fit)
                 if fit.run.has_converged:
-                    modes = intake.miscaled(data, fit if self._is_likelihood() else None)
+                    modes = intake.miscaled(
+                        data, (fit, refit[0]) if self._is_likelihood() else None
+                    )
             if data is None or modes:
                 stage = checkpoint.stage("prepared")
                 with timeline.stage(0.6):
                     data, completion = intake.prepared(modes, stage)
                 fit = self._fit_data(data, stage)
-            self._keep(fit, completion)
+                refit = _refit(fit)
+            self._keep(fit, refit, completion)
         return self
-
-    @classmethod
-    def from_parameters(cls, psi: Sequence[Any], mean: Any = 0.0) -> Self:
-        """The model with these factors: symmetric matrices whose Kronecker sum is not singular."""
-        model = cls()
-        model.psi_ = equal_smallest_eigenvalues(checked_factors(psi, cls._power))
-        sizes = tuple(factor.shape[0] for factor in model.psi_)
-        mean = np.asarray(mean, dtype=np.float64)
-        if mean.shape not in [(), sizes] or not np.isfinite(mean).all():
-            raise InputError(f"mean must be finite, and a number or of shape {sizes}.")
-        model.mean_, model.alpha_ = np.full(sizes, mean), np.zeros(len(sizes))
-        model.scales_ = [np.ones(size) for size in sizes]
-        model.scale_ = math.sqrt(model._field().normal.mean_variance)
-        model.converged_, model.n_passes_ = True, 0
-        model.history_ = pd.DataFrame(
-            columns=["passes", "objective", "residual", "edges"], dtype=float
-        )
-        model._set_axes(tuple(Axis(size) for size in sizes))
-        return model
-
-    @property
-    def pair_alphas_(self) -> list[Array]:
-        found, modes = self._pair_scales, list(enumerate(self.psi_))
-        if found is None:
-            scales = [f.astype(bool) if sp.issparse(f) else np.ones(f.shape) for _, f in modes]
-        elif isinstance(found, PairScales):
-            scales = [found.matrix(k, factor) for k, factor in modes]
-        else:
-            scales = Packing(self.mean_.shape).split(found)
-        return [alpha * matrix for alpha, matrix in zip(self.alpha_, scales, strict=True)]
-
-    def factors(self) -> dict[str | int, pd.DataFrame]:
-        """`psi_` as labelled tables, by mode."""
-        check_is_fitted(self)
-        return {
-            axis.name or k: _labelled(factor, axis.labels_or_positions())
-            for k, (axis, factor) in enumerate(zip(self.axes_, self.psi_, strict=True))
-        }
-
-    def sample(
-        self,
-        n_samples: int = 1,
-        random_state: Any = None,
-        *,
-        covariates: Any = None,
-        times: Any = None,
-        lazy: bool = False,
-    ) -> Any:
-        """Exact draws, of shape (n_samples, d_1, …, d_K).
-
-        Parameters
-        ----------
-        covariates
-            A row for each sample, or one for all. By default, the training data's average.
-        times
-            If cycles were removed: when each sample is, or starts. By default, the training
-            samples' times in turn.
-        lazy
-            Give the same draws as a dask array, which may be larger than memory.
-        """
-        require_count("n_samples", n_samples)
-        if not lazy:  # the chunks, and their concatenation
-            needed = 16 * int(n_samples) * self._field().mean.average.size
-            require_room(needed, f"Drawing {n_samples:,} samples", "Draw fewer, or give lazy=True.")
-        field, design = self._field(), self._design_for(covariates, n_samples)
-        clock = self._clock and self._clock.for_draws(times, n_samples)
-
-        def aligned(rows: Array) -> dict[str, Array]:
-            found = {} if clock is None else {"time": clock[rows % len(clock)]}
-            return found if design is None else found | {"design": design[rows, np.newaxis]}
-
-        seed = root_seed(random_state)
-        samples = queries.lazy_samples(field, aligned, n_samples, seed)
-        return samples if lazy else queries.computed(samples)
-
-    def score_samples(self, X: Any, *, covariates: Any = None) -> Array:
-        """The log-density of each sample's observed entries, given its covariates and its time.
-
-        It is exact, but for a seeded estimate of one term where a sample has over 1,024 gaps.
-        """
-        source = self._open_samples(X, covariates)
-        self._require_same_axes(source)
-        return queries.log_densities(self._field(), self._with_times(source))
-
-    def score(self, X: Any, y: None = None, *, covariates: Any = None) -> float:
-        """The mean log-likelihood of the samples in `X`."""
-        return float(np.mean(self.score_samples(X, covariates=covariates)))
-
-    def precision_operator(self) -> LinearOperator:
-        """Ω, acting on samples flattened in C order."""
-        return self._operator(self._field().precision_product)
-
-    def covariance_operator(self) -> LinearOperator:
-        """Ω⁻¹, acting on samples flattened in C order."""
-        return self._operator(self._field().covariance_product)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -281,7 +169,7 @@ class TensorGraphicalModel(ForecastMethods):
     def _fitter(self, data: TensorData, tol: float, checkpoint: Checkpoint) -> Fitter:
         return Fitter(self._job, self._solver(), data, tol, self.max_passes, checkpoint)
 
-    def _keep(self, fit: Fit, completion: Completion) -> None:
+    def _keep(self, fit: Fit, refit: Refit, completion: Completion) -> None:
         """Set the fitted attributes."""
         data, noise, run, history = fit
         source, objective = completion.source, run.goal.objective
@@ -298,7 +186,7 @@ class TensorGraphicalModel(ForecastMethods):
         self.mean_ = self._regression.average
         cycles = self._regression.cycles
         self._clock = Clock.of(cycles, source) if cycles else None
-        refitted, statistics = data.each(refit_statistics, [(0, objective, run.state, noise)])[0]
+        refitted, statistics = refit
         self._statistics = completion.edges(edge_table(factors), statistics)[COLUMNS]
         self._predictive = None
         if (
@@ -338,7 +226,7 @@ class TensorGraphicalModel(ForecastMethods):
         checkpoint, subsets = self._open_checkpoint(source), [split.train for split in splits[1:]]
         intake = self._intake(source, runner, checkpoint, len(subsets))
         completion, data = Completion(intake.passes.source), intake.plain(subsets)
-        modes = [] if data is None else intake.miscaled(data, None)
+        modes = [] if data is None else intake.miscaled(data)
         if data is None or modes:
             data, completion = intake.prepared(modes, checkpoint, subsets)
         path = LongPath if isinstance(data, LongData) else TensorPath
@@ -348,44 +236,10 @@ class TensorGraphicalModel(ForecastMethods):
         data, calibration, point, completion = start
         self.alpha = list(calibration.objective.alphas)
         fitter = self._fitter(data, self.tol, Checkpoint(None, {}))
-        self._keep(fitter.minimise(calibration, point), completion)
-
-    def _edge_table(self) -> pd.DataFrame:
-        table = edge_table(self.psi_)
-        return table if self._statistics is None else table.assign(**self._statistics)
-
-    @property
-    def _mean(self) -> Mean:
-        return replace(self._regression, average=self.mean_)
-
-    def _with_times(self, source: Source) -> Source:
-        """New data, with `aligned["time"]` if the model has cycles."""
-        return source if self._clock is None else self._clock.attach(source)
-
-    def _operator(self, product: Callable[[Array], Array]) -> LinearOperator:
-        shape, size = self.mean_.shape, self.mean_.size
-
-        def apply(columns: Array) -> Array:
-            tensors = np.asarray(columns, np.result_type(columns, np.float64)).T.reshape(-1, *shape)
-            return product(tensors).reshape(-1, size).T
-
-        return LinearOperator((size, size), apply, apply, apply, np.float64, apply)
-
-    def _field(self, to_predict: bool = False) -> Field:
-        check_is_fitted(self)
-        factors = self._predictive if to_predict and self._predictive else self.psi_
-        normal = (quickest_normal if to_predict else tensor_normal)(factors, self._power)
-        return Field(normal, self._mean, self.scales_)
-
-    def _to_dataset(self) -> xr.Dataset:
-        return storage.to_dataset(self)
-
-    def _read_dataset(self, content: xr.Dataset) -> None:
-        storage.read_dataset(self, content)
+        fit = fitter.minimise(calibration, point)
+        self._keep(fit, _refit(fit), completion)
 
 
-def _labelled(factor: Any, labels: Array) -> pd.DataFrame:
-    if not sp.issparse(factor):
-        return pd.DataFrame(factor, labels, labels)
-    table: pd.DataFrame = pd.DataFrame.sparse.from_spmatrix(factor, labels, labels)
-    return table.fillna(0.0)
+def _refit(fit: Fit) -> Refit:
+    job = (0, fit.run.goal.objective, fit.run.state, fit.noise)
+    return fit.data.each(refit_statistics, [job])[0]

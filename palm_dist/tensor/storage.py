@@ -16,12 +16,12 @@ from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.fit.inference import COLUMNS
 
 if TYPE_CHECKING:
-    from palm_dist.tensor.estimator import TensorGraphicalModel
+    from palm_dist.tensor.fitted import FittedTensorModel
 
 _PARTS = ("values", "rows", "columns")
 
 
-def to_dataset(model: "TensorGraphicalModel") -> xr.Dataset:
+def to_dataset(model: "FittedTensorModel") -> xr.Dataset:
     modes = [f"mode_{k}" for k in range(len(model.psi_))]
     constant = constant_of(model.mean_)
     mean = (modes, model.mean_) if constant is None else ((), constant)
@@ -49,7 +49,7 @@ def to_dataset(model: "TensorGraphicalModel") -> xr.Dataset:
     return content.assign_attrs(scale=model.scale_, mode_names=[a.name for a in model.axes_])
 
 
-def read_dataset(model: "TensorGraphicalModel", content: xr.Dataset) -> None:
+def read_dataset(model: "FittedTensorModel", content: xr.Dataset) -> None:
     names = content.attrs["mode_names"]
     model.psi_ = _stored_matrices(content, "psi")
     model.mean_, model.alpha_ = content["mean"].to_numpy(), content["alpha"].to_numpy()

@@ -67,6 +67,7 @@ class TensorData(ABC):
 
     power: ClassVar[int]
     observed_shares: list[Array] | None = None  # of each mode's slices, if gaps were filled
+    gap_weights: Array | float = 1.0  # on each pair's level, packed
     products_take_passes = reads_whole_samples = True
 
     def __init__(
@@ -140,7 +141,7 @@ class TensorData(ABC):
 
     def pair_scales(self, found: noise.Noise) -> Any:
         """For `Objective.pair_scales`."""
-        return found.pair_scales
+        return found.pair_scales * self.gap_weights
 
     @abstractmethod
     def measure(self, point: Array) -> tuple[noise.Noise, Array]:

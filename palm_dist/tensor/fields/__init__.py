@@ -1,1 +1,1 @@
-"""Fields as they come: with gaps, with empty slices, and in several units."""
+"""A fitted model of a field, with its gaps, empty slices and units; and what it answers."""

@@ -22,7 +22,7 @@ DRAWS = 2 * check.LEAST_SAMPLES
 
 def comparison(field: Field, source: Source, generator: np.random.Generator) -> pd.DataFrame:
     """`check.comparison` of the entries that vary, or of a random choice of them."""
-    entries = np.flatnonzero((field.scale > 0) & ~np.isnan(field.mean.average))
+    entries = np.flatnonzero(field.varies)
     entries = np.sort(generator.choice(entries, min(len(entries), MOST_ENTRIES), replace=False))
     with Runner() as runner:
         stored = Passes(source, runner, bounds=queries.slabs_for(source))

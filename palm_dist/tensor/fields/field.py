@@ -37,6 +37,11 @@ class Field:
     def is_scaled(self) -> bool:
         return any((scales != 1).any() for scales in self.scales)
 
+    @property
+    def varies(self) -> Array:
+        """Whether each entry is neither constant, nor one that was never observed."""
+        return np.asarray((self.scale > 0) & ~np.isnan(self.mean.average))
+
     def standardised(self, values: Array, aligned: Aligned) -> Array:
         """Y, with NaN at the gaps."""
         deviations = values - self.mean.of(aligned)
@@ -55,15 +60,22 @@ class Field:
     def covariance_product(self, tensors: Array) -> Array:
         return np.asarray(self.normal.covariance_product(tensors * self.scale) * self.scale)
 
-    def filled(self, values: Array, aligned: Aligned, noise: Array | None = None, tol: float = gaps.EXACT) -> Array:
+    def filled(
+        self, values: Array, aligned: Aligned, noise: Array | None = None, tol: float = gaps.EXACT
+    ) -> Array:
         """`values` with each gap at its conditional mean or, given white `noise`, at a draw."""
         standardised = gaps.fill(self.normal, self.standardised(values, aligned), noise, tol)
         return np.where(np.isnan(values), self.restored(standardised, aligned), values)
 
-    def gap_deviations(self, values: Array, aligned: Aligned) -> Array:
-        """The standard deviation of each value that `filled` gives: 0 if it was observed."""
+    def gap_deviations(self, values: Array, aligned: Aligned, inflation: Array) -> Array:
+        """The standard deviation of each value that `filled` gives: 0 if it was observed.
+
+        Each entry's variance is `inflation` times the model's.
+        """
         missing = np.isnan(self.standardised(values, aligned))
-        variances = gaps.by_pattern(missing, functools.partial(gaps.variances, self.normal))
+        variances = inflation * gaps.by_pattern(
+            missing, functools.partial(gaps.variances, self.normal)
+        )
         deviations = np.where(np.isnan(self.mean.average), np.nan, np.sqrt(variances) * self.scale)
         return np.where(np.isnan(values), deviations, 0.0)
 

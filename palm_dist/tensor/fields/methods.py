@@ -21,7 +21,7 @@ from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
 from palm_dist.model.residuals import Residuals
 from palm_dist.tensor import queries
-from palm_dist.tensor.fields import checking, gaps, series
+from palm_dist.tensor.fields import checking, gaps, series, spread
 from palm_dist.tensor.fields.field import Field
 
 
@@ -34,13 +34,12 @@ class FieldMethods(GraphicalModel):
         """`X` with each NaN replaced by its mean, given the observed entries of its sample.
 
         `X` holds samples, or is one series for a model of its windows. Entries that the fit never
-        saw, such as land, stay NaN. `return_std` adds the model's standard deviation of each
-        value, which is 0 where it was observed. Results are labelled and lazy as in `forecast`.
+        saw, such as land, stay NaN. `return_std` adds the standard deviation of each value, which
+        is 0 where it was observed, and is calibrated by hiding some of the values of `X`. Results
+        are labelled and lazy as in `forecast`.
         """
-        source, field = (
-            self._open_samples(X, covariates, is_series=True),
-            self._field(to_predict=True),
-        )
+        source = self._open_samples(X, covariates, is_series=True)
+        field = self._field(to_predict=True)
         samples, parts = source, tuple[Any, ...]()
         task: Any = queries.answered
         if self._is_series(source):
@@ -48,9 +47,13 @@ class FieldMethods(GraphicalModel):
             task, parts = series.by_step, (cover.of_rows, cover.steps)
         self._require_same_axes(samples)
         samples = self._with_times(samples)
+        answers: list[Any] = [field.filled]
+        if return_std:
+            inflation = spread.gap_inflation(field, samples)
+            answers.append(functools.partial(field.gap_deviations, inflation=inflation))
         results = [
             queries.mapped("imputation", task, answer, samples, source.shape[1:], *parts)
-            for answer in (field.filled, field.gap_deviations)[: 1 + bool(return_std)]
+            for answer in answers
         ]
         if isinstance(X, pd.DataFrame) or any(axis.name for axis in source.axes):
             names = source.variable, "standard_deviation"

@@ -24,9 +24,9 @@ from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.edges import edge_table
-from palm_dist.tensor.fields.completion import Completion
 from palm_dist.tensor.fit.calibration import Calibration, calibrate
 from palm_dist.tensor.fit.inference import refit_statistics
+from palm_dist.tensor.preparation.completion import Completion
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.quadratic import Surrogate

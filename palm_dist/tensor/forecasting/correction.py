@@ -17,9 +17,9 @@ from palm_dist.arrays import Array
 # The patterns, and then the directions among the regressors, that are kept. Fainter ones would be
 # all but lost to the ridge.
 PATTERNS, DIRECTIONS = 32, 64
-# The cycles by themselves have this mean square beside the patterns': the mean has taken most of it.
+# The cycles alone get this share of the patterns' mean square, for the mean has taken most of them.
 CYCLES_SHARE = 0.2
-# Each lead takes one of these ridges, in units of the patterns' mean square. 
+# Each lead takes one of these ridges, in units of the patterns' mean square.
 RIDGES = np.geomspace(1e-4, 1, 9)
 FOLDS = 5
 # Below this share of the squared error, a gain may be chance, and the model's own forecast stays.
@@ -34,7 +34,7 @@ class Correction(NamedTuple):
     effects: Array
 
     def of(self, states: Array, waves: Array) -> Array:
-        """What to add to each past's forecasts. `waves` are the cycles' columns at the first lead."""
+        """What to add to each past's forecasts. `waves` are the cycles' columns at lead 1."""
         scores = np.tensordot(states, self.patterns, (range(1, states.ndim),) * 2)
         return np.tensordot(_regressors(scores, waves) @ self.directions, self.effects, 1)
 
@@ -99,4 +99,6 @@ def _ridge(design: Array, errors: Array, gap: int) -> Array:
         return np.zeros_like(products)
     for rows, held_out, weights, slopes in folds:
         errors[rows] -= held_out * weights[best] @ slopes
-    return np.asarray(np.linalg.inv(gram + ridges[best] * np.eye(len(gram), dtype=gram.dtype)) @ products)
+    return np.asarray(
+        np.linalg.inv(gram + ridges[best] * np.eye(len(gram), dtype=gram.dtype)) @ products
+    )

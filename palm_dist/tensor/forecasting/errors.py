@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
 from palm_dist.tensor.algebra.modes import marginal
 from palm_dist.tensor.fields import gaps
 from palm_dist.tensor.fields.field import Aligned
+from palm_dist.tensor.fields.spread import moderated
 from palm_dist.tensor.forecasting.predictor import Predictor
 
 # A calibration adds up the spreads of many pasts, so each needs few draws.
@@ -88,28 +88,10 @@ def inflation(errors: Errors, mode: int, spacing: int) -> Array:
     independent = np.minimum(1, spacing / np.arange(1, errors.counts.shape[mode] + 1))
     by_lead = zip(*(np.moveaxis(part, mode, 0) for part in errors), independent, strict=True)
     ratios = [
-        _moderated(squares / np.where(counts > 0, variances, 1.0), counts * share)
+        moderated(squares / np.where(counts > 0, variances, 1.0), counts * share)
         for counts, squares, variances, share in by_lead
     ]
     return np.stack(ratios, axis=mode)
-
-
-def _moderated(ratios: Array, degrees: Array) -> Array:
-    """Variances, drawn together as far as their scatter is chance (Smyth, 2004).
-
-    Their prior is a scaled inverse χ², fitted by the moments of their logarithms. The result is
-    the posterior mean, so it allows for what is still unknown of each.
-    """
-    known = (degrees > 0) & (ratios > 0)
-    if not known.any():
-        return np.ones(np.shape(ratios))
-    halves = np.maximum(degrees[known], 1.0) / 2
-    logs = np.log(ratios[known]) - scipy.special.digamma(halves) + np.log(halves)
-    scatter = np.var(logs) - np.mean(scipy.special.polygamma(1, halves))
-    # ψ′(x) ≈ 1 / (x − ½). The prior can know no more than all the entries together.
-    prior = min(1 + 2 / max(scatter, 1e-12), 2 * halves.sum())
-    level = np.exp(np.mean(logs) + scipy.special.digamma(prior / 2) - np.log(prior / 2))
-    return np.asarray((prior * level + degrees * ratios) / np.maximum(prior + degrees - 2, 1.0))
 
 
 def _blocks(slab: Slab, predictor: Predictor) -> Iterator[tuple[Array, Array, Aligned]]:

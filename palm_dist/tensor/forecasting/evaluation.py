@@ -21,14 +21,14 @@ from palm_dist.tensor.forecasting.predictor import Predictor, SpreadCalibration
 MOST_LEADS = 12
 # A fit calibrates on so many pasts: a variance is then known to an eighth, and costs little.
 PASTS, FEWEST_PASTS = 128, 4
-# Small frames are cheap, and get as many pasts as hold these entries.
-ENTRIES = 2**17
-# Samples that are not windows are seldom forecast. They get as many as hold these entries.
-SAMPLE_ENTRIES, FEWEST_SAMPLES = 2**17, 16
+# Small frames get as many pasts as hold these entries. So do samples that are not windows, which
+# are seldom forecast, down to the fewest.
+ENTRIES, FEWEST_SAMPLES = 2**17, 16
 # Pasts that are taken this many steps apart meet every hour of the day, and month of the year.
 THINNING = 5
 MOST_LEVERAGE = 0.5
-# A correction is learnt in one place, from at most so many pasts, whose errors take 64 MiB at most.
+# A correction is learnt in one place, from pasts whose errors take 64 MiB at most. Frames so large
+# that this leaves under half of `PASTS` get none.
 FEWEST_CASES, MOST_CASES, HELD_ERRORS = 24, 8192, 2**24
 
 
@@ -48,23 +48,19 @@ def from_training(
     field: Field, source: Source, effective_samples: float, may_correct: bool, runner: Runner
 ) -> tuple[SpreadCalibration | None, Correction | None]:
     """Along the first mode. The errors are enlarged to those of a fit that had left them out."""
-    frame, stride = math.prod(source.shape[2:]), source.window.stride if source.window else None
-    wanted, correction = max(PASTS, ENTRIES // frame), None
-    pasts, leads = _with_futures(source, stride and 1)
-    held = min(len(pasts), MOST_CASES, HELD_ERRORS // (leads * frame))
-    if may_correct and held >= min(PASTS // 2, max(len(pasts), FEWEST_CASES)):
-        spacing, (sums, correction) = 1, _corrected(Predictor(field, 0, leads), pasts, held, runner)
+    spacing, wanted, corrects = _plan(source, may_correct)
+    pasts, leads = _with_futures(source, spacing)
+    if len(pasts) < FEWEST_PASTS or pasts.shape[1] < 2:
+        return None, None
+    predictor = Predictor(field, 0, leads)
+    if corrects:
+        sums, correction = _corrected(predictor, pasts, wanted, runner)
     else:
-        if stride is None:
-            wanted = int(np.clip(SAMPLE_ENTRIES // field.mean.average.size, FEWEST_SAMPLES, MOST_CASES))
-        spacing = THINNING if stride == 1 and len(source) >= 3 * wanted else stride or 1
-        pasts, _ = _with_futures(source, stride and spacing)
-        if len(pasts) < FEWEST_PASTS or pasts.shape[1] < 2:
-            return None, None
-        sums = _error_sums(Predictor(field, 0, leads), pasts, wanted, runner)
-    overlap = np.maximum(1, np.arange(1, leads + 1) / (stride or 1))
-    leverage = _leverage(field, len(source), overlap, source.distinct_samples / effective_samples)
-    inflation = errors.inflation(sums, 0, spacing).T * (1 + leverage) / (1 - leverage)
+        sums, correction = _error_sums(predictor, pasts, wanted, runner), None
+    overlap = np.arange(1, leads + 1) / (source.window.stride if source.window else 1)
+    noise = source.distinct_samples / effective_samples
+    leverage = _leverage(field, len(source), np.maximum(1, overlap), noise)
+    inflation = errors.inflation(sums, 0, spacing or 1).T * (1 + leverage) / (1 - leverage)
     return SpreadCalibration(0, inflation.T), correction
 
 
@@ -101,6 +97,19 @@ def continued(windows: Source, length: int, stride: int) -> Source:
     return replace(windows, window=Window(length, stride, starts if len(runs) > 1 else None))
 
 
+def _plan(source: Source, may_correct: bool) -> tuple[int | None, int, bool]:
+    """How many steps apart to take the pasts of a series, how many, and whether to correct."""
+    frame = math.prod(source.shape[2:])
+    if source.window is None:
+        return None, max(FEWEST_SAMPLES, ENTRIES // (source.shape[1] * frame)), False
+    every, leads = _with_futures(source, 1)
+    room = min(MOST_CASES, HELD_ERRORS // (leads * frame))
+    if may_correct and len(every) >= FEWEST_CASES and room >= PASTS // 2:
+        return 1, room, True
+    wanted, stride = max(PASTS, ENTRIES // frame), source.window.stride
+    return THINNING if stride == 1 and len(source) >= 3 * wanted else stride, wanted, False
+
+
 def _with_futures(source: Source, stride: int | None) -> tuple[Source, int]:
     """Pasts with the frames that followed, and how many of those. Without a `stride`, just one."""
     if stride is None:
@@ -121,7 +130,9 @@ def _corrected(
 ) -> tuple[errors.Errors, Correction | None]:
     """A correction, and the errors that are left where it has not seen them."""
     passes = Passes(pasts, runner, bounds=queries.slabs_for(pasts, wanted))
-    states, waves, left, variances = errors.Cases.joined(passes.map("errors", errors.cases, predictor))
+    states, waves, left, variances = errors.Cases.joined(
+        passes.map("errors", errors.cases, predictor)
+    )
     is_known = ~np.isnan(left)
     np.copyto(left, 0, where=~is_known)
     correction = learned(states, waves, left)

@@ -32,7 +32,7 @@ class ForecastMethods(FieldMethods):
     effective_samples_: float
     _calibration: SpreadCalibration | None = None
     _correction: Correction | None = None
-    _predictive: list[Array] | None
+    _predictive: list[Array] | None = None  # the factors that forecast and impute, if not `psi_`
 
     def forecast(
         self,
@@ -210,10 +210,11 @@ class ForecastMethods(FieldMethods):
             dimensions = ["lead" if k == mode else f"mode_{k}" for k in range(inflation.ndim)]
             content["inflation"] = (dimensions, inflation)
         if self._correction is not None:
-            frame = [f"mode_{k}" for k in range(1, len(self.axes_))]
-            content["correction_patterns"] = (("pattern", "state", *frame), self._correction.patterns)
-            content["correction_directions"] = (("regressor", "direction"), self._correction.directions)
-            content["correction_effects"] = (("direction", "correction_lead", *frame), self._correction.effects)
+            frame = tuple(f"mode_{k}" for k in range(1, len(self.axes_)))
+            patterns, directions, effects = self._correction
+            content["correction_patterns"] = (("pattern", "state", *frame), patterns)
+            content["correction_directions"] = (("regressor", "direction"), directions)
+            content["correction_effects"] = (("direction", "corrected_lead", *frame), effects)
         return content
 
     def _read_time(self, content: xr.Dataset) -> None:

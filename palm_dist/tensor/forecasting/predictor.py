@@ -52,12 +52,12 @@ class Predictor:
         self._gain = np.where(np.isnan(last), np.nan, self._last_scale**2)
         if calibration is not None and calibration.mode == mode:
             self._gain = self._gain * calibration.inflation.take(range(steps), mode, mode="clip")
-        self._is_modelled = (self._past_scale > 0) & ~np.isnan(np.delete(average, -1, mode))
+        self._is_modelled = np.delete(field.varies, -1, mode)
 
     @property
     def unit(self) -> Array:
         """Of each entry of a frame, in `cases`."""
-        return self._unit * self._last_scale
+        return np.asarray(self._unit * self._last_scale)
 
     def mean(self, past: Array, aligned: Aligned, tol: float = gaps.EXACT) -> Array:
         before, after = self._means(aligned)
@@ -68,7 +68,7 @@ class Predictor:
         return np.asarray(ahead * self.unit + after)
 
     def cases(self, past: Array, truth: Array, aligned: Aligned) -> tuple[Array, Array, Array]:
-        """The states, waves and errors from which a correction is learnt. Unknown errors are NaN."""
+        """The states, waves and errors that a correction learns from. Unknown errors are NaN."""
         before, after = self._means(aligned)
         complete, ahead = self._standardised(past - before, gaps.COARSE)
         errors = (truth - after) / np.where(self.unit > 0, self.unit, np.nan) - ahead

@@ -7,7 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
 
 from benchmarks.battery import tensors
-from benchmarks.battery.fields import in_any_units, with_clouds, with_land, with_scattered_gaps
+from benchmarks.battery.fields import (
+    in_any_units,
+    smooth_field,
+    with_clouds,
+    with_land,
+    with_scattered_gaps,
+)
 from palm_dist import (
     AlphaSearch,
     InputError,
@@ -65,6 +71,30 @@ def test_auto_leaves_the_models_own_data_alone_and_finds_a_scale(known):
     model = SylvesterGraphicalModel().fit(X * wanted[:, None, None])
     assert_allclose(model.scales_[0], wanted, rtol=0.2)
     assert "Each slice of mode 0 has its own scale" in model.notes_[0]
+
+
+def test_a_faint_slice_is_found_though_the_diagonal_mimics_it(simulate):
+    X = simulate((12, 16, 16), 100)[1]
+    X[:, 0] *= 0.3
+    assert SylvesterGraphicalModel().fit(X).scales_[0][0] == pytest.approx(0.3, rel=0.15)
+
+
+@pytest.mark.parametrize("alpha", ["auto", 0.5])
+def test_a_scale_is_found_in_samples_that_remember_each_other(known, alpha):
+    X, wanted = tensors.remembering(known[1], 0.9), np.array([1, 1, 4, 1, 1, 1])
+    assert_array_equal(np.concatenate(SylvesterGraphicalModel(alpha).fit(X).scales_), 1)
+    model = SylvesterGraphicalModel(alpha).fit(X * wanted[:, None, None])
+    assert_allclose(model.scales_[0], wanted, rtol=0.3)
+
+
+def test_the_spread_of_imputed_values_holds_where_the_model_is_wrong():
+    units = np.where(np.add.outer(range(6), range(6)) % 3, 1, 3)
+    X = smooth_field(0, (400, 6, 6)) * units
+    gappy = with_scattered_gaps(X[100:], 0, 0.1)
+    filled, spread = SylvesterGraphicalModel().fit(X[:100]).impute(gappy, return_std=True)
+    inside = np.abs(filled - X[100:]) <= 1.645 * spread
+    for unit in (1, 3):
+        assert inside[np.isnan(gappy) & (units == unit)].mean() == pytest.approx(0.9, abs=0.05)
 
 
 def test_auto_spends_nothing_on_real_data_in_one_unit():

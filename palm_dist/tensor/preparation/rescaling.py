@@ -81,7 +81,9 @@ class Rescaling:
         """`differ` judges the ratios of each slice's standard deviation to the next smaller one."""
         free = sorted(k for k in self.optional - set(taken) if len(variances[k]) > 1)
         steps = {k: np.exp(np.diff(np.log(np.sort(variances[k]))) / 2) for k in free}
-        return max((k for k in free if differ(steps[k])), key=lambda k: steps[k].prod(), default=None)
+        return max(
+            (k for k in free if differ(steps[k])), key=lambda k: steps[k].prod(), default=None
+        )
 
 
 def scoring(
@@ -98,7 +100,9 @@ def scoring(
     return scales.scoring(normal, sums, samples, distinct)
 
 
-def sparse_scoring(data: LongData, factors: Sequence[Any], inflation: Array) -> list[scales.Scoring]:
+def sparse_scoring(
+    data: LongData, factors: Sequence[Any], inflation: Array
+) -> list[scales.Scoring]:
     """Like `scoring`, by a pass on the factors' edges, which holds nothing of a sample's size."""
     samples, point = data.samples[0], data.point(factors)
     normal = SparseNormal(samples.packing.split(point), data.power)

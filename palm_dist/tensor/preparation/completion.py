@@ -13,8 +13,8 @@ from palm_dist.io.options import listing
 from palm_dist.io.source import Source
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.fields.field import taken
-from palm_dist.tensor.fields.preparation import SampleTransform
 from palm_dist.tensor.fields.scales import outer_product
+from palm_dist.tensor.preparation.transform import SampleTransform
 
 
 @dataclass(frozen=True)

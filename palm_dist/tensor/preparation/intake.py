@@ -15,11 +15,7 @@ from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, regress
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
-from palm_dist.tensor.fields import gaps, rescaling
-from palm_dist.tensor.fields.completion import Completion, PreparedCompletion
-from palm_dist.tensor.fields.observed import observe
-from palm_dist.tensor.fields.rescaling import Rescaling
-from palm_dist.tensor.fields.rounds import Rounds, Trial
+from palm_dist.tensor.fields import gaps
 from palm_dist.tensor.fields.scales import Scoring
 from palm_dist.tensor.fit.calibration import calibrate
 from palm_dist.tensor.fit.fitter import Fit, solver_for
@@ -27,6 +23,11 @@ from palm_dist.tensor.fit.inference import unshrunk
 from palm_dist.tensor.long_modes.data import LongData
 from palm_dist.tensor.long_modes.normal import quickest_normal
 from palm_dist.tensor.long_modes.passes.stored import too_large
+from palm_dist.tensor.preparation import rescaling
+from palm_dist.tensor.preparation.completion import Completion, PreparedCompletion
+from palm_dist.tensor.preparation.observed import observe
+from palm_dist.tensor.preparation.rescaling import Rescaling
+from palm_dist.tensor.preparation.rounds import Rounds, Trial
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
@@ -64,18 +65,20 @@ class Intake:
             return None
         return data if self.choice.certain(data.variances(0)) is None else None
 
-    def miscaled(self, data: TensorData, fit: Fit | None) -> list[int]:
-        """The mode of `plain` data that calls for scales, if any. Their `fit` may be known."""
+    def miscaled(self, data: TensorData, known: tuple[Fit, Array] | None = None) -> list[int]:
+        """The mode of `plain` data that calls for scales, if any.
+
+        Their fit, and the point of its unpenalised refit, may be `known`.
+        """
         if self.choice.suspect(data.variances(0)) is None:
             return []
-        if fit is None:
+        if known is None:
             return self._tested(data, self._trial(data))
-        if self.choice.suspect(data.variances(0), (), fit.noise.inflation) is None:
-            return []
-        modes = self._tested(data, _as_trial(data, fit.run, fit.noise))
+        fit, refitted = known
+        modes = self._tested(data, _as_trial(data, fit.run.point, refitted, fit.noise))
         # Edges that a chosen α has left out would be taken for scales.
         is_default = fit.run.goal.objective.pair_scales is not None
-        return modes if is_default or not modes else self.miscaled(data, None)
+        return modes if is_default or not modes else self.miscaled(data)
 
     def prepared(
         self, modes: Sequence[int], checkpoint: Checkpoint, subsets: Subsets = None
@@ -139,22 +142,22 @@ class Intake:
         )
         if run.error:
             raise np.linalg.LinAlgError(run.error)
-        return _as_trial(data, run, found.noise)
+        (refitted,) = data.each(unshrunk, [(0, found.objective, run.state, found.noise, None)])
+        return _as_trial(data, run.point, refitted, found.noise)
 
 
 def _gap_weights(data: TensorData, shares: list[Array], is_clear: Array) -> Array:
-    """What to multiply the level of each pair by, whose noise is 1 / √w times that of complete data.
+    """For the level of a pair with the observed share w, which the noise has made 1 / √w higher.
 
-    A pair's standard error is 1 / w times, and it must pass that. A clear edge has nothing to prove,
-    and is shrunk as in complete data: any more would let the pairs around it in.
+    Its standard error is 1 / w times that in complete data, and it must pass that. But a clear edge
+    is shrunk as in complete data: any more would let the pairs around it in.
     """
     together = data.packing.join([np.outer(share, share) for share in shares])
     return np.asarray(together ** np.where(is_clear, 0.5, -0.5))
 
 
-def _as_trial(data: TensorData, run: Run, noise: Noise) -> Trial:
+def _as_trial(data: TensorData, point: Array, refitted: Array, noise: Noise) -> Trial:
     """The penalty's shrinkage would be handed on to the draws, and be taken for scales."""
-    (point,) = data.each(unshrunk, [(0, run.goal.objective, run.state, noise, None)])
-    is_clear = np.abs(run.point) > np.abs(point) / 2 if isinstance(point, np.ndarray) else None
+    is_clear = None if isinstance(data, LongData) else np.abs(point) > np.abs(refitted) / 2
     average, errors = data.mean.average, noise.typical
-    return Trial(data.factors(point), average, data.degrees, errors, noise.inflation, is_clear)
+    return Trial(data.factors(refitted), average, data.degrees, errors, noise.inflation, is_clear)

@@ -16,7 +16,7 @@ from palm_dist.tensor.algebra.modes import marginal
 from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, Mean, regress
 from palm_dist.tensor.fields.field import divided, taken
-from palm_dist.tensor.fields.survey import EntrySurvey
+from palm_dist.tensor.preparation.survey import EntrySurvey
 
 # The regression is repeated, with the gaps at its last result, until the residual variance falls
 # by less than this share. Each time takes away all but the missing share of what was left.

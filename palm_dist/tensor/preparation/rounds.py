@@ -18,13 +18,14 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.fields import gaps, rescaling, scales
+from palm_dist.tensor.fields import gaps, scales
 from palm_dist.tensor.fields.field import Field, taken
-from palm_dist.tensor.fields.observed import Observed
-from palm_dist.tensor.fields.preparation import SampleTransform
-from palm_dist.tensor.fields.rescaling import Rescaling
 from palm_dist.tensor.fit.snapshots import of_matrix, read_matrix
 from palm_dist.tensor.long_modes.normal import tensor_normal
+from palm_dist.tensor.preparation import rescaling
+from palm_dist.tensor.preparation.observed import Observed
+from palm_dist.tensor.preparation.rescaling import Rescaling
+from palm_dist.tensor.preparation.transform import SampleTransform
 
 MOST_ROUNDS = 12
 # The factors have settled if they move by less than so many standard errors, or by this share.
@@ -146,7 +147,9 @@ class Rounds:
         if not is_stepping and suspect is None:
             return replace(state, is_settled=is_steady)
         normal = tensor_normal(trial.factors, self._power)
-        found = rescaling.scoring(passes, normal, Mean(trial.average), trial.degrees, trial.inflation)
+        found = rescaling.scoring(
+            passes, normal, Mean(trial.average), trial.degrees, trial.inflation
+        )
         if is_stepping:
             state = replace(state, scales=_stepped(state, found), steps=state.steps + 1)
             is_steady &= all(np.abs(found[k].steps).max() < LAST_STEP for k in state.modes)
@@ -169,7 +172,9 @@ def _beyond(before: Trial, after: Trial, share: float) -> list[Array]:
     """Over-relaxed EM (Salakhutdinov and Roweis, 2003), where it stays well positive definite."""
     if after.is_clear is None:
         return after.factors
-    moved = [new + share * (new - old) for old, new in zip(before.factors, after.factors, strict=True)]
+    moved = [
+        new + share * (new - old) for old, new in zip(before.factors, after.factors, strict=True)
+    ]
     moved = [np.where(new != 0, far, 0.0) for new, far in zip(after.factors, moved, strict=True)]
     margins = [sum(np.linalg.eigvalsh(f)[0] for f in factors) for factors in (moved, after.factors)]
     return moved if margins[0] > margins[1] / 2 else after.factors

@@ -1,0 +1,1 @@
+"""From stored samples to the complete, evenly scaled ones that a fit takes, and back."""
