@@ -16,7 +16,7 @@ from palm_dist.tensor.fields.field import Field
 
 # The trial takes as many samples as hold these entries, and hides at least this share of each.
 ENTRIES, FEWEST_SAMPLES, LEAST_SHARE = 2**20, 8, 0.05
-# The model's own variance at each hidden value comes from so many draws.
+# The model's own error at each hidden value comes from so many draws.
 DRAWS = 3
 # Fewer hidden values than this say less about the spread than the model does.
 FEWEST_HIDDEN = 100
@@ -32,11 +32,11 @@ def gap_inflation(field: Field, samples: Source) -> Array:
         sums = passes.reduce("spread", _error_sums, field)
     if samples.window is not None:  # the lags are one quantity
         sums = sums.sum(axis=1, keepdims=True)
-    counts, squares, variances = sums
+    counts, errors, expected = sums
     if counts.sum() < FEWEST_HIDDEN:
         return np.ones(counts.shape)
     worth = samples.distinct_samples / len(samples) / (1 + 1 / DRAWS)
-    return moderated(squares / np.where(counts > 0, variances, 1.0), counts * worth)
+    return moderated((errors / np.where(counts > 0, expected, 1.0)) ** 2, counts * worth)
 
 
 def moderated(ratios: Array, degrees: Array) -> Array:
@@ -58,7 +58,10 @@ def moderated(ratios: Array, degrees: Array) -> Array:
 
 
 def _error_sums(slab: Slab, field: Field) -> Array:
-    """Over the hidden values: their number, their squared errors, and the model's variances."""
+    """Over the hidden values: their number, their absolute errors, and those the model expects.
+
+    Squares would let the few values in the widest gaps decide for all.
+    """
     truth = field.standardised(slab.values, slab.aligned)
     truth[np.isinf(truth)] = np.nan  # the imputation itself names the place
     count, shape, varies = len(truth), truth.shape[1:], field.varies
@@ -69,7 +72,7 @@ def _error_sums(slab: Slab, field: Field) -> Array:
     lack = np.maximum(0, LEAST_SHARE - hidden.mean(modes, keepdims=True))
     hidden = (hidden | (noise[0] < scipy.special.ndtri(lack))) & varies & ~own
     rest = np.where(hidden, np.nan, truth)
-    squares = np.square(gaps.fill(field.normal, rest, tol=gaps.ROUGH) - truth)
+    errors = np.abs(gaps.fill(field.normal, rest, tol=gaps.ROUGH) - truth)
     draws = (gaps.fill(field.normal, 0 * rest, white, gaps.ROUGH) for white in noise[1:])
-    variances = sum(map(np.square, draws)) / DRAWS
-    return np.stack([np.sum(term, axis=0, where=hidden) for term in (hidden, squares, variances)])
+    expected = sum(map(np.abs, draws)) / DRAWS
+    return np.stack([np.sum(term, axis=0, where=hidden) for term in (hidden, errors, expected)])

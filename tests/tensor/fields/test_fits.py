@@ -89,7 +89,7 @@ def test_a_scale_is_found_in_samples_that_remember_each_other(known, alpha):
 
 def test_the_spread_of_imputed_values_holds_where_the_model_is_wrong():
     units = np.where(np.add.outer(range(6), range(6)) % 3, 1, 3)
-    X = smooth_field(0, (400, 6, 6)) * units
+    X = smooth_field(0, (1500, 6, 6)) * units
     gappy = with_scattered_gaps(X[100:], 0, 0.1)
     filled, spread = SylvesterGraphicalModel().fit(X[:100]).impute(gappy, return_std=True)
     inside = np.abs(filled - X[100:]) <= 1.645 * spread
@@ -161,6 +161,16 @@ def test_a_stored_fit_resumes_and_keeps_nothing_on_the_workers(rough, tmp_path, 
         model.set_params(max_passes=500).fit(tmp_path / "x.zarr")
     assert_allclose(model.edges()["strength"], wanted.edges()["strength"], atol=1e-3)
     assert_allclose(model.mean_, wanted.mean_, rtol=1e-3)
+
+
+def test_a_process_pool_gives_the_same_model_and_forecasts():
+    series = with_scattered_gaps(tensors.remembering(tensors.white(0, (80, 3)), 0.8), 0, 0.1)
+    samples, pasts = windows(series * [1, 1, 1e3], 3), windows(series, 2)
+    wanted = SylvesterGraphicalModel().fit(samples)
+    with dask.config.set(scheduler="processes", num_workers=1):
+        model = SylvesterGraphicalModel().fit(samples)
+    assert_allclose(model.edges()["strength"], wanted.edges()["strength"])
+    assert_allclose(model.forecast(pasts, return_std=True), wanted.forecast(pasts, return_std=True))
 
 
 def test_covariates_are_estimated_from_the_observed_values():
