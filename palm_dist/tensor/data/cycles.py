@@ -102,26 +102,29 @@ class Candidates(NamedTuple):
         pairs = np.arange(known, len(gram)).reshape(-1, 2).tolist()
         taken, distinct = list(range(known)), list[int]()
         for k in range(len(self.cycles.waves)):
-            if len(_scores(gram, products, pairs[k], taken)):
+            if len(_scores(gram, _residuals(gram, taken)[pairs[k]])):
                 taken, distinct = taken + pairs[k], [*distinct, k]
         if not self.neighbours:
             return distinct
         starts = np.cumsum([len(self.cycles.waves), *map(len, self.neighbours)])
 
-        def stands_out(k: int, products: Array) -> bool:
-            own = _scores(gram, products, pairs[k], [c for c in taken if c not in pairs[k]])
-            around = [_scores(gram, products, p, taken) for p in pairs[starts[k] : starts[k + 1]]]
-            # A straight line has the noise of half a cycle over the span.
-            frequency = self.cycles.waves[k].frequency or 0.5 / self.cycles.span
-            return _exceeds_noise(own, around, np.log(self.neighbours[k] / frequency))
-
         # Each entry counts in units of its own noise, or of its rounding if it has none.
-        noise = _scores(gram, products, list(range(known + self.cycles.width, len(gram))), taken)
+        rest = _residuals(gram, taken)
+        noise = _scores(gram, rest[known + self.cycles.width :]) @ products
         units = np.linalg.norm(noise, axis=0) + ROUNDING * np.abs(products[0])
         products = products / np.where(units > 0, units, 1.0)
         # A faint wave that all the entries share shows only in their mean.
         views = (products, products.mean(axis=1, keepdims=True))
-        return [k for k in distinct if any(stands_out(k, view) for view in views)]
+
+        def stands_out(k: int) -> bool:
+            own = _scores(gram, _residuals(gram, [c for c in taken if c not in pairs[k]])[pairs[k]])
+            around = [_scores(gram, rest[pair]) for pair in pairs[starts[k] : starts[k + 1]]]
+            # A straight line has the noise of half a cycle over the span.
+            frequency = self.cycles.waves[k].frequency or 0.5 / self.cycles.span
+            distances = np.log(self.neighbours[k] / frequency)
+            return any(_exceeds_noise(own @ v, [a @ v for a in around], distances) for v in views)
+
+        return list(filter(stands_out, distinct))
 
 
 def days(labels: Array | None) -> Array | None:
@@ -203,14 +206,18 @@ def _neighbours(frequency: float, cycles: Cycles, highest: float) -> Array:
     return np.asarray(near[is_free & (near > 0) & (near < highest)][:NEIGHBOURS])
 
 
-def _scores(gram: Array, products: Array, columns: list[int], others: list[int]) -> Array:
-    """The entries' coordinates along what `columns` add to `others`, a row for each direction."""
-    slopes = np.linalg.lstsq(gram[np.ix_(others, others)], gram[np.ix_(others, columns)], 1e-10)[0]
-    rest = gram[np.ix_(columns, columns)] - gram[np.ix_(columns, others)] @ slopes
-    squares, directions = np.linalg.eigh(rest)
+def _residuals(gram: Array, others: list[int]) -> Array:
+    """Each column less its regression on `others`, as a row of weights on the columns."""
+    weights = np.eye(len(gram))
+    weights[:, others] -= np.linalg.lstsq(gram[np.ix_(others, others)], gram[others], 1e-10)[0].T
+    return weights
+
+
+def _scores(gram: Array, residuals: Array) -> Array:
+    """What takes products with the columns to coordinates in an orthonormal basis of `residuals`."""
+    squares, directions = np.linalg.eigh(residuals @ gram @ residuals.T)
     kept = squares > LEAST_VARIANCE * gram[0, 0]
-    whitening = directions[:, kept] / np.sqrt(squares[kept])
-    return np.asarray(whitening.T @ (products[columns] - slopes.T @ products[others]))
+    return np.asarray((directions[:, kept] / np.sqrt(squares[kept])).T @ residuals)
 
 
 def _exceeds_noise(own: Array, around: list[Array], log_distances: Array) -> bool:

@@ -5,6 +5,7 @@ the variance (s_a q_b + s_b q_a + 2 c_a c_b) / (4 n m_k) if the samples are inde
 How far the batches of real samples differ says by what factor, τ, that falls short.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -157,7 +158,7 @@ def batch_sums(
 ) -> BatchSums:
     """For Y = (X − mean) / scale and R = Σ Y ×_k factors[k]; with no factors, R = Y."""
     sizes, count = slab.values.shape[1:], len(slab.values)
-    products, squares = [np.zeros((size, size)) for size in sizes], [*map(np.zeros, sizes)]
+    products, power = [np.zeros((size, size)) for size in sizes], np.zeros(())
     pairs = [partners(size) for size in sizes]
     batches = [np.zeros((len(c.bounds) - 1, *p[1].shape)) for c, p in zip(cuts, pairs, strict=True)]
     runs = next((cut.bounds for cut in cuts if cut.axis == 0), np.array([0, slab.start + count]))
@@ -178,10 +179,10 @@ def batch_sums(
                     products[k] += gram
                     batches[k][batch] += gram[pairs[k]] + gram.T[pairs[k]]
             if factors:
-                power = blocks.as_sample(blocks.add_samples(np.square(residual, out=residual)))
-                squares = [total + marginal(power, k) for k, total in enumerate(squares)]
+                by_sample = residual.transpose(blocks.axes)
+                power = power + np.einsum("i...,i...->...", by_sample, by_sample)
     products = [symmetric(product) / scale for product in products]
-    squares = squares if factors else [product.diagonal() for product in products]
+    squares = [marginal(power, k) if factors else p.diagonal() for k, p in enumerate(products)]
     return BatchSums(products, [batch / (2 * scale) for batch in batches], squares, probes)
 
 
@@ -235,6 +236,7 @@ def _inflation(scores: Array, shares: Array) -> tuple[float, Array, float]:
     return inflation, by_slice, slow * pairs
 
 
+@functools.cache
 def partners(size: int) -> tuple[Array, Array]:
     """An index of shape (size, partners) into a mode's matrix: pairs at evenly spread distances."""
     distances = np.linspace(1, size - 1, min(size - 1, PARTNERS)).astype(int)

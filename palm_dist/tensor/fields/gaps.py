@@ -36,7 +36,7 @@ def fill(
     missing, filled = np.isnan(samples), np.array(samples, np.float64, order="C")
     # With a mean eigenvalue near 1, single precision holds data in any unit.
     root = math.sqrt(np.mean(normal.spectrum))
-    dtype = np.float32 if tol >= ROUGH else np.float64
+    dtype = dtype_for(tol)
     unit = normal.times(root ** (-2 / normal.power), dtype)
     gains = 1 / (unit.spectrum + SHIFT)
     product, precondition = (
@@ -52,6 +52,10 @@ def fill(
         solution = _conjugate_gradients(product, precondition, target, gaps, tol)
         filled[rows] = np.where(gaps, solution / np.float64(root), block)
     return filled
+
+
+def dtype_for(tol: float) -> Any:
+    return np.float32 if tol >= ROUGH else np.float64
 
 
 def white_noise(start: int, count: int, shape: tuple[int, ...]) -> Array:

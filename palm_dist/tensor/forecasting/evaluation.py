@@ -104,10 +104,10 @@ def _plan(source: Source, may_correct: bool) -> tuple[int | None, int, bool]:
         return None, max(FEWEST_SAMPLES, ENTRIES // (source.shape[1] * frame)), False
     every, leads = _with_futures(source, 1)
     room = min(MOST_CASES, HELD_ERRORS // (leads * frame))
-    if may_correct and len(every) >= FEWEST_CASES and room >= PASTS // 2:
-        return 1, room, True
-    wanted, stride = max(PASTS, ENTRIES // frame), source.window.stride
-    return THINNING if stride == 1 and len(source) >= 3 * wanted else stride, wanted, False
+    corrects = may_correct and len(every) >= FEWEST_CASES and room >= PASTS // 2
+    # A long stride asks for a quick fit, but may meet only some of the hours of the day.
+    wanted = min(room, max(PASTS, len(source))) if corrects else max(PASTS, ENTRIES // frame)
+    return THINNING if len(every) >= 3 * wanted else 1, wanted, corrects
 
 
 def _with_futures(source: Source, stride: int | None) -> tuple[Source, int]:

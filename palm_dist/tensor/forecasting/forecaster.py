@@ -32,22 +32,25 @@ class Forecaster:
         return variance, -variance * np.stack([np.ones_like(shift), 2 * shift][:power])
 
     def mean(self, past: Array, steps: int, places: Array | None = None) -> Array:
-        """From complete samples that are one frame short, the next `steps` frames.
+        """From complete samples that are one frame short, the next `steps` frames, of their type.
 
         When a frame moves one place back in the window, it is measured from that place's mean.
         `places`, of a sample's shape, is each place's mean less the last one's.
         """
-        lags, axis = self._rows.shape[1], self.mode + 1
-        frames = np.moveaxis(past, axis, 0)
-        offsets = np.zeros((lags, 1, *frames.shape[2:]))
+        lags, axis, dtype = self._rows.shape[1], self.mode + 1, past.dtype
+        # In these units, single precision holds the factors of any data.
+        units = np.abs(self._last).max() ** np.arange(len(self._rows), 0, -1)
+        rows, gains = (self._rows.T / units).T.astype(dtype), (self._gains.T * units).T.astype(dtype)
+        frame, frames = self._frame.times(1 / units[-1], dtype), np.moveaxis(past, axis, 0)
+        offsets = np.zeros((lags, 1, *frames.shape[2:]), dtype)
         if places is not None:
             offsets[:, 0] = np.moveaxis(places, self.mode, 0)[:-1]
-        series = np.empty((lags + steps, *frames.shape[1:]))
+        series = np.empty((lags + steps, *frames.shape[1:]), dtype)
         np.add(frames, offsets, out=series[:lags])
-        offset_sums = np.tensordot(self._rows, offsets, axes=1)
+        offset_sums = np.tensordot(rows, offsets, axes=1)
         for step in range(steps):
-            sums = np.tensordot(self._rows, series[step : step + lags], axes=1) - offset_sums
-            series[lags + step] = self._frame.mixed(sums, self._gains)
+            sums = np.tensordot(rows, series[step : step + lags], axes=1) - offset_sums
+            series[lags + step] = frame.mixed(sums, gains)
         return np.moveaxis(series[lags:], 0, axis)
 
     def completed(self, past: Array, tol: float) -> Array:

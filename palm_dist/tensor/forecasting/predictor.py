@@ -71,7 +71,9 @@ class Predictor:
         """The states, waves and errors that a correction learns from. Unknown errors are NaN."""
         before, after = self._means(aligned)
         complete, ahead = self._standardised(past - before, gaps.COARSE)
-        errors = (truth - after) / np.where(self.unit > 0, self.unit, np.nan) - ahead
+        errors = np.empty(truth.shape, ahead.dtype)
+        np.divide(truth - after, np.where(self.unit > 0, self.unit, np.nan), out=errors)
+        errors -= ahead
         return states(complete, ahead), self._waves(aligned, len(past)), errors
 
     def variance(self, past: Array, draws: int = GAP_DRAWS) -> Array:
@@ -86,7 +88,8 @@ class Predictor:
         """The past without gaps, and the model's own forecast, both in `unit`."""
         if self._field.is_scaled:
             deviations = divided(deviations, self._past_scale)
-        complete = self._forecaster.completed(deviations, tol) / self._unit
+        complete = self._forecaster.completed(deviations, tol)
+        complete = np.divide(complete, self._unit, out=np.empty(complete.shape, gaps.dtype_for(tol)))
         return complete, self._forecaster.mean(complete, self.steps, self._places / self._unit)
 
     def _waves(self, aligned: Aligned, count: int) -> Array:
