@@ -214,7 +214,7 @@ def _residuals(gram: Array, others: list[int]) -> Array:
 
 
 def _scores(gram: Array, residuals: Array) -> Array:
-    """What takes products with the columns to coordinates in an orthonormal basis of `residuals`."""
+    """An orthonormal basis of what `residuals` span, as rows of weights on the columns."""
     squares, directions = np.linalg.eigh(residuals @ gram @ residuals.T)
     kept = squares > LEAST_VARIANCE * gram[0, 0]
     return np.asarray((directions[:, kept] / np.sqrt(squares[kept])).T @ residuals)

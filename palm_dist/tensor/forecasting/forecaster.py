@@ -40,7 +40,10 @@ class Forecaster:
         lags, axis, dtype = self._rows.shape[1], self.mode + 1, past.dtype
         # In these units, single precision holds the factors of any data.
         units = np.abs(self._last).max() ** np.arange(len(self._rows), 0, -1)
-        rows, gains = (self._rows.T / units).T.astype(dtype), (self._gains.T * units).T.astype(dtype)
+        rows, gains = (
+            (self._rows.T / units).T.astype(dtype),
+            (self._gains.T * units).T.astype(dtype),
+        )
         frame, frames = self._frame.times(1 / units[-1], dtype), np.moveaxis(past, axis, 0)
         offsets = np.zeros((lags, 1, *frames.shape[2:]), dtype)
         if places is not None:

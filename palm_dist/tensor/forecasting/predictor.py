@@ -89,7 +89,9 @@ class Predictor:
         if self._field.is_scaled:
             deviations = divided(deviations, self._past_scale)
         complete = self._forecaster.completed(deviations, tol)
-        complete = np.divide(complete, self._unit, out=np.empty(complete.shape, gaps.dtype_for(tol)))
+        complete = np.divide(
+            complete, self._unit, out=np.empty(complete.shape, gaps.dtype_for(tol))
+        )
         return complete, self._forecaster.mean(complete, self.steps, self._places / self._unit)
 
     def _waves(self, aligned: Aligned, count: int) -> Array:
