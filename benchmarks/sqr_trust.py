@@ -49,7 +49,8 @@ def searches_on_nulls(scratch):
 
 @case
 def power(scratch):
-    for name, draw in (tables.CHAINS | tables.DENSE_GRAPHS | tables.CONFOUNDED_GRAPHS).items():
+    known = tables.CHAINS | tables.DENSE_GRAPHS | tables.CONFOUNDED_GRAPHS | tables.OBSCURED_GRAPHS
+    for name, draw in known.items():
         fits = graphs(draw, 10)
         report(name, MCC=float(np.mean([tables.mcc(found, t) for t, found in fits])))
 

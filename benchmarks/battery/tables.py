@@ -4,7 +4,7 @@ Those in `REAL_NULLS` keep the margins of data sets in ../shared/data.
 """
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -87,6 +87,18 @@ def with_batches(rng, family):
     return Table(X, family, {"covariates": covariates})
 
 
+def with_curved_effect(rng, family, n, curve):
+    """Of a skewed covariate, such as a dose."""
+    dose = rng.lognormal(0, 0.7, n)
+    logs = np.outer(curve(dose), rng.uniform(0.3, 1, 20) * rng.choice([-1, 1], 20))
+    X = (
+        logs + rng.standard_normal(logs.shape)
+        if family == "gaussian"
+        else rng.poisson(np.exp(logs / 2 + 1))
+    )
+    return Table(X, family, {"covariates": dose})
+
+
 def with_empty_rows(rng):
     X = rng.poisson(20, (100, 12))
     X[rng.choice(100, 3)] = 0
@@ -106,6 +118,17 @@ def dated(rng, family, n, step, trend=0.0, **cycles):
     latent = np.outer(driver, rng.uniform(0.3, 1, 20)) + autoregressive(rng, n, 20, 0.3)
     X = latent if family == "gaussian" else rng.poisson(np.exp(0.4 * latent + 0.5))
     return Table(pd.DataFrame(X, dates), family)
+
+
+def undated(rng, *arguments, **settings):
+    table = dated(rng, *arguments, **settings)
+    return replace(table, X=table.X.to_numpy())
+
+
+def tide(rng, n, p, period, size):
+    """One wave, which reaches each column at its own phase and with its own strength."""
+    phases = 2 * np.pi * (np.arange(n)[:, None] / period + rng.random(p))
+    return size * rng.uniform(0.3, 1, p) * np.cos(phases)
 
 
 def volatile(rng):
@@ -156,11 +179,20 @@ SYNTHETIC_NULLS = {
         f"batch and age, {family}": seeded(with_batches, family)
         for family in ("gaussian", "poisson", "exponential", "bernoulli")
     },
+    "a covariate's logarithm": seeded(with_curved_effect, "gaussian", 5000, np.log),
+    "a covariate's optimum": seeded(with_curved_effect, "poisson", 800, lambda x: np.log(x) ** 2),
     "dated, trend": seeded(dated, "gaussian", 300, "D", trend=4),
     "dated, seasons": seeded(dated, "gaussian", 1100, "D", yearly=2),
     "dated, monthly with trend": seeded(dated, "gaussian", 120, "MS", trend=3, yearly=2),
     "dated counts, weekends": seeded(dated, "poisson", 400, "D", weekly=1),
     "dated counts, hourly": seeded(dated, "poisson", 3000, "h", daily=1, weekly=0.5),
+    "undated, seasons": seeded(undated, "gaussian", 1100, "D", yearly=2),
+    "undated, monthly": seeded(undated, "gaussian", 120, "MS", yearly=2),
+    "undated counts, weekends": seeded(undated, "poisson", 400, "D", weekly=1),
+    "undated counts, hourly": seeded(undated, "poisson", 3000, "h", daily=1, weekly=0.5),
+    "undated, a tide": plain(
+        "gaussian", lambda rng: tide(rng, 2000, 30, 12.42, 1) + rng.standard_normal((2000, 30))
+    ),
 }
 
 
@@ -231,6 +263,9 @@ REAL_NULLS = {
     ),
     "documents": seeded(documents),
     "crimes, rotated": seeded(daily_crimes),
+    "crimes, rotated and undated": seeded(
+        lambda rng: rotated(rng, _read("crime_lapd.csv")[:, :40], "poisson")
+    ),
     "delays, rotated": seeded(lambda rng: rotated(rng, _read("airport_delays.csv"), "exponential")),
     "temperatures, random phases": seeded(temperatures),
 }
@@ -274,6 +309,11 @@ def normal_ring(rng, n, partial, rho=0.0):
     return Table(latent_ring(rng, n, 30, partial, rho), "gaussian", edges=upper_pairs(ring(30)))
 
 
+def ring_in_a_tide(rng):
+    table = normal_ring(rng, 2000, 0.35)
+    return replace(table, X=table.X + tide(rng, 2000, 30, 12.42, 1))
+
+
 # The sizes put many edges near the noise, where a change in the level costs most.
 CHAINS = {
     "Gaussian chain": seeded(normal_ring, 300, 0.25),
@@ -295,6 +335,9 @@ CONFOUNDED_GRAPHS = {
     "chain of AR(1) series": seeded(normal_ring, 3000, 0.35, 0.9),
 }
 
+# A cycle in undated rows raises the levels, and so hides edges.
+OBSCURED_GRAPHS = {"chain in a tide": seeded(ring_in_a_tide)}
+
 # Functions of the number of rows. From 3,000, their edges are far above the noise.
 CLEAR_RINGS = {
     "Gaussian": lambda n: seeded(normal_ring, n, 0.4),
@@ -306,4 +349,4 @@ CLEAR_RINGS = {
 }
 
 NULLS = WHITE_NOISE | SYNTHETIC_NULLS | REAL_NULLS
-TABLES = NULLS | CHAINS | DENSE_GRAPHS | CONFOUNDED_GRAPHS
+TABLES = NULLS | CHAINS | DENSE_GRAPHS | CONFOUNDED_GRAPHS | OBSCURED_GRAPHS

@@ -14,12 +14,13 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
+from palm_dist.stats.series import PERIODS, days, sinusoids
 
 # Whole numbers with this few values may be codes for groups, so each gets its own effect.
 MOST_CODES = 12
 MOST_COLUMNS = 500
 # A date's cycles, in days, with their numbers of harmonics. Three span the days of the week.
-DATE_CYCLES = {1.0: 2, 7.0: 3, 365.2425: 2}
+DATE_CYCLES = {PERIODS["daily"]: 2, PERIODS["weekly"]: 3, PERIODS["yearly"]: 2}
 _ROWS_PER_DATE_COLUMN = 10
 _CHUNK_ROWS = 2**14
 
@@ -74,9 +75,7 @@ class Term:
             return np.asarray(positions[codes], np.float64)
         if column.dtype.kind not in ("M" if self.kind == "date" else "iufb"):
             raise InputError(f"The covariate {self.name!r} must hold {self.kind}s, as in the fit.")
-        if self.kind == "date":  # habits follow the local clock
-            column = (column.dt.tz_localize(None) - pd.Timestamp(0)) / pd.Timedelta(days=1)
-        return np.asarray(column.to_numpy(np.float64))
+        return np.asarray(days(column) if self.kind == "date" else column.to_numpy(np.float64))
 
     def columns(self, codes: Array) -> Array:
         """Shape (n, width)."""
@@ -88,8 +87,7 @@ class Term:
             share = (codes - knots[left]) / (knots[left + 1] - knots[left])
             result[rows, left], result[rows, left + 1] = 1 - share, share
         if self.periods:
-            angles = 2 * np.pi * np.divide.outer(codes, self.periods)
-            result[:, len(self.knots) :] = np.hstack([np.cos(angles), np.sin(angles)])
+            result[:, len(self.knots) :] = sinusoids(codes, self.periods)
         return result
 
 
@@ -180,6 +178,12 @@ class LazyDesign:
 
     def __getitem__(self, rows: Any) -> "LazyDesign":
         return replace(self, codes=self.codes[rows])
+
+    @property
+    def straight_numbers(self) -> Array:
+        """The values (n, j) of the numbers that enter as a straight line."""
+        terms = self.covariates.terms
+        return self.codes[:, [term.kind == "number" and len(term.knots) == 2 for term in terms]]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         columns = _columns(self.covariates.terms, self.codes) - self.covariates.mean

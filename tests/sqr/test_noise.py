@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from scipy.stats import pearsonr
 
 from benchmarks.battery import tables
-from palm_dist import AlphaSearch, SquareRootGraphicalModel
+from palm_dist import AlphaSearch, SquareRootGraphicalModel, load
 from palm_dist.engine import slabs
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.noise import measure
 from palm_dist.sqr.noise.levels import FALSE_EDGES, Levels
 from palm_dist.sqr.noise.measure import Noise
 from tests.oracles import sqr as oracle
@@ -35,6 +36,29 @@ def test_a_null_with_real_margins_gives_hardly_an_edge(name, shared_data):
 def test_a_confounded_graph_is_found(name):
     table = tables.TABLES[name](0)
     assert tables.mcc(tables.pairs(table.fit()), table) > 0.95
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_an_undated_cycle_is_measured_and_leaves_other_pairs_their_edge(layout, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((3000, 7))
+    X[:, :5] += np.cos(2 * np.pi * np.arange(3000) / 12.42)[:, None]
+    X[:, 6] += 0.2 * X[:, 5]
+    monkeypatch.setattr(slabs, "SMALLEST_SLAB", 2**10)
+    monkeypatch.setattr(measure, "LEADING_ROWS", 2000)
+    model = SquareRootGraphicalModel("gaussian").fit(layout(X))
+    assert tables.pairs(model) == {(5, 6)}
+    assert "repeat every 12.4," in model.notes_[-1]
+
+
+def test_a_covariates_curve_is_saved_and_followed_in_samples(tmp_path):
+    table = tables.NULLS["a covariate's logarithm"](0)
+    table.fit().save(tmp_path / "model.zarr")
+    doses = np.repeat([0.3, 1.0, 4.0], 2000)
+    rows = load(tmp_path / "model.zarr").sample(len(doses), 0, covariates=doses)
+    slopes = np.polyfit(np.log(table.given["covariates"]), table.X, 1)[0]
+    expected = np.outer(np.log(doses[::2000]), slopes)
+    np.testing.assert_allclose(rows.reshape(3, 2000, -1).mean(axis=1), expected, atol=0.2)
 
 
 def test_columns_seen_once_neither_join_nor_hide_the_common_pairs():

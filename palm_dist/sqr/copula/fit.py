@@ -77,7 +77,8 @@ def pending_refit(
     graph, (_, cells, observed) = joint.coupling, fitter.origin
     if cells is not None and observed is not None:
         levels = fitter.preparation.levels
-        if is_default_alpha and levels.inflation > NOTEWORTHY and not fitter.budget.is_spent:
+        drifts = levels.inflation > NOTEWORTHY or levels.noise.cyclic.size
+        if is_default_alpha and drifts and not fitter.budget.is_spent:
             # Columns that only drift together get no edge, but samples should still show them so.
             lenient = replace(levels, noise=Noise.assumed(len(cells)))
             more = abs(_rough_fit(fitter, lenient, nodes).slopes)

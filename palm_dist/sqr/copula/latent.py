@@ -18,8 +18,9 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.io.source import Source
 from palm_dist.sqr.copula.cells import GAP, Cells
 from palm_dist.sqr.copula.normal import truncated_draws, truncated_means
+from palm_dist.sqr.design.rows import with_constant
 from palm_dist.sqr.design.tiles import as_sparse
-from palm_dist.sqr.refit.moments import bands, with_constant
+from palm_dist.sqr.refit.moments import bands
 
 NARROW = 0.25  # within such an interval a score has nowhere to go
 # A cell with more of its column keeps its score: it would make the column a copy of its neighbours.

@@ -36,3 +36,7 @@ class Rows(NamedTuple):
             stop = first + values.shape[0]
             yield Rows(values, self.design[first:stop], self.start + first)
             first = stop
+
+
+def with_constant(design: Array) -> Array:
+    return np.column_stack([np.ones(len(design)), design])

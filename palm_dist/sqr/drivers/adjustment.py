@@ -9,11 +9,13 @@ from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
-from palm_dist.sqr.design.rows import Rows
+from palm_dist.sqr.design.rows import Rows, with_constant
 from palm_dist.sqr.design.tiles import nonzeros_by_row
+from palm_dist.sqr.drivers.bends import Bends
 from palm_dist.sqr.drivers.calendar import Calendar
-from palm_dist.sqr.drivers.curvature import curves, normal_scores, strong_directions
+from palm_dist.sqr.drivers.curvature import curves, natural_spline, normal_scores, strong_directions
 from palm_dist.sqr.drivers.depth import Depth, shows_depth
+from palm_dist.stats.covariates import LazyDesign
 
 ROWS_PER_KNOT = (0, 0, 60, 200, 3000)  # the spline in a row's size gets a knot at each
 KNOT_MARGIN = 0.03  # the share of the rows beyond each outer knot, where the spline is straight
@@ -55,6 +57,7 @@ class Adjustment:
     mixing: Array | None = None
     skips_empty: bool = False
     directions: Array | None = None
+    bends: Bends | None = None
 
     @classmethod
     def none(cls) -> "Adjustment":
@@ -84,6 +87,9 @@ class Adjustment:
         )
         if is_curved:
             found = replace(found, directions=strong_directions(design, roots, len(source)))
+        if isinstance(given := source.aligned.get("design"), LazyDesign):
+            numbers, residuals = given[positions].straight_numbers, _residuals(roots, design)
+            found = replace(found, bends=Bends.of(numbers, design, residuals, len(source)))
         if "days" in aligned:
             residuals = _residuals(roots, design)
             found = replace(found, calendar=Calendar.of(aligned["days"], residuals, len(source)))
@@ -160,6 +166,8 @@ class Adjustment:
         }
         if self.calendar is not None:
             plain |= {"span": list(self.calendar.span), "periods": list(self.calendar.periods)}
+        if self.bends is not None:
+            plain |= {"bend_axes": self.bends.axes, "bend_knots": self.bends.knots}
         if self.depth is not None:
             plain |= {key: getattr(self.depth, key) for key in _DEPTH_KEYS}
         return plain
@@ -176,6 +184,7 @@ class Adjustment:
             plain["mixing"],
             plain["skips_empty"],
             plain["directions"],
+            Bends(plain["bend_axes"], plain["bend_knots"]) if "bend_axes" in plain else None,
         )
 
     @property
@@ -192,7 +201,7 @@ class Adjustment:
             knots = np.quantile(inputs[:, -1], np.linspace(KNOT_MARGIN, 1 - KNOT_MARGIN, count))
             crosses = self._features(inputs).shape[1] * ROWS_PER_CROSSED_COLUMN <= n_rows
             shaped = replace(shaped, knots=tuple(np.unique(knots).tolist()), crosses=crosses)
-        features, k = _with_constant(shaped._features(inputs)), inputs.shape[1] - 1
+        features, k = with_constant(shaped._features(inputs)), inputs.shape[1] - 1
         known, added = features[:, :k], features[:, k:]
         if not added.size:
             return shaped
@@ -224,6 +233,8 @@ class Adjustment:
 
     def _features(self, inputs: Array) -> Array:
         features, days, sizes = inputs[:, :-2], inputs[:, -2], inputs[:, -1:]
+        if self.bends is not None:
+            features = np.hstack([features, self.bends.columns(features)])
         if self.calendar is not None:
             dated = self.calendar.columns(days)
             if (undated := np.isnan(days)).any():  # they are like the average day
@@ -231,7 +242,7 @@ class Adjustment:
             features = np.hstack([features, dated])
         parts = [features]
         if self.knots:
-            parts.append(_natural_spline(sizes, np.array(self.knots)))
+            parts.append(natural_spline(sizes, np.array(self.knots)))
         if self.crosses:
             parts.append(sizes * features)
         if self.directions is not None:
@@ -243,21 +254,10 @@ class Adjustment:
     def _design(self, inputs: Array) -> Array:
         if self.mixing is None:
             return inputs[:, :-2]
-        return np.hstack([inputs[:, :-2], _with_constant(self._features(inputs)) @ self.mixing])
+        return np.hstack([inputs[:, :-2], with_constant(self._features(inputs)) @ self.mixing])
 
 
 _DEPTH_KEYS = ("weights", "shares", "error", "power")
-
-
-def _natural_spline(x: Array, knots: Array) -> Array:
-    """The basis of Hastie, Tibshirani and Friedman (2009), equation 5.4, without its constant."""
-    cubes = np.maximum(x - knots, 0) ** 3
-    differences = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
-    return np.hstack([x, differences[:, :-1] - differences[:, -1:]])
-
-
-def _with_constant(columns: Array) -> Array:
-    return np.column_stack([np.ones(len(columns)), columns])
 
 
 def _residuals(roots: Array, columns: Array) -> Array:

@@ -50,3 +50,10 @@ def normal_scores(x: Array, sample: Array) -> Array:
     return np.asarray(
         np.interp(x, np.sort(sample), ndtri((np.arange(len(sample)) + 0.5) / len(sample)))
     )
+
+
+def natural_spline(x: Array, knots: Array) -> Array:
+    """The basis of Hastie, Tibshirani and Friedman (2009), equation 5.4, without its constant."""
+    cubes = np.maximum(x - knots, 0) ** 3
+    differences = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
+    return np.hstack([x, differences[:, :-1] - differences[:, -1:]])

@@ -15,7 +15,7 @@ from palm_dist.sqr.drivers.depth import FEWEST_COLUMNS
 from palm_dist.sqr.drivers.survey import sample_positions, survey
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.noise.levels import Levels
-from palm_dist.sqr.noise.measure import Noise, Projection, measure, project
+from palm_dist.sqr.noise.measure import Noise, Projection, measure, project, with_cycles
 from palm_dist.sqr.schedule.snapshots import picked
 from palm_dist.sqr.schedule.task_graph import PassBudget
 from palm_dist.sqr.solver.problem import Problem
@@ -36,7 +36,7 @@ _MARGINS = (
     "n_nonzero",
     "largest_total",
 )
-_NOISE = ("spectral", "by_design", "by_row")
+_NOISE = ("spectral", "by_design", "by_row", "cyclic", "periods")
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,8 @@ class Preparation:
             residual, noise = Margins(**saved[0]), Noise(**saved[1])
         elif not budget.is_spent:
             residual, noise = measure(budget.passes, problem, projection)
+            if noise.periods.size and not budget.is_spent:
+                noise = with_cycles(budget.passes, problem, projection, noise)
             checkpoint.save("noise", [picked(residual, _MARGINS), picked(noise, _NOISE)])
         depths = None if projection is None else projection.depths
         return cls(adjustment, margins, residual, problem.loadings, noise, depths)
@@ -140,6 +142,12 @@ class Preparation:
             lines.append(
                 f"The rows {' and '.join(found)}, so {self.margins.n_rows:,} count as about "
                 f"{self.levels.effective_samples:,.0f} independent ones."
+            )
+        if self.noise.cyclic.size:
+            lines.append(
+                f"The rows repeat every {self.noise.periods[0]:.3g}, so the columns that follow "
+                "this cycle need more to be joined. Dates or covariates that explain it would "
+                "show weaker edges."
             )
         return lines
 

@@ -68,7 +68,7 @@ class Levels:
         return self._weights(columns[:, None], columns)
 
     def _weights(self, sources: Array, targets: Array) -> Array:
-        levels = self._level(*self._law(sources, targets))
+        levels = self._level(*self._law(sources, targets)) + self.noise.bias(sources, targets)
         is_hopeless = self._least_p_values(sources, targets) * self._pairs > FALSE_EDGES
         return np.where(is_hopeless, np.maximum(levels, UNREACHABLE), levels) / self.alpha
 
@@ -76,7 +76,8 @@ class Levels:
         """The chance that independent columns correlate so strongly, in either direction."""
         log_coincidences, degrees = self._law(sources, targets)
         bound = _boundedness(log_coincidences)
-        squares = np.minimum(bound * correlations**2, 1 - 1e-16)
+        beyond = np.maximum(np.abs(correlations) - self.noise.bias(sources, targets), 0)
+        squares = np.minimum(bound * beyond**2, 1 - 1e-16)
         scores = np.sqrt(-degrees * np.log1p(-squares) / bound)
         return _tail(scores, np.exp(log_coincidences)).clip(
             self._least_p_values(sources, targets), 1

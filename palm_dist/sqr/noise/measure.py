@@ -1,7 +1,9 @@
 """The passes that measure the noise, on what the covariates leave of each column."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +14,18 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.sums import add, pairwise_sum
 from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.rows import Rows
+from palm_dist.sqr.design.rows import Rows, with_constant
 from palm_dist.sqr.design.tiles import Table, as_dense, as_sparse, entrywise
+from palm_dist.sqr.noise.lines import LEADING_ROWS, Series, periods_in
 from palm_dist.sqr.noise.spectrum import (
     NEGLIGIBLE,
     BlockSums,
     block_sums,
     doublings,
-    mean_product,
     spectral_loadings,
 )
 from palm_dist.sqr.solver.problem import LEAST_UNEXPLAINED, Problem
+from palm_dist.stats.series import mean_product, sinusoids
 
 # A column's variance is compared with those of this many groups of the others. Its neighbours in
 # the graph are in few of them, so the median shows only what the whole row shares.
@@ -41,15 +44,21 @@ class Noise:
     by_design, by_row : (p, q) and (p, 1 or 0)
         Variances that move together give κ_st = 1 + the larger of the same two products: for the
         part that follows the covariates, and for a scale that the row shares.
+    periods, cyclic : (k,) and (p, 1 or 0)
+        Cycles along the rows, and the root of their share of each column's variance. They can add
+        up to cyclic_s · cyclic_t to a correlation.
     """
 
     spectral: Array
     by_design: Array
     by_row: Array
+    cyclic: Array
+    periods: Array
 
     @classmethod
     def assumed(cls, p: int) -> "Noise":
-        return cls(*np.empty((3, p, 0)))
+        none = np.empty((p, 0))
+        return cls(none, none, none, none, np.empty(0))
 
     def autocorrelation(self, sources: Array, targets: Array) -> Array | float:
         return 1 + _products(self.spectral, sources, targets)
@@ -57,6 +66,9 @@ class Noise:
     def shared_variance(self, sources: Array, targets: Array) -> Array | float:
         by_design, by_row = (_products(x, sources, targets) for x in (self.by_design, self.by_row))
         return 1 + np.maximum(by_design, by_row)
+
+    def bias(self, sources: Array, targets: Array) -> Array | float:
+        return _products(self.cyclic, sources, targets)
 
     @cached_property
     def means(self) -> tuple[float, float]:
@@ -126,14 +138,27 @@ def measure(
         spectral_loadings(sums.blocks, n, shift, np.where(energy > 1e-9 * n, energy, 0.0)),
         by_design,
         _row_scale(sums, shift, groups, margins.kurtosis, margins.n_rows),
+        np.empty((p, 0)),
+        periods_in(sums.series.values),
     )
+
+
+def with_cycles(
+    passes: Passes, problem: Problem, projection: Projection | None, noise: Noise
+) -> Noise:
+    """With each column's share of the `periods`, from one more pass."""
+    fitted = None if projection is None else projection.coefficients
+    gram, products = passes.reduce("cycles", _on_waves, problem, fitted, noise.periods)
+    explained = (products * (np.linalg.pinv(gram, 1e-6, hermitian=True) @ products)).sum(axis=0)
+    shares = (explained - products[0] ** 2 / gram[0, 0] - 2 * len(noise.periods)) / gram[0, 0]
+    return replace(noise, cyclic=np.sqrt(shares.clip(0, 1))[:, None])
 
 
 class _Sums(NamedTuple):
     """Over the rows, of the standardised residuals r and their squares, each plus a constant.
 
     `with_design` holds the squares times (1, w), and `with_groups` each of r and its square times
-    their own sums over the groups of columns.
+    their own sums over the groups of columns. `series` holds those of r, in the leading rows.
     """
 
     with_design: Array
@@ -141,6 +166,7 @@ class _Sums(NamedTuple):
     cubes: Array
     fourths: Array
     blocks: list[BlockSums]
+    series: Series
 
 
 def _products(loadings: Array, sources: Array, targets: Array) -> Array | float:
@@ -184,10 +210,7 @@ def _project(slab: Slab, problem: Problem) -> tuple[list[Array], list[Array]]:
     mean, width = problem.margins.mean, Rows.of(slab).design.shape[1] + 1
     gram, products = np.zeros((width, width)), np.zeros((width, len(mean)))
     for values, design, _ in Rows.fitted(slab).tiles():
-        x, z = (
-            np.column_stack([np.ones(len(design)), design]),
-            entrywise(problem.family.root, values),
-        )
+        x, z = with_constant(design), entrywise(problem.family.root, values)
         gram += x.T @ x
         if isinstance(z, np.ndarray):
             products += x.T @ (z - mean)
@@ -205,33 +228,51 @@ def _joined(
 def _measure(
     slab: Slab, problem: Problem, fitted: Array | None, groups: Array, count: int
 ) -> _Sums:
-    kept = slab.aligned.get("kept")
-
-    def summed(tile: Rows) -> _Sums:
-        x = np.column_stack([np.ones(len(tile.design)), tile.design])
-        r, squares = _standardised(tile.values, problem, x, fitted)
-        if kept is not None and isinstance(r, np.ndarray):
-            left_out = ~kept[tile.start - slab.start :][: len(x)]
-            r[left_out] = squares[left_out] = 0.0
+    def summed(start: int, x: Array, r: Table, squares: Table) -> _Sums:
         cubes = fourths = np.empty(0)
         if fitted is not None:
-            cubes, fourths = (
-                np.einsum("ij,ij->j", squares, r),
-                np.einsum("ij,ij->j", squares, squares),
-            )
-        with_groups = np.array([part.T @ (part @ groups) for part in (r, squares)])
-        return _Sums(squares.T @ x, with_groups, cubes, fourths, block_sums(r, tile.start, count))
+            cubes, fourths = (np.einsum("ij,ij->j", squares, part) for part in (r, squares))
+        totals = r @ groups
+        with_groups = np.array([r.T @ totals, squares.T @ (squares @ groups)])
+        series = Series(totals[: max(LEADING_ROWS - start, 0)].copy())
+        blocks = block_sums(r, start, count)
+        return _Sums(squares.T @ x, with_groups, cubes, fourths, blocks, series)
 
-    tiles = Rows.of(slab).tiles()
+    total: _Sums = pairwise_sum(add, starmap(summed, _residual_tiles(slab, problem, fitted)))
+    return total
+
+
+def _on_waves(slab: Slab, problem: Problem, fitted: Array | None, periods: Array) -> list[Array]:
+    """With w a constant and the sinusoids: Σ w wᵀ and Σ w rᵀ, over the leading rows."""
+    width = 1 + 2 * len(periods)
+    totals = [np.zeros((width, width)), np.zeros((width, slab.values.shape[1]))]
+    for start, x, r, _ in _residual_tiles(slab, problem, fitted):
+        if start >= LEADING_ROWS:
+            break
+        rows = start + np.arange(len(x))
+        waves = with_constant(sinusoids(rows, periods)) * (rows < LEADING_ROWS)[:, None]
+        totals = add(totals, [waves.T @ waves, waves.T @ r])
+    return totals
+
+
+def _residual_tiles(
+    slab: Slab, problem: Problem, fitted: Array | None
+) -> Iterator[tuple[int, Array, Table, Table]]:
+    """For a few rows at a time: their first position, (1, w), and `_standardised`."""
+    kept, tiles = slab.aligned.get("kept"), Rows.of(slab).tiles()
     if not _stays_sparse(problem):
-        step = max(128, RESIDUAL_ENTRIES // len(groups))
+        step = max(128, RESIDUAL_ENTRIES // slab.values.shape[1])
         tiles = (
             Rows(values[i : i + step], design[i : i + step], start + i)
             for values, design, start in tiles
             for i in range(0, len(design), step)
         )
-    total: _Sums = pairwise_sum(add, map(summed, tiles))
-    return total
+    for values, design, start in tiles:
+        r, squares = _standardised(values, problem, x := with_constant(design), fitted)
+        if kept is not None and isinstance(r, np.ndarray):
+            left_out = ~kept[start - slab.start :][: len(x)]
+            r[left_out] = squares[left_out] = 0.0
+        yield start, x, r, squares
 
 
 def _standardised(

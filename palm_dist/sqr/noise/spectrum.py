@@ -15,6 +15,7 @@ from scipy.special import chdtri
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.design.tiles import Table, as_dense
+from palm_dist.stats.series import mean_product
 
 BATCH_ENTRIES, FEWEST_BATCHES, MOST_BATCHES = 2**17, 128, 512
 # An octave's average hides the slope within it. This restores τ for first-order autoregressions.
@@ -100,12 +101,6 @@ def spectral_loadings(blocks: list[BlockSums], n: int, mean: Array, energy: Arra
     stands_out = deviance > chdtri(len(counts), SIGNIFICANCE / varies.sum())
     stands_out &= (loadings**2).sum(axis=1) > NEGLIGIBLE
     return np.asarray(loadings * stands_out[:, None] if stands_out.sum() > 1 else loadings[:, :0])
-
-
-def mean_product(loadings: Array) -> float:
-    """The mean of loadings_s · loadings_t over the pairs s ≠ t."""
-    p = len(loadings)
-    return float(((loadings.sum(axis=0) ** 2).sum() - (loadings**2).sum()) / max(p * (p - 1), 1))
 
 
 def _halvings(

@@ -15,7 +15,7 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.engine.sums import add
 from palm_dist.kernels import vector_kernel
 from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.rows import Rows
+from palm_dist.sqr.design.rows import Rows, with_constant
 from palm_dist.sqr.design.tiles import as_dense
 from palm_dist.sqr.families import Family
 
@@ -160,10 +160,6 @@ def bands(slab: Slab, columns: Array | None = None) -> Iterator[tuple[Array, Arr
     for start in range(0, values.shape[0], height):
         band = as_dense(values[start : start + height])
         yield np.asarray(band, np.float64), design[start : start + height]
-
-
-def with_constant(design: Array) -> Array:
-    return np.column_stack([np.ones(len(design)), design])
 
 
 @vector_kernel

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.special
-import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.stats.series import PERIODS, days
 
-# Periods in days. Three harmonics span the days of the week, and follow a skewed day or year.
-PERIODS, HARMONICS = {"daily": 1.0, "weekly": 7.0, "yearly": 365.2425}, 3
+HARMONICS = 3  # they span the days of the week, and follow a skewed day or year
 YEARS = {"360_day": 360.0, "noleap": 365.0, "all_leap": 366.0}
 # "auto" tries a cycle once the data span it this often: a few weeks of weather can mimic a weekly
 # one, while little mimics the seasons. It tries nothing on fewer times than this.
@@ -125,20 +124,6 @@ class Candidates(NamedTuple):
             return any(_exceeds_noise(own @ v, [a @ v for a in around], distances) for v in views)
 
         return list(filter(stands_out, distinct))
-
-
-def days(labels: Array | None) -> Array | None:
-    """Dates of any calendar, as days since 1970. None for other labels."""
-    if labels is None or not len(labels):
-        return None
-    if hasattr(labels[0], "calendar"):
-        return np.asarray(xr.CFTimeIndex(labels).asi8 / 86_400e6)  # type: ignore[no-untyped-call]
-    index = pd.Index(labels, tupleize_cols=False)
-    if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp()
-    if not isinstance(index, pd.DatetimeIndex) or index.hasnans:
-        return None
-    return np.asarray((index.tz_localize(None) - pd.Timestamp(0)) / pd.Timedelta(days=1))
 
 
 def candidates(setting: Any, labels: Array | None, count: int) -> tuple[Candidates, Array] | None:

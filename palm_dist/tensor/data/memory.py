@@ -13,6 +13,7 @@ import numpy as np
 import scipy.fft
 
 from palm_dist.arrays import Array
+from palm_dist.stats.series import mean_product
 
 # So many entries, over so many of the first samples. Longer series leave it to the batches.
 ENTRIES, SAMPLES = 32, 2048
@@ -56,8 +57,8 @@ class Probes:
         overlaps = []
         for power in (np.square(waves), np.square(cosines)):
             ours, theirs = power / (power.sum(axis=1, keepdims=True) + np.finfo(float).tiny)
-            overlaps.append(ours.sum(axis=1) @ theirs.sum(axis=1) - np.vdot(ours, theirs))
-        return float((count - 1) * max(overlaps) / (entries * (entries - 1)))
+            overlaps.append(mean_product(ours.T, theirs.T))
+        return float((count - 1) * max(overlaps))
 
 
 @functools.cache
