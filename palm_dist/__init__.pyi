@@ -14,7 +14,9 @@ from .errors import InputError as InputError
 from .errors import ResourceError as ResourceError
 from .errors import SearchWarning as SearchWarning
 from .graphs.export import write_edges as write_edges
+from .graphs.export import write_interactions as write_interactions
 from .graphs.export import write_nodes as write_nodes
+from .grm.estimator import GeneralizedRootGraphicalModel as GeneralizedRootGraphicalModel
 from .io.open import open_source as open_source
 from .io.open import windows as windows
 from .io.write.convert import convert as convert

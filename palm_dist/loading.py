@@ -36,4 +36,8 @@ def _model_in(content: xr.Dataset, path: PathLike) -> GraphicalModel:
             from palm_dist.sqr.estimator import SquareRootGraphicalModel
 
             return SquareRootGraphicalModel._from_store(content)
+        case "GeneralizedRootGraphicalModel":
+            from palm_dist.grm.estimator import GeneralizedRootGraphicalModel
+
+            return GeneralizedRootGraphicalModel._from_store(content)
     raise InputError(f"{path} holds an unknown kind of model, {content.attrs['model']!r}.")

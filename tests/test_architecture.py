@@ -19,6 +19,7 @@ LAYERS = [
     ["cluster", "display"],
     ["model"],
     ["sqr", "tensor", "selection", "analysis"],
+    ["grm"],
     ["loading"],
     ["views"],
     ["cli"],

@@ -12,9 +12,9 @@ from palm_dist.cli.commands.check import check
 from palm_dist.cli.commands.compare import compare
 from palm_dist.cli.commands.convert import convert
 from palm_dist.cli.commands.demo import demo
-from palm_dist.cli.commands.edges import edges
-from palm_dist.cli.commands.fit_sqr import fit_sqr
-from palm_dist.cli.commands.fit_tensors import fit_kronecker_sum, fit_sylvester
+from palm_dist.cli.commands.edges import edges, interactions
+from palm_dist.cli.commands.fit.tables import fit_grm, fit_sqr
+from palm_dist.cli.commands.fit.tensors import fit_kronecker_sum, fit_sylvester
 from palm_dist.cli.commands.forecast import forecast
 from palm_dist.cli.commands.impute import impute
 from palm_dist.cli.commands.nodes import nodes
@@ -31,7 +31,7 @@ def main() -> None:
     """Learn which variables depend on which, in tensors, counts and skewed positive data."""
 
 
-@main.group(commands=[fit_kronecker_sum, fit_sqr, fit_sylvester])
+@main.group(commands=[fit_grm, fit_kronecker_sum, fit_sqr, fit_sylvester])
 def fit() -> None:
     """Fit a model to data, and save it."""
 
@@ -46,6 +46,7 @@ for command in (
     edges,
     forecast,
     impute,
+    interactions,
     nodes,
     report,
     sample,

@@ -66,11 +66,13 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
         seconds = time.perf_counter() - start
         for line in model.notes_:
             note(line)
+        n_sets = sum(len(graph.higher_sets) for graph in model._graphs())
+        larger = f" and {n_sets} sets of three or more" if n_sets else ""
         fitted.save(output, overwrite=overwrite)
         note(
             f"{'Converged' if model.converged_ else 'Did not converge'} in {model.n_passes_} "
             f"passes ({seconds:.1f} s) on {len(source)} samples of shape {source.shape[1:]}: "
-            f"{len(model.edges())} edges. Saved {output}."
+            f"{len(model.edges())} edges{larger}. Saved {output}."
         )
 
     writes_model = required_output("MODEL", "The store to write.", _require_free)

@@ -13,7 +13,7 @@ from palm_dist.display.text import counted
 from palm_dist.graphs.mode_graph import ModeGraph
 
 LISTED_EDGES = 5
-_SETTINGS = ("family", "loss", "penalty", "solver")
+_SETTINGS = ("order", "family", "loss", "penalty", "solver")
 
 
 class FittedModel(Protocol):

@@ -8,7 +8,12 @@ import pandas as pd
 
 from palm_dist.errors import InputError
 from palm_dist.graphs.mode_graph import Mode, ModeGraph
-from palm_dist.graphs.tables import labelled_edges, labelled_nodes
+from palm_dist.graphs.tables import (
+    labelled_edges,
+    labelled_interactions,
+    labelled_nodes,
+    with_member_columns,
+)
 from palm_dist.io.formats import compression_of
 from palm_dist.io.paths import PathLike, open_file
 from palm_dist.io.write.arrays import TABLE_FORMATS, write_array
@@ -70,6 +75,19 @@ def write_nodes(
     write_table(labelled_nodes(model._chosen_graphs(mode, node_data)), path, overwrite)
 
 
+def write_interactions(model: HasGraphs, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write `model.interactions()` as .csv, .tsv or .parquet, with a column for each member."""
+    require_target(path, overwrite, TABLE_FORMATS)
+    write_table(interaction_table(model), path, overwrite)
+
+
+def interaction_table(model: HasGraphs) -> pd.DataFrame:
+    graph, *_ = model._chosen_graphs(None, None)
+    if graph.mode is not None:
+        raise InputError("Only a model of a table has interactions. A tensor's has edges.")
+    return with_member_columns(labelled_interactions(graph))
+
+
 def require_edges_target(path: PathLike, overwrite: bool) -> str:
     """Raise now if `write_edges` would refuse `path`. Returns its format."""
     return require_target(path, overwrite, (*TABLE_FORMATS, "GraphML"))
@@ -101,6 +119,12 @@ def to_networkx(graphs: list[ModeGraph]) -> Any:
         )
         for (source, target), attributes in zip(graph.ends, _records(edges), strict=True):
             network.add_edge(nodes[source], nodes[target], **attributes)
+        for found in _records(graph.higher_sets):
+            members = tuple(nodes[member] for member in found.pop("members"))
+            strength, parameter = found["strength"], found.pop("weight")
+            network.add_node(members, parameter=parameter, **found)
+            spoke = {"weight": abs(strength), "sign": int(np.sign(strength)), "strength": strength}
+            network.add_edges_from((members, member, spoke) for member in members)
     return network
 
 

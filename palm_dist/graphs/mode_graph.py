@@ -27,12 +27,15 @@ class ModeGraph:
         may repeat.
     node_data
         The user's own columns, with a row per node.
+    higher_sets
+        The rows of `interactions` with three or more members, which are positions.
     """
 
     mode: Mode
     axis: Axis
     edges: pd.DataFrame
     node_data: pd.DataFrame = field(default_factory=pd.DataFrame)
+    higher_sets: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def name(self) -> str:
@@ -90,6 +93,16 @@ class ModeGraph:
 
     def strongest(self, count: int) -> "ModeGraph":
         return replace(self, edges=self.edges.head(count))
+
+    def with_set_nodes(self, count: int) -> "ModeGraph":
+        """Each of the strongest sets becomes a last, unnamed node, with an edge to each member."""
+        if not len(chosen := self.higher_sets.head(count)):
+            return self
+        spokes = chosen.assign(target=self.size + np.arange(len(chosen))).explode("members")
+        columns = ["source", "target", "strength"]
+        parts = [self.edges[columns], spokes.rename(columns={"members": "source"})[columns]]
+        labels = np.array(self.labels + [""] * len(chosen), object)
+        return ModeGraph(self.mode, Axis(len(labels), self.axis.name, labels), pd.concat(parts))
 
 
 def split_by_mode(

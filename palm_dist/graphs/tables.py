@@ -19,6 +19,28 @@ def labelled_edges(graphs: list[ModeGraph], with_node_data: bool = False) -> pd.
     return _ranked(graphs, parts, "strength")
 
 
+def labelled_interactions(graph: ModeGraph) -> pd.DataFrame:
+    """The sets of the highest order first, and among those the strongest."""
+    members = pd.Series(map(tuple, graph.ends.tolist()), dtype=object)
+    pairs = graph.edges.assign(order=2, members=members, weight=2 * graph.edges["weight"])
+    columns = ["order", "members", "weight", "strength", "stderr", "q_value"]
+    parts = [part.reindex(columns=columns) for part in (graph.higher_sets, pairs) if len(part)]
+    table, labels = (
+        pd.concat(parts or [pairs.reindex(columns=columns)]),
+        _labels(graph, []).tolist(),
+    )
+    table = table.sort_values("order", ascending=False, kind="stable", ignore_index=True)
+    named = [tuple(labels[node] for node in nodes) for nodes in table["members"]]
+    return table.assign(members=pd.Series(named, dtype=object))
+
+
+def with_member_columns(interactions: pd.DataFrame) -> pd.DataFrame:
+    """For files, which hold no tuples: `member_1`, `member_2` and so on, the last ones empty."""
+    members = pd.DataFrame(interactions["members"].tolist(), dtype=object)
+    members.columns = [f"member_{k + 1}" for k in range(members.shape[1])]
+    return pd.concat([interactions["order"], members, interactions.iloc[:, 2:]], axis=1)
+
+
 def labelled_nodes(graphs: list[ModeGraph]) -> pd.DataFrame:
     """Hubs first."""
     parts = [graph.nodes.copy() for graph in graphs]

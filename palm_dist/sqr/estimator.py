@@ -158,7 +158,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
             Symmetric. A DataFrame's columns name the variables.
         theta : (p,)
         """
-        model = cls(family)
+        model = cls(family=family)
         model._adopt(Parameters.given(family_named(family), phi, theta))
         model.converged_, model.n_passes_, model.history_ = True, 0, _history([], [])
         return model
@@ -246,8 +246,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
 
     def _fit(self, fitter: Fitter, rule: PenaltyRule, start: Solution) -> Self:
         passes, problem, table = fitter.passes, fitter.problem, fitter.preparation
-        _warn_if_too_spread(problem.family, problem.margins)
-        alpha = rule.noise_alpha(table.levels) if self.alpha == "auto" else float(self.alpha)
+        alpha = self._level(fitter, rule)
         nodes, rounds = fitter.regress(rule.at(alpha, problem.margins, table.levels), start)
         regressed, axis = passes.count, passes.source.axes[1]
         works = (
@@ -281,16 +280,24 @@ class SquareRootGraphicalModel(SquareRootCompletion):
             origin.cells,
         )
         self._adopt(parameters)
-        self.notes_ += origin.notes
-        self.notes_ += table.notes(
-            len(passes.source), self._covariates.names if self._covariates else []
-        )
+        self._note_decisions(fitter)
         if not parameters.has_exact_draws:
             _warn_if_weakened(nodes, joined.solution)
         self._report(axis, nodes, joined.solution, rounds, regressed, passes.count)
         if self.converged_ and not joint.coupling.nnz:
             self.notes_.append(table.why_empty(None if rule.by_pair else alpha))
         return self
+
+    def _level(self, fitter: Fitter, rule: PenaltyRule) -> float:
+        """The α to fit with. It warns first of columns that the family will not suit at any."""
+        _warn_if_too_spread(fitter.problem.family, fitter.problem.margins)
+        levels = fitter.preparation.levels
+        return rule.noise_alpha(levels) if self.alpha == "auto" else float(self.alpha)
+
+    def _note_decisions(self, fitter: Fitter) -> None:
+        names = self._covariates.names if self._covariates else []
+        self.notes_ += fitter.origin.notes
+        self.notes_ += fitter.preparation.notes(len(fitter.passes.source), names)
 
     def _adopt(self, parameters: Parameters) -> None:
         self._parameters = parameters

@@ -12,7 +12,7 @@ from distributed.cli import dask_scheduler, dask_worker
 from palm_dist_workers import launcher
 
 import palm_dist
-from palm_dist.cli.commands.fit_tensors import fit_sylvester
+from palm_dist.cli.commands.fit.tensors import fit_sylvester
 
 jsonschema = pytest.importorskip("jsonschema")
 kubernetes_validate = pytest.importorskip("kubernetes_validate")

@@ -1,4 +1,4 @@
-"""`palm-dist edges`."""
+"""`palm-dist edges` and `palm-dist interactions`."""
 
 import click
 
@@ -31,4 +31,23 @@ def edges(
         return
     export.require_edges_target(output, overwrite)
     export.write_edges(load(model), output, mode=mode, node_data=node_data, overwrite=overwrite)
+    note(f"Wrote {output}.")
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="FILE", help="Write a .csv, .tsv or .parquet file.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+def interactions(model: str, output: str | None, overwrite: bool) -> None:
+    """Print the sets of columns that a `fit grm` MODEL joins as CSV, or write them to a file."""
+    from palm_dist.graphs import export
+    from palm_dist.io.write.spreadsheets import csv_text
+    from palm_dist.loading import load
+
+    if output is None:
+        if overwrite:
+            raise click.UsageError("--overwrite needs --output.")
+        click.echo(csv_text(export.interaction_table(load(model))).encode(), nl=False)
+        return
+    export.write_interactions(load(model), output, overwrite=overwrite)
     note(f"Wrote {output}.")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @reads_data
 @click.option("-o", "--output", metavar="FILE", help="Also write each sample's log-likelihood.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
-@click.option("--pseudo", is_flag=True, help="An SQR model's pseudo-likelihood: no annealing.")
+@click.option("--pseudo", is_flag=True, help="A table's pseudo-likelihood: no annealing.")
 @on_cluster
 def score(fitted: Any, source: "Source", output: str | None, overwrite: bool, pseudo: bool) -> None:
     """Print the mean log-likelihood of the samples in DATA under MODEL."""
@@ -27,7 +27,7 @@ def score(fitted: Any, source: "Source", output: str | None, overwrite: bool, ps
     check_output(output, overwrite, 1)
     if pseudo:
         if output or not hasattr(fitted, "pseudo_score"):
-            raise click.UsageError("--pseudo is for SQR models, and gives only the mean.")
+            raise click.UsageError("--pseudo is for SQR and root models, and gives only the mean.")
         click.echo(fitted.pseudo_score(source))
         return
     with progress_bar():

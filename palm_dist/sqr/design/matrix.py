@@ -6,6 +6,7 @@ The q columns of the covariates' design follow the table's p.
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import singledispatch
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -147,7 +148,7 @@ class SparseDesign(RowDesign):
 
 def standardised(problem: Problem, tile: Rows) -> Design:
     """Lay one of `Rows.tiles` out for the kernels."""
-    return _lay_out(problem, [tile], len(tile.design), sp.issparse(tile.values))
+    return lay_out(problem, [tile], len(tile.design), sp.issparse(tile.values))
 
 
 class PortableDesign:
@@ -171,7 +172,7 @@ class PortableDesign:
                 if _suits_gram(self._problem, is_sparse):
                     self._design = GramDesign(self._problem, pieces)
                 else:
-                    self._design = _lay_out(self._problem, pieces, n_rows, is_sparse)
+                    self._design = lay_out(self._problem, pieces, n_rows, is_sparse)
             return self._design
 
 
@@ -181,7 +182,9 @@ def _suits_gram(problem: Problem, is_sparse: bool) -> bool:
     return problem.family.name == "gaussian" and is_small and not problem.stays_sparse(is_sparse)
 
 
-def _lay_out(problem: Problem, pieces: Iterable[Rows], n_rows: int, is_sparse: bool) -> Design:
+@singledispatch
+def lay_out(problem: Problem, pieces: Iterable[Rows], n_rows: int, is_sparse: bool) -> Design:
+    """A kind of problem that needs another design registers it here."""
     root = problem.family.root
     if not problem.stays_sparse(is_sparse):
         return DenseDesign(problem, n_rows, ((root(as_dense(x)), w) for x, w, _ in pieces))

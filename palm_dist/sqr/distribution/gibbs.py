@@ -1,5 +1,7 @@
 """Gibbs sweeps, for sampling and for annealing."""
 
+from functools import singledispatch
+
 import numpy as np
 
 from palm_dist.arrays import Array
@@ -101,6 +103,7 @@ def _anneal(
             log_weights[chain] += (strengths[k + 1] - strengths[k]) * gain
 
 
+@singledispatch
 def run_chain(
     joint: Joint,
     z: Array,
@@ -112,6 +115,7 @@ def run_chain(
     """Advance `z` (p,) in place, and return every `thinning`-th state, (n_states, p).
 
     With a `design` (n_states, q), the sweeps before each state are made under that state's row.
+    A kind of joint that needs other sweeps registers them here.
     """
     states, node_terms = np.empty((n_states, len(z))), _node_terms(joint)
     slopes = states[:0]
@@ -138,17 +142,22 @@ def advanced(
     return np.asarray(states + joint.centre)
 
 
+@singledispatch
 def annealed_log_weights(
-    base: Joint, joint: Joint, n_chains: int, n_steps: int, rng: np.random.Generator
+    joint: Joint, base: Joint, n_chains: int, n_steps: int, rng: np.random.Generator
 ) -> Array:
     """Carry chains from the edgeless `base` to `joint`; mean(exp) estimates exp(A − A_base)."""
     start, change = _node_terms(base), _node_terms(joint) - _node_terms(base)
-    # Correlations, and with them the weights' variance, build up near the end: slow down there.
-    strengths = 1 - np.linspace(1, 0, n_steps + 1) ** 1.5
+    strengths = annealing_schedule(n_steps)
     states, log_weights = independent_draws(base, n_chains, rng) - base.centre, np.zeros(n_chains)
     draw = joint.family.compiled_draw()
     _anneal(draw, rng, start, change, joint.neighbours, strengths, states, log_weights)
     return log_weights
+
+
+def annealing_schedule(n_steps: int) -> Array:
+    """Correlations, and with them the weights' variance, build up near the end: slow down there."""
+    return 1 - np.linspace(1, 0, n_steps + 1) ** 1.5
 
 
 def independent_draws(base: Joint, n: int, rng: np.random.Generator) -> Array:

@@ -49,7 +49,7 @@ def anneal(
     """Anneal the linked nodes from the edgeless `base`, with more effort until `tol` is met."""
     nodes = np.flatnonzero(joint.linked)
     known = np.where(joint.linked, base.node_log_partitions(), joint.node_log_partitions()).sum()
-    models = runner.share((base[nodes], joint[nodes]))
+    models = runner.share((joint[nodes], base[nodes]))
     n_chains = CHAINS
     affordable = max(2, int(max_updates / (n_chains * len(nodes))))
     n_steps = min(max(16, int(FIRST_UPDATES / (n_chains * len(nodes)))), affordable)

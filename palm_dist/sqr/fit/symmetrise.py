@@ -75,7 +75,7 @@ class Symmetriser:
         return in_data_units(self.fitter.problem, self.solution)
 
     def refit_linked(self) -> None:
-        self._refit(np.flatnonzero(np.diff(self.solution.slopes.indptr)))
+        self.refit(np.flatnonzero(np.diff(self.solution.slopes.indptr)))
 
     def shrink(self, factor: float) -> None:
         self.shrinkage *= factor
@@ -115,7 +115,7 @@ class Symmetriser:
             while far.any():  # c follows a to first order, so several cuts need only one refit
                 if (cut := far & (cuts < most_cuts)).any():
                     cuts += cut
-                    self._lower_diagonal(cut)
+                    self.lower_diagonal(cut)
                 elif may_shrink and self.shrinkage > LEAST_SHRINKAGE:
                     self.shrink(SHRINK_STEP)
                 else:
@@ -124,14 +124,14 @@ class Symmetriser:
             if self.shrinkage < shrinkage:
                 self.refit_linked()
             else:
-                self._refit(np.flatnonzero(cuts > before))
+                self.refit(np.flatnonzero(cuts > before))
         return True
 
-    def _refit(self, nodes: Array) -> None:
+    def refit(self, nodes: Array) -> None:
         work = self.fitter.node_terms(self.solution, nodes, self.ceiling)
         [self.solution] = self.fitter.run("refit", work)
 
-    def _lower_diagonal(self, nodes: Array) -> None:
+    def lower_diagonal(self, nodes: Array) -> None:
         node_terms, drop = (
             self.solution.node_terms.copy(),
             CAP_STEP * self.fitter.problem.margins.std[nodes] ** 2,

@@ -21,8 +21,7 @@ from palm_dist.sqr.solver.problem import Problem, Result
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 
 BLOCK_ENTRIES = 2**22  # in the arrays that a block holds per node and row, or node and column
-# What a node costs: a rough guess, and mostly a low one.
-SECONDS_PER_ROW, SECONDS_PER_COLUMN = 1e-7, 5e-8
+SECONDS_PER_COLUMN = 5e-8  # of a node, beside `Problem.seconds_per_row`
 # A task is long beside dask's overhead, and has enough nodes to share the solver's own.
 TASK_SECONDS, UNSPLIT_SECONDS, FEWEST_NODES = 0.125, 0.004, 6
 FETCHED_BYTES = 256 * 2**20  # one pass fetches as many subsets as fit in this
@@ -46,7 +45,7 @@ class NodeBlocks:
     def blocks(self, nodes: Array) -> list[Array]:
         # The cut follows the data alone, so that the number of workers changes no result.
         n, p = self._problem.margins.n_rows, self._passes.source.shape[1]
-        seconds = len(nodes) * (SECONDS_PER_ROW * n + SECONDS_PER_COLUMN * p)
+        seconds = len(nodes) * (self._problem.seconds_per_row * n + SECONDS_PER_COLUMN * p)
         wanted = 2 * math.ceil(seconds / (2 * TASK_SECONDS)) if seconds > UNSPLIT_SECONDS else 1
         count = max(min(wanted, len(nodes) / FEWEST_NODES), len(nodes) / block_size(n, p))
         count = min(math.ceil(count), len(nodes))

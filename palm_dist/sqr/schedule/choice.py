@@ -21,7 +21,7 @@ def choose_graph(budget: PassBudget, problem: Problem, checkpoint: Checkpoint) -
     prepared += (SPARSE_ENTRY_BYTES if sparse else 8) * n * problem.n_covariates
     scratch = 8 * (ROW_VECTORS * n + 2 * block_size(n, p) * (n + 2 * p) + HESSIAN_ENTRIES)
     side_by_side = runner.worker_memory // runner.task_memory
-    needed = 2 * budget.passes.nbytes + prepared + side_by_side * scratch
+    needed = 2 * budget.passes.nbytes + prepared + problem.extra_bytes + side_by_side * scratch
     if needed > MEMORY_SHARE * runner.worker_memory or budget.is_spent:
         return RowPasses(budget, problem, checkpoint)
     return NodeBlocks(budget.passes, problem, checkpoint)

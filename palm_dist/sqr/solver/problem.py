@@ -8,7 +8,7 @@ and σ is then the standard deviation that they leave unexplained.
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -34,7 +34,11 @@ class Problem:
     ----------
     loadings : (p, q) or None
         The least-squares coefficients of each u on the design, if there are covariates.
+    seconds_per_row
+        What one node costs, by which tasks are sized: a rough guess, and mostly a low one.
     """
+
+    seconds_per_row: ClassVar[float] = 1e-7
 
     family: Family
     margins: Margins
@@ -71,6 +75,20 @@ class Problem:
         """The error allowed in tabulated moments: well inside `tol`, and above rounding."""
         scale = 1 + self.explained.max(initial=0)  # of u², to which the error is relative
         return float(max(min(self.tol / 30, 1e-7) / scale, 1e-13))
+
+    @property
+    def extra_bytes(self) -> float:
+        """What a worker that holds all the rows needs besides their standardised columns."""
+        return 0.0
+
+    def prior(self, block: "Regressions") -> Array:
+        """The precision per row of a normal prior on each of the first so many members' β."""
+        return np.repeat(self.ridge[block.nodes, None], block.n_covariates, axis=1)
+
+    def jumps(self, block: "Regressions") -> Array:
+        """For each neighbour, how much a unit of its β raises the log of a rare event's rate."""
+        jump = self.margins.jump
+        return np.asarray(jump[block.neighbours] * jump[block.nodes, None])
 
     def stays_sparse(self, given_sparse: bool) -> bool:
         """Whether rows are laid out for the sparse kernels."""
@@ -226,11 +244,14 @@ Scan = Callable[[Array], Array]
 
 
 class DerivativeRequest(NamedTuple):
-    """For the derivatives in c, a and the first `free` members of each node, and perhaps a scan."""
+    """For the derivatives in c, a and the first `free` members of each node, and perhaps a scan.
+
+    `scans` is True for the scan of all columns. Other designs take a description of theirs.
+    """
 
     block: Regressions
     free: Array
-    scans: bool
+    scans: Any
 
 
 # Work that sees data only by yielding requests. Whoever answers them may serve many at once, and

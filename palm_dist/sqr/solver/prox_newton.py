@@ -83,7 +83,7 @@ class NodeSolver:
         trial.values[:] += state.length[live, None] * state.step[live]
         if (answer := (yield DerivativeRequest(trial, free, self.scope == "all"))) is None:
             return False
-        derivatives, scan = self._with_prior(trial, answer[0]), answer[1]
+        derivatives, scan = self.with_prior(trial, answer[0]), answer[1]
         passed = accept_trials(
             live,
             (trial.values, derivatives.loss),
@@ -99,21 +99,17 @@ class NodeSolver:
         state.live = np.concatenate([live[goes_on[live]], waiting])
         return True
 
-    def _with_prior(self, block: Regressions, found: Derivatives) -> Derivatives:
+    def with_prior(self, block: Regressions, found: Derivatives) -> Derivatives:
         if not block.n_covariates:
             return found
-        places, ridge = (
-            NODE_TERMS + np.arange(block.n_covariates),
-            self.problem.ridge[block.nodes, None],
-        )
-        effects, gradient, hessians = (
-            block.values[:, places],
-            found.gradient.copy(),
-            found.hessians.copy(),
-        )
-        gradient[:, places] += ridge * effects
-        hessians[found.starts[:, None] + places * (NODE_TERMS + found.free[:, None] + 1)] += ridge
-        loss = found.loss + (ridge * effects**2).sum(axis=1) / 2
+        precisions = self.problem.prior(block)
+        rows, slots = np.nonzero(np.arange(precisions.shape[1]) < found.free[:, None])
+        places, ridge = NODE_TERMS + slots, precisions[rows, slots]
+        values = block.values[rows, places]
+        gradient, hessians = found.gradient.copy(), found.hessians.copy()
+        gradient[rows, places] += ridge * values
+        hessians[found.starts[rows] + places * (NODE_TERMS + found.free[rows] + 1)] += ridge
+        loss = found.loss + np.bincount(rows, ridge * values**2, len(found.loss)) / 2
         return replace(found, loss=loss, gradient=gradient, hessians=hessians)
 
     def _move(
@@ -153,7 +149,7 @@ class NodeSolver:
         self, state: SolverState, at: Array, block: Regressions, found: Derivatives, moved: Array
     ) -> Array:
         """Set the next trials of the nodes `at`, and return their residuals on the working sets."""
-        family, jump = self.problem.family, self.problem.margins.jump
+        family = self.problem.family
         curvature, weights_at = block.values[:, CURVATURE], self.penalty.tangent(block)
         rises = state.ceiling[at] - curvature
         if not family.curved:
@@ -184,7 +180,7 @@ class NodeSolver:
                 newton_steps(*model, weights, rises, precisions, step)
         jumps = np.zeros(weights.shape)
         if family.discrete:
-            jumps[:, block.n_covariates :] = jump[block.neighbours] * jump[block.nodes, None]
+            jumps[:, block.n_covariates :] = self.problem.jumps(block)
         plan_trials(
             at,
             (block.values, gradient, weights, step),

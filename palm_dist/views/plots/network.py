@@ -28,6 +28,7 @@ def plot_network(
     mode: Mode = None,
     *,
     n_edges: int = 50,
+    n_sets: int = 15,
     positions: Any = None,
     node_data: Any = None,
     color_by: str | None = None,
@@ -45,6 +46,9 @@ def plot_network(
         The name or position of one mode. By default all of them, or those that `positions` covers.
     n_edges
         The most edges to draw in each mode.
+    n_sets
+        The most sets of three or four of a generalized root model. Each is a small triangle or
+        square, with a spoke to each member.
     positions
         A DataFrame indexed by label, with `longitude` and `latitude` or with two columns; a dict
         from label to (x, y); an array (n_nodes, 2); or the path of a table. By default, linked
@@ -62,6 +66,7 @@ def plot_network(
     The axes: one, or an array.
     """
     require_count("n_edges", n_edges, least=0)
+    require_count("n_sets", n_sets, least=0)
     graphs = graphs_of(model, mode, node_data)
     columns = coloured_columns(graphs, color_by, node_data)
     every = zip(graphs, given_places(graphs, positions), columns, strict=True)
@@ -70,28 +75,37 @@ def plot_network(
     axes = canvas.panels(ax, len(shown), (9, 6) if is_large else (5, 4.2))
     for (graph, places, column), panel in zip(shown, axes, strict=True):
         colours = node_colours(graph.nodes[column]) if column else None
-        _draw(panel, graph.strongest(n_edges), places, colours)
+        _draw(panel, graph.strongest(n_edges), n_sets, places, colours)
         if column and colours:
             canvas.add_node_key(panel, column, colours)
-        count = len(graph.edges)
-        caption = counted(count, "edge")
-        caption = f"the strongest {n_edges:,} of {caption}" if n_edges < count else caption
+        caption = _caption(n_edges, len(graph.edges), "edge")
+        if len(graph.higher_sets):
+            caption += f", and {_caption(n_sets, len(graph.higher_sets), 'larger set')}"
         panel.set_title(f"{graph.name}: {caption}" if graph.name else caption, **canvas.AS_TYPED)
     return canvas.one_or_all(axes)
 
 
-def _draw(ax: "Axes", graph: ModeGraph, places: Places | None, colours: NodeColours | None) -> None:
+def _caption(most: int, count: int, noun: str) -> str:
+    return f"the strongest {most:,} of " * (most < count) + counted(count, noun)
+
+
+def _draw(
+    ax: "Axes", graph: ModeGraph, n_sets: int, places: Places | None, colours: NodeColours | None
+) -> None:
     from palm_dist.views.plots.label_placer import LabelPlacer
 
-    totals = graph.total_strengths
+    size, sets, graph = graph.size, graph.higher_sets.head(n_sets), graph.with_set_nodes(n_sets)
+    totals = graph.total_strengths[:size]
     nodes = np.argsort(-totals, kind="stable")
-    named = nodes if graph.size <= FEW_NODES else nodes[totals[nodes] > 0]
+    named = nodes if size <= FEW_NODES else nodes[totals[nodes] > 0]
     if places is None:
         nodes, places = named, Places(np.zeros((graph.size, 2)))
-        if len(nodes):
-            places.points[nodes] = arrange(graph, nodes)
+        if len(placed := np.append(nodes, np.arange(size, graph.size))):
+            places.points[placed] = arrange(graph, placed)
         ax.set_axis_off()
     else:
+        middles = [places.points[list(members)].mean(axis=0) for members in sets.get("members", ())]
+        places = places._replace(points=np.vstack([places.points, *middles]))
         ax.set_aspect(places.aspect, adjustable="datalim")
     if places.is_map:
         _draw_graticule(ax)
@@ -100,6 +114,11 @@ def _draw(ax: "Axes", graph: ModeGraph, places: Places | None, colours: NodeColo
     fills = colours.by_node if colours else np.where(totals > 0, INK, FAINT)
     x, y = places.points[nodes[::-1]].T  # the best-linked on top
     ax.scatter(x, y, s=area * (2 if colours else 1), c=fills[nodes[::-1]].tolist(), lw=0, zorder=3)
+    for point, found in zip(places.points[size:], sets.itertuples(), strict=True):
+        fill = POSITIVE if found.strength > 0 else NEGATIVE
+        ax.plot(
+            *point, marker="^" if found.order == 3 else "s", ms=7, c=fill, mec="white", zorder=4
+        )
     ax.margins(0.09)
     labels, count = graph.labels, MOST_LABELS if len(named) <= MOST_LABELS else LABELS_IN_A_CROWD
     texts, away = [labels[node] for node in named[:count]], _away_from_edges(graph, places.points)

@@ -1,4 +1,4 @@
-"""`palm-dist fit sqr`."""
+"""`palm-dist fit sqr` and `palm-dist fit grm`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,13 @@ from palm_dist.cli.fitting import fits_model
 if TYPE_CHECKING:
     from palm_dist.model.base import GraphicalModel
 
+depth_option = click.option(
+    "--depth/--no-depth",
+    default=None,
+    help="Adjust counts for a factor that a whole row shares; or never.  [default: where the data"
+    " show one]",
+)
+
 
 @click.command("sqr")
 @fits_model
@@ -17,12 +24,7 @@ if TYPE_CHECKING:
     metavar="F",
     help="copula, poisson, exponential, gaussian or bernoulli.  [default: auto, whichever fits]",
 )
-@click.option(
-    "--depth/--no-depth",
-    default=None,
-    help="Adjust counts for a factor that a whole row shares; or never.  [default: where the data"
-    " show one]",
-)
+@depth_option
 @click.option(
     "--standardize/--no-standardize",
     default=True,
@@ -47,3 +49,24 @@ def fit_sqr(**settings: Any) -> "GraphicalModel":
     from palm_dist.sqr.estimator import SquareRootGraphicalModel
 
     return SquareRootGraphicalModel(**settings)
+
+
+@click.command("grm")
+@fits_model
+@click.option("--order", type=click.IntRange(2, 4), help="The most columns in a set.  [default: 3]")
+@click.option("--family", type=click.Choice(["poisson", "exponential"]), help="[default: poisson]")
+@depth_option
+@click.option(
+    "--stabilize/--no-stabilize",
+    default=None,
+    help="Remove a Poisson model's runaway modes.  [default: stabilize]",
+)
+def fit_grm(**settings: Any) -> "GraphicalModel":
+    """Find dependencies among three or four columns of a table of counts or amounts.
+
+    DATA is as for `fit sqr`. `palm-dist interactions MODEL` lists what was found. A search for
+    alpha needs --order 2.
+    """
+    from palm_dist.grm.estimator import GeneralizedRootGraphicalModel
+
+    return GeneralizedRootGraphicalModel(**settings)

@@ -1,0 +1,1 @@
+"""`palm-dist fit`, for each kind of data."""

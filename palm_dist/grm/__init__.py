@@ -1,0 +1,1 @@
+"""Generalized root models: dependencies among three or four columns, on the SQR machinery."""

@@ -1,0 +1,1 @@
+"""The joint, a node's law given the rest, and Gibbs sweeps."""

@@ -1,0 +1,244 @@
+"""`GeneralizedRootGraphicalModel`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from palm_dist.engine.runner import Runner
+from palm_dist.engine.subsets import Split
+from palm_dist.errors import InputError, require_choice
+from palm_dist.graphs.mode_graph import ModeGraph
+from palm_dist.graphs.tables import labelled_interactions
+from palm_dist.grm import likelihood
+from palm_dist.grm.distribution.joint import RootJoint
+from palm_dist.grm.fit.assembly import fit_roots
+from palm_dist.grm.fit.opening import require_narrow
+from palm_dist.grm.given import with_sets
+from palm_dist.grm.parameters import RootParameters
+from palm_dist.io.open import open_source
+from palm_dist.io.paths import PathLike
+from palm_dist.io.source import Source
+from palm_dist.progress import timeline
+from palm_dist.sqr.distribution.conditionals import RadialConditional
+from palm_dist.sqr.estimator import SquareRootGraphicalModel
+from palm_dist.sqr.fit.path import SquareRootPath
+from palm_dist.sqr.gaps import Imputer
+from palm_dist.sqr.parameters import Parameters
+from palm_dist.sqr.row_partitions import RowPartitions
+
+FAMILIES, ORDERS = ("poisson", "exponential"), (2, 3, 4)
+
+
+class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
+    """Dependencies among up to four columns of a table of counts or amounts.
+
+    With r_j = x^(1/j), and A running over the sets of 2 up to `order` columns,
+
+        log Pr(x) = Σ_j θ_jᵀ r_j + Σ_A φ_A Π_{s∈A} r_|A|[s] + Σ_s B(x_s) − A(θ, φ)
+
+    This is the simplified model of Inouye, Ravikumar and Dhillon, "Generalized Root Models" (2016).
+    Order 2 is `SquareRootGraphicalModel`, which describes the other settings and the methods.
+
+    Parameters
+    ----------
+    order : {2, 3, 4}
+        All triples are scanned. A set of four must extend a triple that was found.
+    family : {"poisson", "exponential"}
+    alpha : float or "auto"
+        What a pair or a larger set must pass, as a correlation. "auto" gives each the level that
+        a tenth of one set of its size is expected to pass by chance.
+    penalty : {"auto", "l1", "scad", "mcp"}
+        Of the pairwise regressions, from which the search for larger sets starts.
+    stabilize : bool or "auto"
+        Unless it is False, modes of a Poisson joint that lie far from the data are removed.
+
+    Attributes
+    ----------
+    phi_, theta_ : (p, p) and (p,)
+        The terms of order 1 and 2: θ₁ on the diagonal and φ_st / 2 off it, and θ₂.
+    higher_theta_ : (p, order − 2)
+        θ₃, and for order 4 also θ₄.
+    node_phi_, node_theta_
+        The pairwise regressions.
+    shrinkage_ : float
+        The share of the regressions' weights that the joint keeps; usually 1.
+    """
+
+    standardize = refit = True
+
+    def __init__(
+        self,
+        order: int = 3,
+        family: str = "poisson",
+        alpha: float | str = "auto",
+        *,
+        depth: bool | str = "auto",
+        penalty: str = "auto",
+        stabilize: bool | str = "auto",
+        tol: float = 1e-6,
+        max_passes: int = 200,
+        checkpoint: PathLike | None = None,
+    ) -> None:
+        self.order = order
+        self.family = family
+        self.alpha = alpha
+        self.depth = depth
+        self.penalty = penalty
+        self.stabilize = stabilize
+        self.tol = tol
+        self.max_passes = max_passes
+        self.checkpoint = checkpoint
+
+    def fit(self, X: Any, y: None = None, *, covariates: Any = None, exposure: Any = None) -> Self:
+        """Fit to a table (n, p). The arguments are those of `SquareRootGraphicalModel.fit`."""
+        if self.order == 2:
+            return super().fit(X, covariates=covariates, exposure=exposure)
+        source = self._open_source(open_source(X, covariates=covariates, exposure=exposure))
+        checkpoint = self._open_checkpoint(source)
+        with timeline.job("Generalized root fit"), Runner() as runner:
+            fitter = self._fitter(source, runner, checkpoint, self.max_passes)
+            rule = self._rule(fitter)
+            alpha = self._level(fitter, rule)
+            fit = fit_roots(fitter, int(self.order), rule, alpha, bool(self.stabilize), checkpoint)
+            self._adopt(fit.parameters)
+            self._note_decisions(fitter)
+            self.notes_ += fit.notes
+            ends = fit.regressions, fit.joined
+            self._report(source.axes[1], *ends, fit.rounds, fit.regressed, fitter.passes.count)
+        return self
+
+    @classmethod
+    def from_parameters(
+        cls,
+        phi: Any,
+        theta: Any,
+        family: str = "poisson",
+        *,
+        interactions: Mapping[Sequence[Any], float] | None = None,
+        higher_theta: ArrayLike | None = None,
+    ) -> Self:
+        """The model with these parameters, which is refused if it cannot be normalised.
+
+        Parameters
+        ----------
+        phi, theta
+            As `phi_` and `theta_`. A DataFrame's columns name the variables.
+        interactions
+            From tuples of three or four labels or positions to their φ.
+        higher_theta : (p, 1) or (p, 2), optional
+        """
+        require_choice("family", family, FAMILIES)
+        model = super().from_parameters(phi, theta, family)
+        parameters, model.order = model._parameters, 2
+        if interactions or higher_theta is not None:
+            parameters = with_sets(parameters, interactions or {}, higher_theta, model._position)
+            model.order = parameters.joint.order
+        model._adopt(parameters)
+        return model
+
+    def interactions(self) -> pd.DataFrame:
+        """One row per set: those of the highest order first, and among those the strongest.
+
+        Columns
+        -------
+        order, members
+            The number of its columns, and a tuple of their labels or positions.
+        weight
+            φ_A, in the data's units. For a pair, that is twice its weight in `edges`.
+        strength
+            Its effect while the other columns are at their means, with no unit. A triple's is
+            positive if any two members go together more strongly where the third is high.
+        stderr, q_value
+            As in `edges`. A set that is only there as a part of a larger one has a q-value of 1.
+        """
+        check_is_fitted(self)
+        return labelled_interactions(self._graphs()[0])
+
+    def conditional(
+        self, X: Any, column: Any, *, covariates: Any = None, exposure: Any = None
+    ) -> Any:
+        """The law of one variable given the others, in each row of `X` (n, p).
+
+        `column` is a label, or else a position. That column of `X` is not used, and may hold NaN.
+        """
+        if not isinstance(joint := self._joint(), RootJoint):
+            return super().conditional(X, column, covariates=covariates, exposure=exposure)
+        node = self._position(column)
+        with Runner() as runner:
+            passes = self._passes(runner, X, covariates, exposure, node)
+            return likelihood.conditional(passes, joint, node)
+
+    def pseudo_score(self, X: Any, *, covariates: Any = None, exposure: Any = None) -> float:
+        """The mean over rows of Σ_s log Pr(x_s | the rest). It needs no log-partition."""
+        if not isinstance(joint := self._joint(), RootJoint):
+            return super().pseudo_score(X, covariates=covariates, exposure=exposure)
+        with Runner() as runner:
+            passes = self._passes(runner, X, covariates, exposure)
+            return likelihood.mean_pseudo_likelihood(passes, joint)
+
+    def radial_conditional(self, direction: ArrayLike) -> RadialConditional:
+        """As in `SquareRootGraphicalModel`, for order 2 only."""
+        if isinstance(self._joint(), RootJoint):
+            raise InputError("Only a model of order 2 has a radial conditional.")
+        return super().radial_conditional(direction)
+
+    def _log_partitions(self, runner: Runner) -> float | RowPartitions:
+        if isinstance(joint := self._joint(), RootJoint) and joint.effects is not None:
+            raise InputError(
+                "This model is adjusted for covariates, dates or depth. Beyond order 2, each row's "
+                "likelihood is then out of reach: use pseudo_score (--pseudo)."
+            )
+        return super()._log_partitions(runner)
+
+    def _predictor(self) -> Imputer:
+        if not isinstance(joint := self._joint(), RootJoint):
+            return super()._predictor()
+        base = self._parameters.base
+        return likelihood.RootImputer(
+            joint, base.family.mean(base.family.moments(base.diagonal, base.theta))
+        )
+
+    def _edge_table(self) -> pd.DataFrame:
+        table, fitted = super()._edge_table(), self._parameters
+        if isinstance(fitted, RootParameters) and fitted.statistics is not None:
+            return table.assign(strength=fitted.statistics.strength)  # no penalty is left to undo
+        return table
+
+    def _graphs(self, table: pd.DataFrame | None = None) -> list[ModeGraph]:
+        graphs = super()._graphs(table)
+        if isinstance(fitted := self._parameters, RootParameters):
+            return [replace(graphs[0], higher_sets=fitted.higher_sets())]
+        return graphs
+
+    def _open_source(self, X: Any) -> Source:
+        if not isinstance(self.order, Integral) or self.order not in ORDERS:
+            raise InputError(f"order must be 2, 3 or 4; got {self.order!r}.")
+        require_choice("family", self.family, FAMILIES)
+        source = super()._open_source(X)
+        if self.order > 2:
+            require_narrow(source.name, source.shape[1])
+        return source
+
+    def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> SquareRootPath:
+        if self.order > 2:
+            raise InputError(
+                f"A search for alpha needs order 2, not {self.order}: larger sets are chosen by "
+                "tests, not along a path. Keep the default alpha, or give a number."
+            )
+        return super()._open_path(source, runner, splits)
+
+    def _adopt(self, parameters: Parameters) -> None:
+        super()._adopt(parameters)
+        joint = parameters.joint
+        none = joint.theta[:, None][:, :0]
+        self.higher_theta_ = joint.higher_theta if isinstance(joint, RootJoint) else none
+
+    def _read_dataset(self, content: xr.Dataset) -> None:
+        kind = RootParameters if "higher_theta" in content else Parameters
+        self._adopt(kind.from_dataset(content))
