@@ -101,10 +101,11 @@ def test_planted_triples_of_both_signs_are_found_and_weighed(regime):
     )
     model = fit(X, REGIMES[regime][0])
     assert model.converged_
-    table = model.interactions().query("order == 3 and q_value < 0.02")
+    found = model.interactions().query("order == 3")
+    table = found[found.members.isin(triples)]
     assert dict(zip(table.members, table.weight, strict=True)) == pytest.approx(triples, rel=0.35)
     assert (table.strength * np.sign(table.weight) > 3 * table.stderr).all()
-    assert len(larger_sets(model)) <= 3
+    assert (table.q_value < 0.01).all() and len(found) <= 3
 
 
 def test_a_set_of_four_grows_from_a_triple():

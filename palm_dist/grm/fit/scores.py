@@ -87,7 +87,8 @@ def _skews(skewness: Array, members: Array, scores: Array) -> Array:
     all_out = reduce(np.multiply, skewness[members]) * np.sign(scores)
     size = np.abs(skewness)
     reversal = 1 / np.maximum(size * (size + np.hypot(size, 2)) / 2, 1.0)  # as with two values
-    return np.where(all_out > 0, all_out, -all_out * reduce(np.maximum, reversal[members]))
+    one_in = -all_out * reduce(np.maximum, reversal[members])
+    return np.asarray(np.maximum(all_out, one_in))
 
 
 def score_sums(block: Regressions, wanted: Regressions, _: NodeSolver) -> SolverCoroutine[Array]:
