@@ -13,10 +13,12 @@ import dask
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import zarr
 from distributed import Client
 
 from benchmarks.harness import Skip, case, real_data, report
 from palm_dist import SylvesterGraphicalModel
+from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
 from palm_dist.tensor.long_modes import routes, spectra
 from palm_dist.tensor.long_modes.passes import held, samples, scan
 from palm_dist.tensor.long_modes.spectra import SparseBarrier, in_turn
@@ -92,6 +94,48 @@ def very_long(scratch):
         peak_GB=peak_gigabytes(),
         MCC=matthews(model.psi_, factors),
     )
+
+
+@case
+def large_sample(scratch):
+    """One volume of 1 GB on two workers of 1 GB. It takes about ten minutes of processor time."""
+    if not os.environ.get("PALM_DIST_SLOW"):
+        raise Skip("it takes minutes; set PALM_DIST_SLOW")
+    factors = [sparse_factor(640, k) for k in range(3)]
+    write_volume(path := scratch / "X.zarr", factors)
+    options = {"threads_per_worker": 1, "memory_limit": "1GB", "dashboard_address": None}
+    with Client(n_workers=2, **options) as client:
+        before = client.run(worker_state)
+        peak_gigabytes()
+        model, seconds, _ = fitted(path)
+        score, after = model.score(path), client.run(worker_state)
+    processes, peaks, spilled, cpu = zip(*after.values(), strict=True)
+    report(
+        "640×640×640 float32, N = 1, two workers of 1 GB",
+        seconds=seconds,
+        workers_CPU_seconds=sum(cpu),
+        passes=model.n_passes_,
+        converged=model.converged_,
+        MCC=matthews(model.psi_, factors),
+        score_per_entry=score / 640**3,
+        worker_peak_GB=max(peaks),
+        driver_peak_GB=peak_gigabytes(),
+        spilled_bytes=int(sum(spilled)),
+        restarts=len(set(processes) - {state[0] for state in before.values()}),
+    )
+
+
+def write_volume(path, factors):
+    """A draw in single precision, in zarr's own choice of chunks."""
+    values, bases = zip(*(np.linalg.eigh(factor.toarray()) for factor in factors), strict=True)
+    X = np.random.default_rng(0).standard_normal((1, *map(len, values)), np.float32)
+    X /= outer_sum([part.astype(np.float32) for part in values])
+    zarr.create_array(path, data=multiply_modes(X, [basis.astype(np.float32) for basis in bases]))
+
+
+def worker_state(dask_worker):
+    spilled = dask_worker.data.cumulative_metrics.get(("disk-write", "bytes"), 0)
+    return os.getpid(), peak_gigabytes(), spilled, time.process_time()
 
 
 def peak_gigabytes():

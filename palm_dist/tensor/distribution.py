@@ -20,7 +20,7 @@ from palm_dist.tensor.algebra.modes import (
     outer_sum,
     symmetric,
 )
-from palm_dist.tensor.long_modes.chebyshev import spectral_interval
+from palm_dist.tensor.long_modes.ends import spectral_interval
 from palm_dist.tensor.long_modes.spectra import LONG_MODE, stored_form
 
 _BLOCK_ENTRIES = 2**16

@@ -27,6 +27,9 @@ from palm_dist.tensor.solvers.surrogate import Round, anchored
 COLUMNS = ["strength", "stderr", "p_value"]
 # The refit stops within this share of the noise. One that needs more steps has next to no optimum.
 REFIT_TOL, MOST_STEPS = 0.25, 30
+# On working sets each step costs a pass. So many must halve the residual, or the refit is pressed
+# against the barrier, where further steps gain little.
+TRIAL_STEPS = 10
 # Relative to its diagonal, what keeps a singular Hessian invertible: such errors come out huge.
 RIDGE = 1e-10
 # The blocks of the Hessian are inverted a few at a time: about so many entries.
@@ -76,7 +79,7 @@ def _refit(
     """It is a short step from a point where Q is exact, so a surrogate serves, with no pass."""
     point, tol = state.progress.point, REFIT_TOL * noise.typical.min()
     if isinstance(surrogate, Samples):
-        end = solved(surrogate, Goal(objective, tol), state, MOST_STEPS)
+        end = solved(surrogate, Goal(objective, tol), state, MOST_STEPS, trial_steps=TRIAL_STEPS)
         return end.progress.point, end.current
     start = objective.at(point, state.product)
     known = state if isinstance(state, Round) else anchored(point, state.product)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
-import scipy.linalg
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
@@ -21,7 +20,6 @@ LANE_BYTES = 256
 LANES = LANE_BYTES // 4
 # Each row's entries are padded to a multiple of this, so that one vector loop serves them all.
 GROUP = 4
-LANCZOS_STEPS, MOST_LANCZOS_STEPS = 24, 1536
 
 
 class Interval(NamedTuple):
@@ -64,52 +62,6 @@ def quadrature_weights(traces: Array) -> Array:
     return np.asarray(scipy.fft.dct(traces, type=3) / traces.shape[-1])
 
 
-def spectral_interval(matrix: Any, floor: float = -np.inf, share: float = 0.02) -> Interval:
-    """By Lanczos' method, to within `share` of the width and of the distance from `floor`."""
-    size = matrix.shape[0]
-    vector, previous = np.random.default_rng(0).standard_normal(size), np.zeros(size)
-    vector /= np.linalg.norm(vector)
-    diagonal, beside, check = [], [0.0], LANCZOS_STEPS
-    ends = np.array([np.inf, -np.inf])
-    while True:
-        image = matrix @ vector - beside[-1] * previous
-        diagonal.append(image @ vector)
-        image -= diagonal[-1] * vector
-        beside.append(math.sqrt(image @ image))
-        is_exhausted = beside[-1] <= 1e-12 * max(abs(diagonal[-1]), beside[-2])
-        if is_exhausted or len(diagonal) == check:
-            found = scipy.linalg.eigvalsh_tridiagonal(diagonal, beside[1:-1])[[0, -1]]
-            # The ends converge at least as 1 / steps², so the last doubling bounds what is left.
-            doubts, ends = (0 * found if is_exhausted else np.abs(found - ends) / 2), found
-            room = np.array([min(abs(ends[0] - floor), ends[1] - ends[0]), ends[1] - ends[0]])
-            if np.all(doubts <= share * room) or check >= MOST_LANCZOS_STEPS:
-                pad = 1e-9 * np.abs(ends).max() + 1e-300  # a multiple of I needs a width too
-                return Interval(ends[0] - doubts[0] - pad, ends[1] + doubts[1] + pad)
-            check *= 2
-        previous, vector = vector, image / beside[-1]
-
-
-def lowest_eigenpairs(
-    matrix: Any, interval: Interval, gap: float, count: int
-) -> tuple[Array, Array]:
-    """Ritz pairs, after a polynomial that damps all but the lowest (Zhou and Saad 2007).
-
-    It resolves those within some tens of `gap` of the lowest.
-    """
-    low, high = interval
-    damped = Interval(min(low + 30 * gap, (low + high) / 2), high)
-    centre, radius = (high + damped.low) / 2, (high - damped.low) / 2
-    vectors = np.random.default_rng(0).standard_normal((matrix.shape[0], 2 * count))
-    for _ in range(2):
-        previous, vectors = vectors, (matrix @ vectors - centre * vectors) / radius
-        for _ in range(damped.degree(damped.low - low, 1e-3)):
-            following = (matrix @ vectors - centre * vectors) * (2 / radius) - previous
-            previous, vectors = vectors, following
-        vectors = np.linalg.qr(vectors).Q
-    values, mixes = np.linalg.eigh(vectors.T @ (matrix @ vectors))
-    return np.maximum(values[:count], low), vectors @ mixes[:, :count]
-
-
 class Recurrence(NamedTuple):
     """Twice the matrix that `Interval` maps, with the entries of each row in groups."""
 
@@ -119,14 +71,17 @@ class Recurrence(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any, interval: Interval, dtype: Any) -> "Recurrence":
-        size, (low, high) = matrix.shape[0], interval
-        mapped = sp.csr_array(matrix - (high + low) / 2 * sp.eye_array(size, format="csr"))
-        counts = np.diff(mapped.indptr)
-        starts = np.concatenate([[0], np.cumsum(np.maximum(1, -(-counts // GROUP)))])
-        places = np.arange(mapped.nnz) + np.repeat(GROUP * starts[:-1] - mapped.indptr[:-1], counts)
+        size, (low, high), counts = matrix.shape[0], interval, np.diff(matrix.indptr)
+        is_diagonal = matrix.indices == np.repeat(np.arange(size), counts)
+        if np.count_nonzero(is_diagonal) < size:  # the shift needs a place in each row
+            shift = np.finfo(float).tiny * sp.eye_array(size, format="csr")
+            return cls.of(matrix + shift, interval, dtype)
+        starts = np.concatenate([[0], np.cumsum(-(-counts // GROUP))])
+        places = np.arange(matrix.nnz) + np.repeat(GROUP * starts[:-1] - matrix.indptr[:-1], counts)
         columns = np.repeat(np.arange(size, dtype=np.uint32), GROUP * np.diff(starts))
         values = np.zeros(len(columns), dtype)
-        columns[places], values[places] = mapped.indices, mapped.data * (4 / (high - low))
+        columns[places] = matrix.indices
+        values[places] = (matrix.data - (high + low) / 2 * is_diagonal) * (4 / (high - low))
         return cls(starts, columns.reshape(-1, GROUP), values.reshape(-1, GROUP))
 
     def moments(self, degree: int, rows: Array, columns: Array) -> Array:
@@ -146,6 +101,19 @@ class Recurrence(NamedTuple):
             part = found[:, first - start : first - start + block.shape[1]]
             part[...] = block[start:, : part.shape[1]]
         return found
+
+    def applied(self, degree: int, vectors: Array) -> Array:
+        """T_`degree`(B) `vectors`."""
+        previous, current = vectors.copy(), np.zeros(vectors.shape)
+        _advance(*self, previous / 2, current)
+        for _ in range(degree - 1):
+            _advance(*self, current, previous)
+            previous, current = current, previous
+        return current
+
+    def advance(self, current: Array, previous: Array, rows: slice) -> None:
+        """`previous` becomes those `rows` of this matrix times `current`, less itself."""
+        _advance(self.starts[rows.start : rows.stop + 1], *self[1:], current, previous)
 
     def _blocks(self, start: int, stop: int) -> Any:
         lanes, size = LANE_BYTES // self.values.itemsize, len(self.starts) - 1

@@ -1,20 +1,19 @@
 """The norm in which the working-set solver takes its proximal steps.
 
 ⟨Δ, S Δ⟩ is a sum over Δ's rows, and a sparse row meets only a small block of S. That is the data
-term's Hessian within one mode, and near the optimum the barrier's is at most as large. So steps in
+term's Hessian within one mode, and the barrier's is like it, or like a ridge. So steps in
 this norm gain about as much on smooth data as on rough.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.algebra.modes import mode_gram, outer_sum, pair_marginals
+from palm_dist.tensor.long_modes import boundary
 from palm_dist.tensor.long_modes.spectra import SparseBarrier
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.admm import RELAXATION, proximal_point
@@ -27,8 +26,8 @@ BLOCK_ENTRIES, NARROWEST = 2**23, 8
 LEAST_POWER = 0.05
 # The modes' coupling is shrunk by this share, or moving along the gauge would cost nothing.
 GAUGE = 1e-3
-# The boundary is near once m_k · margin² is below this. Then so many eigenvectors of a mode count.
-STIFF, LOWEST = 3.0, 4
+# A step near the boundary is solved for again, at most so many times in all, if it would cross.
+MOST_SOLVES = 4
 
 
 Secants = Sequence[tuple[Array, Array]]
@@ -51,7 +50,7 @@ class _LowRank(NamedTuple):
 class RowMetric:
     """P(Δ)_k = sym(S_k Δ_k) + S_k Σ_{l≠k} ⟨S_l, Δ_l⟩ / d, on a working set.
 
-    That is the Q of a covariance ∝ S_1 ⊗ … ⊗ S_K. Implements `Preconditioner` and `Splitting`.
+    That is the Q of a covariance ∝ S_1 ⊗ … ⊗ S_K. Implements `Splitting`.
 
     Parameters
     ----------
@@ -62,8 +61,7 @@ class RowMetric:
     def __init__(self, working: WorkingSet, gram: Callable[[Array, Array], Array]) -> None:
         self._working, self.entry_scales = working, np.zeros(len(working))
         places = _pieces(working)
-        blocks = _gram_blocks([working.columns[group] for group in places], gram)
-        self.grams = gram(working.rows, working.columns)
+        self.grams, blocks = _gram_blocks(working, places, gram)
         # ρ must be symmetric, and a multiple of I within each block: so the blocks are scaled.
         typical = np.ones(len(working.diagonal))
         for group, block in zip(places, blocks, strict=True):
@@ -79,46 +77,50 @@ class RowMetric:
             values, vectors = np.linalg.eigh(block / units[:, :, None] / units[:, None, :])
             powers.append(np.maximum(values, LEAST_POWER).ravel())
             bases.append(vectors.mT.ravel())
-        self._powers = np.concatenate(powers)
+        self._gram_powers, self._order = np.concatenate(powers), np.concatenate(places, axis=None)
         widths = np.concatenate([np.full(group.size, group.shape[1]) for group in places])
         columns = [np.repeat(group, group.shape[1], axis=0).ravel() for group in places]
         layout = np.concatenate(columns).astype(np.int32), np.append(0, widths.cumsum())
         self._rotation = sp.csr_array((np.concatenate(bases), *layout))
         self._back = self._rotation.T
+        self._widths = np.concatenate([np.full(len(group), group.shape[1]) for group in places])
+        self._starts = self._widths.cumsum() - self._widths
         modes = working.broadcast(range(len(working.sizes))) == np.c_[: len(working.sizes)]
         self._traces = self._rotated(modes * self.grams)
-        # Scaled so that P stays positive where rows were cut, or eigenvalues raised.
-        sizes = np.sqrt(np.einsum("ke,ke->k", self._traces, self._traces / self._powers))
-        self._trace_coupling = (1 - GAUGE) * (1 - np.eye(len(sizes))) / np.outer(sizes, sizes)
-        self.rho_scale = 1.0
+        self._identities = self._rotated(modes * (working.rows == working.columns) * self._units**2)
+        self.rho_scale, self._secants = 1.0, list[Any]()
 
-    def adapt(self, barrier: SparseBarrier, secants: Secants, length: float) -> None:
-        """Add what S does not know, for a step that is `length` times the gradient's.
+    def step_from(self, current: Any, secants: Secants, length: float, is_full: bool) -> Array:
+        """The end of a proximal step, for which P stands for `length` times the Hessian.
 
-        That is the barrier's curvature near the boundary; and a BFGS update, after which P is
-        `length` times the Hessian along the recent steps.
+        P takes in what S does not know: the barrier's usual curvature, if it `is_full` and not of
+        the diagonals only; its curvature near the boundary; and the `secants`, by a BFGS update.
         """
-        self._terms = _LowRank(self._traces, self._trace_coupling)
-        if min(self._working.fibres) * barrier.margin**2 < STIFF:
-            directions, hessian = _lowest_curvature(self._working, barrier)
-            self._terms = self._terms.plus(self._rotated(directions), length * hessian)
-        self._plain_terms, found = self._terms, []
-        for step, change in secants:
-            rotated = self._rotation @ (self._units * step)
-            found.append(Secant(rotated, length * self._rotated(change), self._apply(rotated)))
-        if found:
-            images = [secant.approximate for secant in found] + [secant.exact for secant in found]
-            self._terms = self._terms.plus(np.array(images), bfgs_middle(found))
-        self._inverse = self._solver(0.0)
-        self.tune(self.rho_scale)
+        working, ridge = self._working, self._ridge(current.barrier) * is_full
+        self._powers, traces = self._gram_powers + ridge, self._traces + ridge * self._identities
+        # Scaled so that P stays positive where rows were cut, or eigenvalues raised.
+        sizes = np.sqrt(np.einsum("ke,ke->k", traces, traces / self._powers))
+        coupling = (1 - GAUGE) * (1 - np.eye(len(sizes))) / np.outer(sizes, sizes)
+        known = {id(secant): rotated for secant, rotated in self._secants}
+        self._secants = [(s, known.get(id(s)) or self._rotated_secant(*s)) for s in secants]
+        terms = _LowRank(traces, coupling)
+        if not boundary.is_near(working, current.barrier):
+            return self._solved(current, length, terms, np.empty((0, len(self._powers))))
+        near = boundary.Boundary(working, current.barrier)
+        directions, vectors = self._rotated(near.directions), self._rotated(near.vectors)
+        modes = working.broadcast(range(len(sizes))).astype(int)[self._order]
+        for _ in range(MOST_SOLVES):
+            row_terms = np.sqrt(length * near.turning())[:, modes] * vectors
+            stiffer = terms.plus(directions, length * near.hessian())
+            target = self._solved(current, length, stiffer, row_terms)
+            if not near.resists(target - current.point):
+                break
+        return target
 
     def squared_norm(self, step: Array) -> float:
         """Before the BFGS update, which the step's length is there to scale."""
         rotated = self._rotation @ (self._units * step)
-        return float(rotated @ (self._powers * rotated + self._plain_terms.times(rotated)))
-
-    def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array:
-        return proximal_point(self, point, gradient, weights)
+        return float(rotated @ (self._by_rows(rotated) + self._plain_terms.times(rotated)))
 
     def tune(self, rho_scale: float) -> None:
         self.rho_scale, self.rho = rho_scale, rho_scale * self._units**2
@@ -140,37 +142,66 @@ class RowMetric:
     def _rotated(self, gradients: Array) -> Array:
         return np.ascontiguousarray((self._rotation @ (gradients / self._units).T).T)
 
+    def _solved(self, current: Any, length: float, terms: _LowRank, row_terms: Array) -> Array:
+        self._terms = self._plain_terms = terms
+        self._row_terms = row_terms
+        if found := [Secant(s, length * y, self._apply(s)) for _, (s, y) in self._secants]:
+            images = [secant.approximate for secant in found] + [secant.exact for secant in found]
+            self._terms = terms.plus(np.array(images), bfgs_middle(found))
+        self._inverse = self._solver(0.0)
+        self.tune(self.rho_scale)
+        gradient, weights = length * current.gradient, length * current.weights
+        return proximal_point(self, current.point, gradient, weights)
+
+    def _ridge(self, barrier: SparseBarrier) -> Array:
+        """Each row's mean of the barrier's usual curvature, m_k / (L_aa L_bb).
+
+        Where a strong penalty keeps the factors small, it is many times S's.
+        """
+        working, diagonals = self._working, [factor.diagonal() for factor in barrier.factors]
+        level = sum(diagonal.mean() for diagonal in diagonals)
+        sums = np.concatenate([diagonal - diagonal.mean() + level for diagonal in diagonals])
+        curvature = working.broadcast(working.fibres) / sums[working.rows] / sums[working.columns]
+        ratios = self._row_sums((curvature / self._units**2)[self._order]) / self._widths
+        return np.repeat(ratios, self._widths)
+
+    def _rotated_secant(self, step: Array, change: Array) -> tuple[Array, Array]:
+        return self._rotation @ (self._units * step), self._rotated(change)
+
     def _apply(self, rotated: Array) -> Array:
-        return np.asarray(self._powers * rotated + self._terms.times(rotated))
+        return np.asarray(self._by_rows(rotated) + self._terms.times(rotated))
+
+    def _by_rows(self, rotated: Array) -> Array:
+        """The part of P that keeps each row to itself."""
+        shares = self._row_sums(self._row_terms * rotated)
+        return np.asarray(self._powers * rotated + self._spread(shares, self._row_terms))
+
+    def _row_sums(self, terms: Array) -> Array:
+        return np.add.reduceat(terms, self._starts, axis=-1)
+
+    def _spread(self, shares: Array, terms: Array) -> Array:
+        """The sum of `terms`, each times its share in each row."""
+        return np.asarray(np.einsum("te,te->e", np.repeat(shares, self._widths, axis=1), terms))
 
     def _solver(self, shift: float) -> Callable[[Array], Array]:
-        """(P + `shift`)⁻¹ in the blocks' eigenvectors, by Woodbury's identity."""
-        diagonal = 1 / (self._powers + shift)
+        """(P + `shift`)⁻¹ in the blocks' eigenvectors, by Woodbury's identity: rows, then all."""
+        diagonal, terms = 1 / (self._powers + shift), self._row_terms * 1.0
+        for i, term in enumerate(terms):  # by_rows is then diagonal − Σ term termᵀ in each row
+            image = diagonal * term - self._spread(self._row_sums(terms[:i] * term), terms[:i])
+            term[:] = image / np.repeat(np.sqrt(1 + self._row_sums(image * term)), self._widths)
+
+        def by_rows(vector: Array) -> Array:
+            if not len(terms):
+                return np.asarray(diagonal * vector)
+            return np.asarray(
+                diagonal * vector - self._spread(self._row_sums(terms * vector), terms)
+            )
+
         directions, coupling = self._terms
-        scaled = directions * diagonal
+        scaled = np.array(list(map(by_rows, directions)))
         inner = np.eye(len(scaled)) + coupling @ (scaled @ directions.T)
         middle = np.linalg.solve(inner, coupling)
-        return lambda vector: diagonal * vector - middle @ (scaled @ vector) @ scaled
-
-
-def _lowest_curvature(working: WorkingSet, barrier: SparseBarrier) -> _LowRank:
-    """The barrier's Hessian, among the outer products of each factor's lowest eigenvectors."""
-    pairs = [barrier.lowest(k, LOWEST) for k in range(len(working.sizes))]
-    inverse = 1 / np.maximum(outer_sum([values for values, _ in pairs]), barrier.margin)
-    directions: list[Array] = []
-    own, diagonals = [], []
-    for k, ((_, vectors), (rows, columns)) in enumerate(zip(pairs, working.by_mode, strict=True)):
-        i, j = np.triu_indices(vectors.shape[1])
-        left, right = vectors[rows].T, vectors[columns].T
-        diagonals.append(sum(map(len, directions)) + np.flatnonzero(i == j))
-        own.append(mode_gram(inverse, inverse, k)[i, j] * (2 - (i == j)))
-        directions.append(np.zeros((len(i), len(working))))
-        directions[-1][:, working.slices[k]] = (left[i] * right[j] + left[j] * right[i]) / 2
-    hessian = np.diag(np.concatenate(own))
-    modes = itertools.combinations(diagonals, 2)
-    for (ours, theirs), part in zip(modes, pair_marginals(inverse**2), strict=True):
-        hessian[np.ix_(ours, theirs)], hessian[np.ix_(theirs, ours)] = part, part.T
-    return _LowRank(np.vstack(directions), hessian)
+        return lambda vector: by_rows(vector) - middle @ (scaled @ vector) @ scaled
 
 
 def _pieces(working: WorkingSet) -> list[Array]:
@@ -184,15 +215,19 @@ def _pieces(working: WorkingSet) -> list[Array]:
     return [starts[widths == width, np.newaxis] + np.arange(width) for width in np.unique(widths)]
 
 
-def _gram_blocks(members: list[Array], gram: Callable[[Array, Array], Array]) -> list[Array]:
-    """S among each row of `members`. Blocks overlap, and each pair is asked for once."""
-    count = max(group.max() for group in members) + 1
+def _gram_blocks(
+    working: WorkingSet, places: list[Array], gram: Callable[[Array, Array], Array]
+) -> tuple[Array, list[Array]]:
+    """S on the working set, and among the columns of each row of `places`, in one pass."""
+    count, members = len(working.diagonal), [working.columns[group] for group in places]
     triangles = [np.triu_indices(group.shape[1]) for group in members]
     keys = [g[:, i] * count + g[:, j] for g, (i, j) in zip(members, triangles, strict=True)]
+    ends = working.rows, working.columns
+    keys.append(np.minimum(*ends) * count + np.maximum(*ends))
     pairs, inverse = np.unique(np.concatenate(keys, axis=None), return_inverse=True)
     values = gram(*np.divmod(pairs, count))[inverse]
-    parts, blocks = np.split(values, np.cumsum([key.size for key in keys])[:-1]), []
+    (*parts, own), blocks = np.split(values, np.cumsum([key.size for key in keys])[:-1]), []
     for group, (i, j), part in zip(members, triangles, parts, strict=True):
         blocks.append(block := np.empty((*group.shape, group.shape[1])))
         block[:, i, j] = block[:, j, i] = part.reshape(len(group), -1)
-    return blocks
+    return own, blocks

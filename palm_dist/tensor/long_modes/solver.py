@@ -31,16 +31,19 @@ from palm_dist.tensor.solvers.proximal_gradient import line_search
 ERROR_OF_RESIDUAL, ERROR_OF_TOL, LOOSEST_ERROR, LEAST_ERROR = 0.01, 0.2, 1e-3, 1e-14
 # The errors of the polynomial oscillate, so in log det they cancel: to this share at best.
 VALUE_ERROR = 0.02
-# A scan may err by this share of α. A pair that is surely out stays this far short of its α.
-SCAN_ERROR, SURELY_OUT = 0.01, 0.9
+# A scan may err by this share of α.
+SCAN_ERROR = 0.002
+# Pairs beyond this share of their α all join. Of the other near ones, so many for each edge do:
+# where a common pattern puts most pairs near, they would only make the steps costly.
+DOUBTFUL, SPARE = 1 - 2 * SCAN_ERROR, 0.5
 # The next scan comes when the residual is down to this share of what the last one found.
 RESCAN = 0.1
 # In one scan a node may bring in as many pairs as it has, or this many.
 QUOTA = 4
 # Secants hold while the margin changes by less than this share a step.
 MOST_SECANTS, STEADY_MARGIN = 6, 0.15
-# The barrier curves about as much as the data term does; a length far from that is not believed.
-FIRST_LENGTH, LENGTHS = 0.5, (1e-3, 10.0)
+# The metric is near the Hessian; a length far from 1 is not believed.
+FIRST_LENGTH, LENGTHS = 0.8, (1e-3, 2.0)
 # The solver gives up after this many steps in which neither residual nor objective clearly falls.
 PATIENCE, RESIDUAL_FALL, VALUE_FALL = 30, 0.9, 1e-6
 
@@ -102,10 +105,8 @@ class WorkingSetSolver:
     def _stepped(self, samples: Samples, goal: Goal, state: WorkingIterate) -> WorkingIterate:
         current, working = state.current, state.current.objective.packing
         metric = state.metric or RowMetric(working, samples.gram)
-        metric.adapt(current.barrier, state.secants, state.length)
-        target = metric.proximal_step(
-            current.point, state.length * current.gradient, state.length * current.weights
-        )
+        is_full = goal.objective.barrier is not LogDiagonal
+        target = metric.step_from(current, state.secants, state.length, is_full)
         step_product = samples.product(working, target - current.point)
         identity_product = metric.grams * (samples.power == 2)
         following = line_search(current, target, step_product, identity_product=identity_product)
@@ -127,10 +128,20 @@ def solved(
     start: WorkingIterate | None,
     most_steps: float,
     is_rough: bool = False,
+    trial_steps: float = np.inf,
 ) -> WorkingIterate:
-    """One fit by itself. It holds on to no metric, which is far larger than the factors."""
+    """One fit by itself. It holds on to no metric, which is far larger than the factors.
+
+    It ends after `trial_steps` if they have not halved the residual.
+    """
     run, data = Run(0, [goal], start), types.SimpleNamespace(samples=[samples])
-    drive(WorkingSetSolver(is_rough), data, [run], lambda steps: steps < most_steps, lambda: None)
+    residuals: list[float] = []
+
+    def may_step(steps: int) -> bool:
+        residuals.append(run.state.current.residual)
+        return steps < most_steps and (steps < trial_steps or min(residuals) < residuals[0] / 2)
+
+    drive(WorkingSetSolver(is_rough), data, [run], may_step, lambda: None)
     state: WorkingIterate = replace(run.state, metric=None)
     return state
 
@@ -219,12 +230,9 @@ def _scanned(samples: Samples, goal: Goal, state: WorkingIterate) -> WorkingIter
     if goal.objective.support is None:
         found = outside(samples, goal, current)
         violation = float(np.max(found.gradients - found.alphas, initial=0.0))
-        is_near = found.gradients > SURELY_OUT * found.alphas
-        if is_near.any() or (len(found.rows) and not _is_solved(current, goal.tol)):
-            kept = (current.point != 0) | (np.abs(current.gradient) >= scan.NEAR * current.weights)
-            rows = np.concatenate([working.rows[kept], found.rows])
-            columns = np.concatenate([working.columns[kept], found.columns])
-            working = WorkingSet(working.sizes, rows, columns)
+        # The gradients will move by about as much as is left to solve.
+        if np.any(found.gradients + max(current.residual, violation) > DOUBTFUL * found.alphas):
+            working = _renewed(current, found)
             current = evaluated(samples, goal, working, point, max(current.residual, violation))
             state = WorkingIterate(state.progress, length=state.length)
     # Where a quota binds, it has hidden only pairs that are further out than those just taken.
@@ -234,6 +242,23 @@ def _scanned(samples: Samples, goal: Goal, state: WorkingIterate) -> WorkingIter
     return replace(
         state, progress=progress, current=current, scan_at=RESCAN * violation, is_done=is_done
     )
+
+
+def _renewed(current: Iterate, found: scan.ScannedPairs) -> WorkingSet:
+    """The edges, and the pairs that are nearest to being edges."""
+    working: Any = current.objective.packing
+    is_edge = current.point != 0
+    idle = np.flatnonzero(~is_edge & (working.rows > working.columns))
+    gradients = np.append(np.abs(current.gradient[idle]), found.gradients)
+    alphas = np.append(current.weights[idle], found.alphas)
+    shares = np.divide(gradients, alphas, out=np.full(len(alphas), np.inf), where=alphas > 0)
+    near, room = np.sort(shares[shares < DOUBTFUL]), int(SPARE * np.count_nonzero(is_edge) / 2)
+    kept = shares >= max(scan.NEAR, near[-room] if 0 < room < len(near) else 0.0)
+    rows, columns = (
+        np.concatenate([ours[is_edge], np.append(ours[idle], theirs)[kept]])
+        for ours, theirs in ((working.rows, found.rows), (working.columns, found.columns))
+    )
+    return WorkingSet(working.sizes, rows, columns)
 
 
 def _above(tol: float) -> float:

@@ -19,6 +19,7 @@ from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.long_modes import chebyshev
 from palm_dist.tensor.long_modes.chebyshev import GROUP, Interval, Recurrence
+from palm_dist.tensor.long_modes.ends import LowEnd, spectral_interval
 from palm_dist.tensor.long_modes.working_set import Entries
 
 # From this length of mode on, working sets cost less than dense factors.
@@ -33,7 +34,10 @@ TASK_SECONDS, MOST_TASKS = 0.02, 1024
 # The rounding of a sweep in single precision, for each unit of the spectrum's width. It grows
 # once the margin is less than roomy.
 SINGLE_PRECISION, ROOMY = 5e-8, 0.1
-# A degree beyond this means a margin that is lost in the error of Lanczos' bounds.
+# So many of Lanczos' steps bound a margin that is at least this share of a spectrum's width. For
+# a narrower one, the lowest eigenvectors are found, and the series need only cover the others.
+ROUGH_STEPS, NARROW = 192, 0.025
+# A degree beyond this means a margin that is lost in the error of the bounds.
 HIGHEST_DEGREE = 5000
 # Standard errors need the Hessian to no more than this share.
 CURVATURE_ERROR = 1e-5
@@ -51,6 +55,7 @@ class Job(NamedTuple):
 
 Compute = Callable[[list[Job]], list[Any]]
 Columns = Callable[[int, int], Array]
+Pairs = tuple[Array, Array]  # eigenvalues, and their eigenvectors as columns
 
 
 def in_turn(jobs: list[Job]) -> list[Any]:
@@ -78,31 +83,48 @@ class Spectrum(Protocol):
 
 
 class Polynomial:
-    """From the `moments` T_j(B) at the entries of the upper triangle."""
+    """From the `moments` T_j(B) at the entries of the upper triangle.
 
-    def __init__(self, factor: Any, interval: Interval, entries: Entries, moments: Array) -> None:
+    The eigenpairs `low` may lie below the `interval`. They are taken out of the moments, and
+    count exactly. That far down T_j grows, but more slowly than the series' coefficients fall.
+    """
+
+    def __init__(
+        self, factor: Any, interval: Interval, low: Pairs, entries: Entries, moments: Array
+    ) -> None:
         self._factor, self._interval, self._entries = factor, interval, entries
         self._moments, self._upper = moments, np.flatnonzero(entries.rows <= entries.columns)
-        self._diagonals = moments[:, (entries.rows == entries.columns)[self._upper]].astype(float)
-        self.nodes = interval.nodes(len(moments) - 1)
-        self.weights = chebyshev.quadrature_weights(self._diagonals.sum(axis=1))
+        self._vectors, self._terms = low[1], len(moments)
+        self._at_low = chebvander(interval.mapped(low[0]), len(moments) - 1)
+        diagonals = moments[:, (entries.rows == entries.columns)[self._upper]].T
+        self._diagonals = diagonals - self._vectors**2 @ self._at_low
+        self.nodes = np.append(interval.nodes(len(moments) - 1), low[0])
+        weights = chebyshev.quadrature_weights(self._diagonals.sum(axis=0))
+        self.weights = np.append(weights, np.ones(len(low[0])))
 
     def entries(self, values: Array) -> Array:
-        rows, columns = self._entries
-        found = np.empty(len(rows))
-        found[self._upper] = np.einsum("j,je->e", chebyshev.coefficients(values), self._moments)
-        by_column = np.argsort(columns[self._upper], kind="stable")
-        found[rows >= columns] = found[self._upper[by_column]]
+        (rows, columns), upper = self._entries, self._upper
+        series, found = chebyshev.coefficients(values[: self._terms]), np.empty(len(rows))
+        found[upper] = np.einsum("j,je->e", series, self._moments)
+        ends = self._missed(values, series)[rows[upper]], self._vectors[columns[upper]]
+        found[upper] += np.einsum("ei,ei->e", *ends)
+        found[rows >= columns] = found[upper[np.argsort(columns[upper], kind="stable")]]
         return found
 
     def diagonal_weights(self) -> Array:
-        return chebyshev.quadrature_weights(self._diagonals.T)
+        return np.hstack([chebyshev.quadrature_weights(self._diagonals), self._vectors**2])
 
     def columns(self, values: Array, error: float) -> Columns:
-        series = chebyshev.coefficients(values)
-        terms = 1 + np.count_nonzero(np.cumsum(np.abs(series[:0:-1])) > error)
+        series = chebyshev.coefficients(values[: self._terms])
+        series = series[: 1 + np.count_nonzero(np.cumsum(np.abs(series[:0:-1])) > error)]
         recurrence = Recurrence.of(self._factor, self._interval, np.float32)
-        return functools.partial(recurrence.series, series[:terms])
+        missed = (part.astype(np.float32) for part in (self._missed(values, series), self._vectors))
+        return functools.partial(_series_columns, recurrence, series, *missed)
+
+    def _missed(self, values: Array, series: Array) -> Array:
+        """The low eigenvectors, each times what `series` lacks of f at its eigenvalue."""
+        lack = values[self._terms :] - self._at_low[:, : len(series)] @ series
+        return np.asarray(self._vectors * lack)
 
 
 class Diagonalised:
@@ -161,16 +183,21 @@ class SparseBarrier:
     known_margin: float | None = None
 
     def __post_init__(self) -> None:
-        floors = [factor.diagonal().min() for factor in self.factors]  # above the lowest eigenvalue
-        guess, self.intervals = sum(floors), [Interval(0, 0)] * len(floors)
-        for _ in range(2):
-            for k, factor in enumerate(self.factors):
-                self.intervals[k] = _interval(factor, floors[k] - sum(floors))
-                floors[k] = self.intervals[k].low
-            if sum(floors) > ROOMY * guess:  # or the first bounds were too rough for the margin
-                break
-        self.margin = self.known_margin or float(sum(floors))
-        if self.margin > 0 and max(self._degrees()) > HIGHEST_DEGREE:
+        lows = [factor.diagonal().min() for factor in self.factors]  # above the lowest eigenvalue
+        self.intervals, self._low_ends = list[Interval](), dict[int, LowEnd]()
+        for k, factor in enumerate(self.factors):
+            self.intervals.append(_interval(factor, lows[k] - sum(lows)))
+            lows[k] = self.intervals[k].low
+        margin = self.known_margin or sum(lows)
+        for k, (factor, (low, high)) in enumerate(zip(self.factors, self.intervals, strict=True)):
+            if abs(margin) < NARROW * (high - low) and not _is_direct(factor):
+                self._low_ends[k] = LowEnd(factor, self.intervals[k])
+                lows[k] = self._low_ends[k].whole.low
+        for k, end in 2 * list(self._low_ends.items()):  # each bound depends on the others
+            end.bound(lows[k] - (self.known_margin or sum(lows)))
+            self.intervals[k], lows[k] = end.whole, end.whole.low
+        self.margin = self.known_margin or float(sum(lows))
+        if self.margin > 0 and max(map(self._degree, range(len(lows)))) > HIGHEST_DEGREE:
             self.margin = 0.0
 
     @functools.cached_property
@@ -191,7 +218,7 @@ class SparseBarrier:
         sums, weights = self._sums(mode)
         return np.asarray((1 / sums) ** power @ weights)
 
-    def lowest(self, mode: int, count: int) -> tuple[Array, Array]:
+    def lowest(self, mode: int, count: int) -> Pairs:
         """So many of a factor's lowest eigenvalues at most, roughly, and their eigenvectors."""
         factor = self.factors[mode]
         if _is_diagonal(factor):
@@ -200,7 +227,16 @@ class SparseBarrier:
         if factor.shape[0] <= ALWAYS_DENSE:
             values, vectors = np.linalg.eigh(factor.toarray())
             return values[:count], vectors[:, :count]
-        return chebyshev.lowest_eigenpairs(factor, self.intervals[mode], self.margin, count)
+        end = self._low_ends.get(mode) or LowEnd(factor, self.intervals[mode])
+        values, vectors = end.pairs
+        return values[:count], vectors[:, :count]
+
+    def stiffness(self, mode: int, lowest: Array) -> Array:
+        """By how much more it curves between each of these eigenvalues and a typical one."""
+        (sums, weights), first = self._sums(mode), self.spectra[mode].nodes[0]
+        others = sums[0] - first
+        typical = 1 / (np.median(self.factors[mode].diagonal()) + others)
+        return np.maximum(0.0, (1 / np.add.outer(lowest, others) - typical) @ (weights * typical))
 
     def curvature_functions(self, mode: int) -> Array:
         """Rows f, at the mode's nodes, with Σ f(λ) f(λ′) ≈ Σ_μ 1 / ((λ + μ)(λ′ + μ))."""
@@ -222,7 +258,7 @@ class SparseBarrier:
 
     @functools.cached_property
     def spectra(self) -> list[Spectrum]:
-        plans = [self._plan(k, degree) for k, degree in enumerate(self._degrees())]
+        plans = list(map(self._plan, range(len(self.factors))))
         results = iter(self.compute([job for jobs, _ in plans for job in jobs]))
         return [finish(*itertools.islice(results, len(jobs))) for jobs, finish in plans]
 
@@ -246,12 +282,14 @@ class SparseBarrier:
                 return interval.nodes(degree), interval.condensed(nodes, weights, degree)
         return nodes, weights
 
-    def _degrees(self) -> list[int]:
-        modes = zip(self.factors, self.intervals, strict=True)
-        error = self.error * min(1.0, self.margin)  # g can be as large as m_k / margin
-        return [0 if _is_direct(f) else i.degree(self.margin, error) for f, i in modes]
+    def _degree(self, mode: int, rest: Interval | None = None) -> int:
+        """For a series on the mode's whole spectrum, or on the `rest` of it."""
+        interval = rest or self.intervals[mode]
+        margin = self.margin + interval.low - self.intervals[mode].low
+        error = self.error * min(1.0, margin)  # g can be as large as m_k / margin
+        return 0 if _is_direct(self.factors[mode]) else interval.degree(margin, error)
 
-    def _plan(self, mode: int, degree: int) -> tuple[list[Job], Callable[..., Spectrum]]:
+    def _plan(self, mode: int) -> tuple[list[Job], Callable[..., Spectrum]]:
         """The tasks of one mode, and what makes a spectrum of their results."""
         factor, interval, entries = self.factors[mode], self.intervals[mode], self.entries[mode]
         size, label = factor.shape[0], f"mode{mode}"
@@ -262,8 +300,13 @@ class SparseBarrier:
 
         if _is_direct(factor):
             return [], diagonalised
+        floor, low = interval.low - self.margin, (np.empty(0), np.empty((size, 0)))
+        if end := self._low_ends.get(mode):
+            end.resolve(floor, self.error)
+            interval, low = end.rest, end.pairs
+        degree = self._degree(mode, interval)
         rounding = SINGLE_PRECISION * (interval.high - interval.low)
-        is_single = rounding <= self.error * min(1.0, self.margin / ROOMY)
+        is_single = rounding <= self.error * min(1.0, (interval.low - floor) / ROOMY) ** 2
         seconds = SWEEP_SECONDS * (2 - is_single) * degree * size * (size + factor.nnz / GROUP)
         if size <= NEVER_DENSE and EIGEN_SECONDS * size**3 < seconds:
             return [Job(f"{label}_eigenvectors", _eigensystem, (factor,))], diagonalised
@@ -277,7 +320,7 @@ class SparseBarrier:
             Job(f"{label}_sweep", Recurrence.moments, (recurrence, degree, columns[p], rows[p]))
             for p in itertools.starmap(slice, itertools.pairwise(cuts))
         ]
-        return jobs, lambda *parts: Polynomial(factor, interval, entries, np.hstack(parts))
+        return jobs, lambda *parts: Polynomial(factor, interval, low, entries, np.hstack(parts))
 
 
 def _interpolation(points: Array, margin: float) -> tuple[Interval, int]:
@@ -301,7 +344,7 @@ def _eigensystem(factor: Any) -> tuple[Array, Array | None]:
 
 def _interval(factor: Any, floor: float) -> Interval:
     if not _is_direct(factor):
-        return chebyshev.spectral_interval(factor, floor)
+        return spectral_interval(factor, floor, most_steps=ROUGH_STEPS)
     values = factor.diagonal() if _is_diagonal(factor) else np.linalg.eigvalsh(factor.toarray())
     return Interval(values.min(), values.max())
 
@@ -313,6 +356,15 @@ def stored_form(factor: Any) -> Any:
 
 def diagonal_part(factor: Any) -> Any:
     return sp.diags_array(factor.diagonal(), format="csr")
+
+
+def _series_columns(
+    recurrence: Recurrence, series: Array, left: Array, right: Array, start: int, stop: int
+) -> Array:
+    found = recurrence.series(series, start, stop)
+    if left.size:
+        found += left[start:] @ right[start:stop].T
+    return found
 
 
 def _dense_columns(basis: Array, values: Array, start: int, stop: int) -> Array:

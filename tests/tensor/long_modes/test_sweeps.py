@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from palm_dist import diffusion_factor, random_sparse_factor
 from palm_dist.tensor.algebra.modes import kronecker_sum_product, mode_gram, symmetric
-from palm_dist.tensor.long_modes import chebyshev, spectra
+from palm_dist.tensor.long_modes import ends, spectra
 from palm_dist.tensor.long_modes.passes import held, slices
 from palm_dist.tensor.long_modes.working_set import SparsePacking, WorkingSet
 from palm_dist.tensor.solvers.barriers import LogDeterminant
@@ -37,9 +37,35 @@ def test_the_barrier_is_that_of_eigenvectors(monkeypatch, sizes, error):
     assert labels.count(f"mode{np.argmax(sizes)}_sweep") == 3
 
 
+@pytest.mark.parametrize("error", [1e-4, 1e-7])
+@pytest.mark.parametrize("kind", ["clusters", "copies", "chain"])
+def test_a_barrier_near_its_boundary(monkeypatch, kind, error):
+    """Its lowest eigenvalues stand apart, or are one that repeats fifty times, or crowd."""
+    monkeypatch.setattr(spectra, "NEVER_DENSE", 50)
+    generator = np.random.default_rng(0)
+    size = {"clusters": 40, "copies": 4, "chain": 200}[kind]
+    links = np.triu(generator.random((200, 200)) < 0.2, 1) if size == 40 else np.eye(200, k=1)
+    links = (links + links.T) * np.kron(np.eye(200 // size), np.ones((size, size)))
+    laplacian = (np.diag(links.sum(axis=1)) - links) / links.sum(axis=1).max()
+    factors = [laplacian + 1e-3 * np.eye(200), laplacian[:size, :size][:140, :140]]
+    packing = SparsePacking(tuple(map(len, factors)))
+    entries = WorkingSet.of(packing, packing.join(factors)).by_mode
+    sparse = list(map(sp.csr_array, factors))
+    barrier = spectra.SparseBarrier(sparse, entries, error, spectra.in_turn)
+    exact, fibres = LogDeterminant(factors), packing.fibres[0]
+    assert barrier.margin == pytest.approx(exact.margin, rel=0.05)
+    assert barrier.value == pytest.approx(exact.value, abs=error * packing.entries)
+    expected = exact.gradient()[0]
+    np.testing.assert_allclose(barrier.gradient()[0], expected[entries[0]], 0, 3 * error * fibres)
+    columns = barrier.spectra[0].columns(barrier.summed(0) / fibres, 1e-3)(10, 20)
+    np.testing.assert_allclose(columns, -expected[10:, 10:20] / fibres, atol=3e-3)
+    if kind == "clusters":
+        assert len(barrier.spectra[0].nodes) < 80
+
+
 def test_the_bounds_hold_a_spectrum_that_crowds_its_ends():
     factor = diffusion_factor(400)
-    low, high = chebyshev.spectral_interval(sp.csr_array(factor), floor=0.0)
+    low, high = ends.spectral_interval(sp.csr_array(factor), floor=0.0)
     values = np.linalg.eigvalsh(factor)
     assert 0.9 * values[0] < low < 1.001 * values[0]
     assert values[-1] * (1 - 1e-6) < high < 1.03 * values[-1]

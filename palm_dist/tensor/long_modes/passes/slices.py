@@ -12,9 +12,17 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import vector_kernel
-from palm_dist.tensor.algebra.modes import marginal, mode_gram, mode_product, symmetric, unfolded
+from palm_dist.tensor.algebra.modes import (
+    SHORT_MODE,
+    marginal,
+    mode_gram,
+    mode_product,
+    symmetric,
+    unfolded,
+)
 from palm_dist.tensor.data.memory import SAMPLES
 from palm_dist.tensor.data.noise import Cut
+from palm_dist.tensor.long_modes.chebyshev import Interval, Recurrence
 from palm_dist.tensor.long_modes.working_set import Entries
 
 # Slices of so many entries in all stay in the cache; but vector loops need this many of them.
@@ -24,7 +32,11 @@ TILE_SLICES, TILE_ENTRIES = 512, 2**19
 # Beyond this share of a matrix's entries, BLAS finds all of them sooner.
 DENSE_SHARE = 0.1
 
+# On this interval, the matrix of a `Recurrence` is the factor itself.
+UNMAPPED = Interval(-2.0, 2.0)
+
 Factors = Sequence[Any] | None
+Operators = dict[int, Any] | None
 
 
 @dataclass(frozen=True)
@@ -56,25 +68,46 @@ class Slices:
         axes, values = range(self.values.ndim), self.values
         return [np.einsum(values, axes, values, axes, [self.axis(k)]) for k in axes[:-1]]
 
-    def residual(self, factors: Factors, part: slice) -> Array:
-        """Some slices of R."""
-        chunk = self.values[part]
+    def residual(self, operators: Operators, part: slice) -> tuple[Array, dict[int, Array]]:
+        """Some slices of R; and of Y, unfolded along those axes for which that took a copy."""
+        chunk, unfoldings = self.values[part], {}
+        if operators is None:
+            return chunk, {}
+        # Terms are subtracted, for the kernel that adds the last one turns the sign.
+        total = np.zeros(chunk.shape) if self.outside is None else -self.outside[part]
+        for k, operator in operators.items():
+            axis = self.axis(k)
+            if not isinstance(operator, Recurrence):
+                total -= mode_product(chunk, operator, axis)
+            elif axis:
+                unfoldings[axis], shape = unfolded(chunk, axis), np.moveaxis(chunk, axis, 0).shape
+                image = np.zeros(unfoldings[axis].shape)
+                operator.advance(unfoldings[axis], image, slice(0, len(image)))
+                total -= np.moveaxis(image.reshape(shape), 0, axis)
+        total = np.ascontiguousarray(total)
+        if self.longest in operators:
+            rows = unfolded(self.values, 0)
+            operators[self.longest].advance(rows, total.reshape(len(total), -1), part)
+            return total, unfoldings
+        return np.negative(total, out=total), unfoldings
+
+    def _operators(self, factors: Factors) -> Operators:
+        """The factors that are not zero, in the form that multiplies fastest."""
         if factors is None:
-            return chunk
-        rows = self.values.reshape(len(self.values), -1)
-        total: Array = (factors[self.longest][part] @ rows).reshape(chunk.shape)
-        for k, factor in enumerate(factors):
-            if k != self.longest and factor.nnz:
-                total += mode_product(chunk, factor, self.axis(k))
-        if self.outside is not None:
-            total += self.outside[part]
-        return total
+            return None
+        return {
+            k: factor.toarray()
+            if factor.shape[0] <= SHORT_MODE and k != self.longest
+            else Recurrence.of(factor, UNMAPPED, np.float64)
+            for k, factor in enumerate(factors)
+            if factor.nnz
+        }
 
     def series(self, factors: Factors, index: Array) -> Array:
         """For `Probes`, at the entries of a sample that the columns of `index` give."""
-        series = []
+        series, operators = [], self._operators(factors)
         for row, *rest in index[[axis - 1 for axis in self.order if axis]].T:
-            pair = self.values[row], self.residual(factors, slice(row, row + 1))[0]
+            pair = self.values[row], self.residual(operators, slice(row, row + 1))[0][0]
             series.append([tensor[(slice(SAMPLES), *rest)] for tensor in pair])
         return np.moveaxis(np.array(series), 0, -1)
 
@@ -100,10 +133,12 @@ class Slices:
         squares = [
             np.zeros(self.values.shape[self.axis(k)] if cuts else 0) for k in range(len(sums))
         ]
+        operators = self._operators(factors)
         for part in self.chunks(start, stop):
-            residual = self.residual(factors, part)
+            residual, unfoldings = self.residual(operators, part)
             for k, total in enumerate(sums):
-                self._add_product(residual, part, k, entries[k], cuts[k] if cuts else None, total)
+                cut, known = cuts[k] if cuts else None, unfoldings.get(self.axis(k))
+                self._add_product(residual, known, part, k, entries[k], cut, total)
                 if cuts:
                     where = part if k == self.longest else ...
                     squares[k][where] += marginal(residual**2, self.axis(k))
@@ -112,6 +147,7 @@ class Slices:
     def _add_product(
         self,
         residual: Array,
+        unfolding: Array | None,
         part: slice,
         mode: int,
         entries: Entries,
@@ -124,14 +160,16 @@ class Slices:
         if axis == 0:
             ours = slice(*np.searchsorted(rows, [part.start, part.stop]))
             left, right = unfolded(residual, 0), unfolded(self.values, 0)
-            total[:, ours] = _dots(
-                left, right, rows[ours] - part.start, columns[ours], bounds, total
-            )
+            rows, columns = rows[ours] - part.start, columns[ours]
+            if cut is None and len(rows) > DENSE_SHARE * len(left) * len(right):
+                total[:, ours] = (left @ right.T)[rows, columns]
+            else:
+                total[:, ours] = _dots(left, right, rows, columns, bounds, total)
         elif cut is None and len(rows) > DENSE_SHARE * chunk.shape[axis] ** 2:
             total += mode_gram(residual, chunk, axis)[rows, columns]
         elif len(rows):
-            left = unfolded(residual, axis)
-            right = left if np.may_share_memory(residual, chunk) else unfolded(chunk, axis)
+            right = unfolded(chunk, axis) if unfolding is None else unfolding
+            left = right if np.may_share_memory(residual, chunk) else unfolded(residual, axis)
             total += _dots(left, right, rows, columns, bounds, total)
 
     def _stretches(self, cut: Cut, axis: int, part: slice) -> Array:
@@ -148,37 +186,37 @@ class Slices:
         axis, length, width = self.axis(mode), len(self.values), stop - start
         size = self.values.shape[axis]
         found = np.zeros((size - start, width), np.float32)
-        square, below = found[:width], found[width:]
+        square, below, operators = found[:width], found[width:], self._operators(factors)
 
         def add(target: Array, left: Array, right: Array) -> None:
             for ours, theirs in zip(left, right[::-1], strict=True):
                 target += ours @ theirs.T / len(left)
 
         if axis == 0:
-            block = self._tile(factors, slice(start, stop), 0)
+            block = self._tile(operators, slice(start, stop), 0)
             square += block[-1] @ block[0].T
             for first in range(stop, length, TILE_SLICES):
-                tile = self._tile(factors, slice(first, min(first + TILE_SLICES, length)), 0)
+                tile = self._tile(operators, slice(first, min(first + TILE_SLICES, length)), 0)
                 add(below[first - stop :][:TILE_SLICES], tile, block)
         else:
             step = math.ceil(max(TILE_SLICES * size, TILE_ENTRIES) / self.values[0].size)
             for first in range(0, length, step):
-                tile = self._tile(factors, slice(first, min(first + step, length)), axis)
+                tile = self._tile(operators, slice(first, min(first + step, length)), axis)
                 square += tile[-1, start:stop] @ tile[0, start:stop].T
                 add(below, tile[:, stop:], tile[:, start:stop])
         square[...] = symmetric(square)
         return found
 
-    def _tile(self, factors: Factors, part: slice, axis: int) -> Array:
+    def _tile(self, operators: Operators, part: slice, axis: int) -> Array:
         """Y and, if it differs, R: some slices of them, unfolded along `axis`."""
         shape = np.moveaxis(self.values[part], axis, 0).shape
-        tile = np.empty((1 if factors is None else 2, *shape), np.float32)
+        tile = np.empty((1 if operators is None else 2, *shape), np.float32)
         views = np.moveaxis(tile, 1, axis + 1)
         for chunk in self.chunks(part.start, part.stop):
             where = slice(chunk.start - part.start, chunk.stop - part.start)
             views[0, where] = self.values[chunk]
-            if factors is not None:
-                views[1, where] = self.residual(factors, chunk)
+            if operators is not None:
+                views[1, where] = self.residual(operators, chunk)[0]
         return tile.reshape(len(tile), shape[0], -1)
 
 
