@@ -47,7 +47,8 @@ class Boundary:
             np.maximum(0.0, np.median(factor.diagonal()) - values)
             for factor, (values, _) in zip(barrier.factors, pairs, strict=True)
         ]
-        self.vectors, directions, self._squares = np.zeros((LOWEST, len(working))), [], []
+        self.vectors = np.zeros((LOWEST, len(working)))
+        directions, self._squares = list[Array](), list[Array]()
         for (_, vectors), (rows, columns), part in zip(
             pairs, working.by_mode, working.slices, strict=True
         ):

@@ -118,8 +118,8 @@ class Polynomial:
         series = chebyshev.coefficients(values[: self._terms])
         series = series[: 1 + np.count_nonzero(np.cumsum(np.abs(series[:0:-1])) > error)]
         recurrence = Recurrence.of(self._factor, self._interval, np.float32)
-        missed = (part.astype(np.float32) for part in (self._missed(values, series), self._vectors))
-        return functools.partial(_series_columns, recurrence, series, *missed)
+        left, right = np.array([self._missed(values, series), self._vectors], np.float32)
+        return functools.partial(_series_columns, recurrence, series, left, right)
 
     def _missed(self, values: Array, series: Array) -> Array:
         """The low eigenvectors, each times what `series` lacks of f at its eigenvalue."""
@@ -236,7 +236,8 @@ class SparseBarrier:
         (sums, weights), first = self._sums(mode), self.spectra[mode].nodes[0]
         others = sums[0] - first
         typical = 1 / (np.median(self.factors[mode].diagonal()) + others)
-        return np.maximum(0.0, (1 / np.add.outer(lowest, others) - typical) @ (weights * typical))
+        excess: Array = (1 / np.add.outer(lowest, others) - typical) @ (weights * typical)
+        return np.maximum(0.0, excess)
 
     def curvature_functions(self, mode: int) -> Array:
         """Rows f, at the mode's nodes, with Σ f(λ) f(λ′) ≈ Σ_μ 1 / ((λ + μ)(λ′ + μ))."""

@@ -168,7 +168,7 @@ def test_a_checkpoint_resumes_with_slabs_and_knows_its_data(use, tmp_path):
     use(data.HELD_DATA)
     expected = SylvesterGraphicalModel(0.3).fit(X)
     with pytest.warns(match="max_passes"):
-        model.set_params(max_passes=20).fit(X)
+        model.set_params(max_passes=14).fit(X)
     use(data.STORED_DATA)
     with pytest.raises(InputError, match="other data"):
         model.fit(X[:, ::-1])
