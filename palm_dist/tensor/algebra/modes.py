@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from threadpoolctl import threadpool_info
 
 from palm_dist.arrays import Array
 
@@ -15,6 +16,8 @@ from palm_dist.arrays import Array
 STRIP_ENTRIES, SHORT_MODE = 2**13, 32
 # So many entries of small Gram matrices stay in the cache until they are added up.
 SUMMED_ENTRIES = 2**17
+# The processors, those with AVX-512, on which OpenBLAS multiplies small matrices without copies.
+SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 
 def mode_product(tensor: Array, matrix: Any, axis: int, out: Array | None = None) -> Array:
@@ -59,6 +62,22 @@ def mode_gram(left: Array, right: Array, axis: int) -> Array:
         grams = np.matmul(left[start : start + step], right[start : start + step])
         total += grams.sum(axis=(0, 1)) if grams.size > total.size else grams[0, 0]
     return total
+
+
+def own_grams(tensor: Array, axes: Sequence[int], spare: Array) -> list[Array]:
+    """`mode_gram` of `tensor` with itself, along each of `axes`. `spare` is overwritten."""
+    if _has_small_kernels():
+        spare[...] = tensor  # given one array twice, NumPy would pick the symmetric routine
+        return [mode_gram(tensor, spare, axis) for axis in axes]
+    grams = []
+    for axis in axes:
+        fibres = _around(tensor, axis).swapaxes(0, 1)
+        if 1 not in fibres.shape[1:]:
+            np.copyto(rows := spare.reshape(fibres.shape), fibres)
+            fibres = rows
+        matrix = fibres.reshape(len(fibres), -1)
+        grams.append(matrix @ matrix.T)
+    return grams
 
 
 def multiply_modes(samples: Array, matrices: Sequence[Array]) -> Array:
@@ -106,6 +125,12 @@ def symmetric(matrix: Array) -> Array:
     total: Array = matrix + matrix.T
     total /= 2
     return total
+
+
+@functools.cache
+def _has_small_kernels() -> bool:
+    """Whether a small product takes BLAS less time than a symmetric one of half the work."""
+    return any(pool.get("architecture") in SMALL_KERNELS for pool in threadpool_info())
 
 
 def _around(tensor: Array, axis: int) -> Array:

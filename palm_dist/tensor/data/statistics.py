@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.algebra.modes import mode_gram, mode_product, pair_marginals, symmetric
+from palm_dist.tensor.algebra.modes import (
+    mode_gram,
+    mode_product,
+    own_grams,
+    pair_marginals,
+    symmetric,
+)
 from palm_dist.tensor.algebra.packing import triangle
 
 BLOCK_BYTES, CACHE_LINE = 2**20, 64
@@ -80,10 +86,9 @@ def moments(samples: Array, about: Array | None = None, dtype: Any = np.float64)
     total = np.zeros(blocks.sample_shape)
     grams = [np.zeros((size, size)) for size in samples.shape[1:]]
     with np.errstate(invalid="ignore", over="ignore"):  # the caller looks for NaN in the result
-        for block, twin, _ in blocks:
-            twin[...] = block  # given one array twice, NumPy picks a routine that is slower here
-            for gram, axis in zip(grams, blocks.axes[1:], strict=True):
-                gram += mode_gram(block, twin, axis)
+        for block, spare, _ in blocks:
+            for gram, part in zip(grams, own_grams(block, blocks.axes[1:], spare), strict=True):
+                gram += part
             if about is None:
                 total += blocks.add_samples(block)
         if about is not None:
