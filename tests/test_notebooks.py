@@ -30,6 +30,12 @@ CLAIMS = {
         "not victims and distance(survivor) < 1e-9",
         "distance(resumed) < 1e-9 and not folder.exists()",
     ],
+    "7_field_with_gaps": [
+        "len(neighbours) >= 20 and neighbours.mean() > 0.7",
+        "scores['model'] < 0.8 * scores['interpolation'] and 0.86 < scores['covered'] < 0.95",
+        "(table['rmse'] < table['persistence_rmse']).all()",
+        "table['coverage'].between(0.86, 0.94).all()",
+    ],
 }
 
 

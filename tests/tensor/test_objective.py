@@ -70,6 +70,15 @@ def test_merged_moments_are_the_centred_ones_despite_an_offset(shape, seed, cut)
         np.testing.assert_allclose(gram, dense, atol=1e-6)
 
 
+@pytest.mark.parametrize("has_small_kernels", [False, True])
+def test_own_grams_by_either_routine(monkeypatch, has_small_kernels):
+    monkeypatch.setattr(modes, "_has_small_kernels", lambda: has_small_kernels)
+    tensor = np.random.default_rng(0).standard_normal((3, 1, 4, 5))
+    for k, gram in enumerate(modes.own_grams(tensor, range(4), np.empty_like(tensor))):
+        others = [axis for axis in range(4) if axis != k]
+        np.testing.assert_allclose(gram, np.tensordot(tensor, tensor, (others, others)))
+
+
 def test_blocks_of_any_size_give_one_answer(monkeypatch):
     samples, _, factors = problem((3, 13, 2), 0, n=50)
     whole = exact_product(samples, factors), statistics.moments(samples).grams

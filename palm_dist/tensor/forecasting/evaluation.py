@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import scipy.special
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
-from palm_dist.io.axes.time_steps import unbroken_runs
+from palm_dist.io.axes.time_steps import times_of, unbroken_runs
 from palm_dist.io.source import Axis, Source, Window
 from palm_dist.tensor import queries
 from palm_dist.tensor.fields.field import Field
@@ -21,15 +22,24 @@ from palm_dist.tensor.forecasting.predictor import Predictor, SpreadCalibration
 MOST_LEADS = 12
 # A fit calibrates on so many pasts: a variance is then known to an eighth, and costs little.
 PASTS, FEWEST_PASTS = 128, 4
-# Small frames get as many pasts as hold these entries. So do samples that are not windows, which
-# are seldom forecast, down to the fewest.
-ENTRIES, FEWEST_SAMPLES = 2**17, 16
+# Small frames get as many pasts as hold these entries. So do samples that are not windows, down to
+# the fewest; and more of them if a mode is of time, for then they are likely to be forecast.
+ENTRIES, ENTRIES_IN_TIME, FEWEST_SAMPLES = 2**17, 2**20, 16
 # Pasts that are taken this many steps apart meet every hour of the day, and month of the year.
 THINNING = 5
 MOST_LEVERAGE = 0.5
 # A correction is learnt in one place, from pasts whose errors take 64 MiB at most. Frames so large
 # that this leaves under half of `PASTS` get none.
 FEWEST_CASES, MOST_CASES, HELD_ERRORS = 24, 8192, 2**24
+
+
+class _Plan(NamedTuple):
+    """The pasts that a fit forecasts from: in a series, they are `spacing` steps apart."""
+
+    mode: int
+    spacing: int | None
+    pasts: int
+    corrects: bool
 
 
 def calibrated(
@@ -47,12 +57,12 @@ def calibrated(
 def from_training(
     field: Field, source: Source, effective_samples: float, may_correct: bool, runner: Runner
 ) -> tuple[SpreadCalibration | None, Correction | None]:
-    """Along the first mode. The errors are enlarged to those of a fit that had left them out."""
-    spacing, wanted, corrects = _plan(source, may_correct)
+    """Along the mode of time. The errors are enlarged to those of a fit that had left them out."""
+    mode, spacing, wanted, corrects = _plan(source, may_correct)
     pasts, leads = _with_futures(source, spacing)
-    if len(pasts) < FEWEST_PASTS or pasts.shape[1] < 2:
+    if len(pasts) < FEWEST_PASTS or pasts.shape[mode + 1] < 2:
         return None, None
-    predictor = Predictor(field, 0, leads)
+    predictor = Predictor(field, mode, leads)
     if corrects:
         sums, correction = _corrected(predictor, pasts, wanted, runner)
     else:
@@ -60,8 +70,9 @@ def from_training(
     overlap = np.arange(1, leads + 1) / (source.window.stride if source.window else 1)
     noise = source.distinct_samples / effective_samples
     leverage = _leverage(field, len(source), np.maximum(1, overlap), noise)
-    inflation = errors.inflation(sums, 0, spacing or 1).T * (1 + leverage) / (1 - leverage)
-    return SpreadCalibration(0, inflation.T), correction
+    by_lead = np.moveaxis(errors.inflation(sums, mode, spacing or 1), mode, -1)
+    inflation = np.moveaxis(by_lead * (1 + leverage) / (1 - leverage), -1, mode)
+    return SpreadCalibration(mode, inflation), correction
 
 
 def skill_table(
@@ -97,17 +108,19 @@ def continued(windows: Source, length: int, stride: int) -> Source:
     return replace(windows, window=Window(length, stride, starts if len(runs) > 1 else None))
 
 
-def _plan(source: Source, may_correct: bool) -> tuple[int | None, int, bool]:
-    """How many steps apart to take the pasts of a series, how many, and whether to correct."""
-    frame = math.prod(source.shape[2:])
+def _plan(source: Source, may_correct: bool) -> _Plan:
     if source.window is None:
-        return None, max(FEWEST_SAMPLES, ENTRIES // (source.shape[1] * frame)), False
+        entries, modes = math.prod(source.shape[1:]), enumerate(source.axes[1:])
+        mode = next((k for k, axis in modes if times_of(axis) is not None), None)
+        wanted = (ENTRIES if mode is None else ENTRIES_IN_TIME) // entries
+        return _Plan(mode or 0, None, max(FEWEST_SAMPLES, wanted), False)
+    frame = math.prod(source.shape[2:])
     every, leads = _with_futures(source, 1)
     room = min(MOST_CASES, HELD_ERRORS // (leads * frame))
     corrects = may_correct and len(every) >= FEWEST_CASES and room >= PASTS // 2
     # A long stride asks for a quick fit, but may meet only some of the hours of the day.
     wanted = min(room, max(PASTS, len(source))) if corrects else max(PASTS, ENTRIES // frame)
-    return THINNING if len(every) >= 3 * wanted else 1, wanted, corrects
+    return _Plan(0, THINNING if len(every) >= 3 * wanted else 1, wanted, corrects)
 
 
 def _with_futures(source: Source, stride: int | None) -> tuple[Source, int]:

@@ -1,5 +1,6 @@
 """The estimators' methods that look ahead."""
 
+import warnings
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
@@ -18,6 +19,7 @@ from palm_dist.io.outline import dressed
 from palm_dist.io.source import Axis, Source, find_axis, mode_position
 from palm_dist.io.write.arrays import VALID_TIME
 from palm_dist.tensor import queries
+from palm_dist.tensor.data.cycles import days
 from palm_dist.tensor.fields.methods import FieldMethods
 from palm_dist.tensor.forecasting import evaluation, future
 from palm_dist.tensor.forecasting.correction import Correction
@@ -32,6 +34,7 @@ class ForecastMethods(FieldMethods):
     effective_samples_: float
     _calibration: SpreadCalibration | None = None
     _correction: Correction | None = None
+    _period: list[float] | None = None  # the training data's first and last day, since 1970
     _predictive: list[Array] | None = None  # the factors that forecast and impute, if not `psi_`
 
     def forecast(
@@ -55,8 +58,8 @@ class ForecastMethods(FieldMethods):
         steps
             Roll the forecast this many frames ahead. They lie along `mode`'s axis.
         return_std
-            Also return the standard deviation, in the same shape. Along the first mode, or that of
-            the last `calibrate`, it is calibrated by entry and lead; otherwise it is the model's.
+            Also return the standard deviation, in the same shape. It is calibrated by entry and
+            lead along the mode of time, or else the first; or along that of the last `calibrate`.
         covariates
             Those of `past`, as in `fit`.
         future_covariates
@@ -140,6 +143,7 @@ class ForecastMethods(FieldMethods):
             raise InputError(
                 "Samples hold one frame after their past. Give a series for more steps."
             )
+        self._warn_if_seen(source)
         group = find_axis(self.axes_, VARIABLES) if by is None else mode_position(self.axes_, by)
         if by is not None and group == k:
             raise InputError(f"by={by!r} is the mode of the forecasts, whose rows are the leads.")
@@ -167,10 +171,22 @@ class ForecastMethods(FieldMethods):
     def _learn_time(self, source: Source, runner: Runner) -> None:
         """The last step of a fit to `source`."""
         self.step_ = TimeStep.of(times_of(source.array_axes[0])) if source.window else None
+        dates = days(source.array_axes[0].labels)
+        self._period = None if dates is None else [float(dates.min()), float(dates.max())]
         field, may_correct = self._field(to_predict=True), self._predictive is not None
         self._calibration, self._correction = evaluation.from_training(
             field, source, self.effective_samples_, may_correct, runner
         )
+
+    def _warn_if_seen(self, source: Source) -> None:
+        if self._period is None or (dates := days(source.array_axes[0].labels)) is None:
+            return
+        if (share := np.mean((self._period[0] <= dates) & (dates <= self._period[1]))) > 0.5:
+            warnings.warn(
+                f"{share:.0%} of the dates of {source.name} are those of the fit. If these are the "
+                "same data, the backtest flatters the model: give it later ones.",
+                stacklevel=3,
+            )
 
     def _require_past(self, source: Source, k: int) -> None:
         axes = list(self.axes_)
@@ -205,6 +221,8 @@ class ForecastMethods(FieldMethods):
         content = xr.Dataset()
         if self.step_ is not None:
             content.attrs["step"] = {"size": self.step_.size, "unit": self.step_.unit}
+        if self._period is not None:
+            content.attrs["period"] = self._period
         if self._calibration is not None:
             mode, inflation = self._calibration
             dimensions = ["lead" if k == mode else f"mode_{k}" for k in range(inflation.ndim)]
@@ -219,6 +237,7 @@ class ForecastMethods(FieldMethods):
 
     def _read_time(self, content: xr.Dataset) -> None:
         self.step_ = TimeStep(**content.attrs["step"]) if "step" in content.attrs else None
+        self._period = content.attrs.get("period")
         if "inflation" in content:
             stored = content["inflation"]
             self._calibration = SpreadCalibration(stored.dims.index("lead"), stored.to_numpy())

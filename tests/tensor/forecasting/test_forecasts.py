@@ -113,3 +113,17 @@ def test_covariates_of_the_steps_to_come_are_used():
     assert np.abs(found - windows(series[192:], 2)).max() < 5
     with pytest.raises(InputError, match="future_covariates"):
         model.forecast(**past)
+
+
+def test_a_backtest_on_the_training_data_says_so(model, weather, tmp_path):
+    model.save(tmp_path / "m")
+    with pytest.warns(match="100% of the dates .* are those of the fit"):
+        load(tmp_path / "m").backtest(weather.isel(time=slice(30)), steps=1)
+
+
+def test_trials_are_calibrated_along_their_time():
+    trials = smooth_field(0, (4, 6000)).reshape(4, 600, 10).swapaxes(0, 1) * [[1], [2], [1], [1]]
+    trials[..., -1] += 0.3 * tensors.white(1, (600, 1))  # a shock that all the channels share
+    X = xr.DataArray(trials, {"time": np.arange(10) / 256}, ["trial", "channel", "time"])
+    table = SylvesterGraphicalModel().fit(X[:300]).backtest(X[300:], "time", by="channel")
+    assert table["coverage"].between(0.85, 0.95).all()
