@@ -14,7 +14,7 @@ from benchmarks.battery.fields import (
 )
 from benchmarks.battery.tensors import NULLS, REAL_NULLS, known, random_factors
 from benchmarks.harness import case, real_data, report, timed
-from palm_dist import SylvesterGraphicalModel, windows
+from palm_dist import SylvesterGraphicalModel, datasets, windows
 from tests.oracles.sylvester import matthews
 
 SHAPE, SAMPLES = (12, 16, 16), 200
@@ -53,9 +53,17 @@ def gaps(scratch, seeds=5):
             seconds, model = timed(lambda X=gappy: fit(X), 1)
             filled = fit(np.nan_to_num(gappy))  # the true mean is 0
             scores = [matthews(m.psi_, factors) for m in (model, whole, filled)]
-            figures.append([*scores, seconds / whole_seconds])
-        names = ("MCC", "complete", "mean_filled", "times_the_complete_fit")
+            on_seen = matthews(*(seen_together(f, gappy) for f in (model.psi_, factors)))
+            figures.append([*scores, on_seen, seconds / whole_seconds])
+        names = ("MCC", "complete", "mean_filled", "on_pairs_ever_seen", "times_the_complete_fit")
         report(name, **dict(zip(names, np.mean(figures, axis=0).tolist(), strict=True)))
+
+
+def seen_together(factors, X):
+    """`factors` without the pairs whose two slices are nowhere observed together."""
+    seen = np.isfinite(X).any(axis=0)
+    rows = (np.moveaxis(seen, k, 0).reshape(size, -1) for k, size in enumerate(seen.shape))
+    return [factor * (row @ row.T) for factor, row in zip(factors, rows, strict=True)]
 
 
 @case
@@ -71,8 +79,15 @@ def clouds(scratch):
     ]
     report("ERA5, 20% cloud: edges", Jaccard=overlaps[0], interpolated=overlaps[1])
     hidden = np.isnan(cloudy.values)
-    errors = [(filled - hours.values)[hidden] for filled in (model.impute(cloudy).values, between)]
-    report("ERA5, 20% cloud: impute, in kelvins", RMSE=rms(errors[0]), interpolated=rms(errors[1]))
+    filled, spread = model.impute(cloudy[-100:], return_std=True)
+    errors = [(guess - hours.values)[hidden] for guess in (model.impute(cloudy).values, between)]
+    inside = (abs(filled - hours) <= 1.645 * spread).values[hidden[-100:]]
+    report(
+        "ERA5, 20% cloud: impute, in kelvins",
+        RMSE=rms(errors[0]),
+        interpolated=rms(errors[1]),
+        coverage=float(inside.mean()),
+    )
 
 
 @case
@@ -90,6 +105,22 @@ def units(scratch, seeds=5):
         found = [matthews(fit(spoil(X, s)).psi_, factors) for s, (X, factors) in enumerate(data)]
         report(
             name, MCC=float(np.mean(found)), worst_loss=float(np.max(np.subtract(scores, found)))
+        )
+
+
+@case
+def units_in_real_data(scratch):
+    hours = era5()[:, ::2, ::2]
+    plain = pairs(fit(hours))
+    for factor in (0.3, 3, 8):
+        X = hours * np.where(np.arange(hours.shape[1]) == 3, factor, 1)[:, np.newaxis]
+        auto, never = (fit(X, rescale=rescale) for rescale in ("auto", False))
+        overlaps = [len(pairs(m) & plain) / len(pairs(m) | plain) for m in (auto, never)]
+        report(
+            f"ERA5, one latitude × {factor:g}",
+            scale=float(auto.scales_[0][3]),
+            Jaccard=overlaps[0],
+            not_rescaled=overlaps[1],
         )
 
 
@@ -162,6 +193,22 @@ def ostia(scratch):
         persistence=row["persistence_rmse"],
         coverage=row["coverage"],
         NaN_exactly_on_land=bool((forecast.isnull() == sea.isnull().all("time")).all()),
+    )
+    splits = [(sea[:n], sea[n - 3 : n + 12]) for n in (30, 36, 42)]
+    splits += [(sea[n:], sea[n - 12 : n + 3]) for n in (12, 18)]
+    covered = [fit(windows(a, 4)).backtest(b, steps=1)["coverage"].item() for a, b in splits]
+    report("five held-out years", coverage=float(np.mean(covered)), least=min(covered))
+
+
+@case
+def airports(scratch):
+    slots = datasets.airport_hours().values.reshape(-1, 30)
+    row = fit(windows(slots[:980], WINDOW)).backtest(slots[973:], steps=1).loc[1]
+    report(
+        "the next two hours' log delay",
+        RMSE=row["rmse"],
+        persistence=row["persistence_rmse"],
+        coverage=row["coverage"],
     )
 
 

@@ -22,8 +22,9 @@ CYCLES_SHARE = 0.2
 # Each lead takes one of these ridges, in units of the patterns' mean square.
 RIDGES = np.geomspace(1e-4, 1, 9)
 FOLDS = 5
-# Below this share of the squared error, a gain may be chance, and the model's own forecast stays.
-LEAST_GAIN = 0.01
+# The model's own forecast stays unless a correction gains this share of the squared error, and so
+# much more over the number of independent errors: a short series seems to return to its own mean.
+LEAST_GAIN, CHANCE_GAIN = 0.01, 4.0
 
 
 class Correction(NamedTuple):
@@ -45,8 +46,8 @@ def states(past: Array, forecast: Array) -> Array:
     return np.stack([last, last - before, forecast[:, 0] - last], axis=1)
 
 
-def learned(states: Array, waves: Array, errors: Array) -> Correction | None:
-    """From pasts in the order of time. None if it would not have helped those that were held out.
+def learned(states: Array, waves: Array, errors: Array, spacing: int) -> Correction | None:
+    """From pasts in order, `spacing` steps apart. None if it would not help those held out.
 
     `errors` (pasts, leads, *frame) are 0 where they are not known. Each is replaced by what is left
     of it after a correction that did not see it.
@@ -58,7 +59,8 @@ def learned(states: Array, waves: Array, errors: Array) -> Correction | None:
     scores, patterns = _leading((flat * weights).reshape(count, -1), PATTERNS)
     design, directions = _leading(_regressors(scores, waves), DIRECTIONS)
     by_lead = errors.reshape(count, leads, -1).swapaxes(0, 1)
-    effects = np.stack([_ridge(design, part, gap) for gap, part in enumerate(by_lead, 1)], axis=1)
+    shared = [math.ceil(lead / spacing) for lead in range(1, leads + 1)]
+    effects = np.stack([_ridge(design, *job) for job in zip(by_lead, shared, strict=True)], axis=1)
     if not effects.any():
         return None
     patterns = (patterns.reshape(len(patterns), 3, -1) * weights).reshape(-1, 3, *frame)
@@ -95,7 +97,7 @@ def _ridge(design: Array, errors: Array, gap: int) -> Array:
         gains -= np.vecdot(weights @ (held_out.T @ held_out * (slopes @ slopes.T)), weights)
         folds.append((rows, held_out, weights, slopes))
     best = int(np.argmax(gains))
-    if gains[best] <= LEAST_GAIN * np.vdot(errors, errors):
+    if gains[best] <= (LEAST_GAIN + CHANCE_GAIN * gap / count) * np.vdot(errors, errors):
         return np.zeros_like(products)
     for rows, held_out, weights, slopes in folds:
         errors[rows] -= held_out * weights[best] @ slopes

@@ -148,7 +148,7 @@ def _corrected(
     )
     is_known = ~np.isnan(left)
     np.copyto(left, 0, where=~is_known)
-    correction = learned(states, waves, left)
+    correction = learned(states, waves, left, pasts.window.stride if pasts.window else 1)
     squares = np.einsum("i...,i...,i...->...", left, left, is_known) * predictor.unit**2
     return errors.Errors(is_known.sum(axis=0), squares, variances), correction
 
