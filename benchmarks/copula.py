@@ -58,8 +58,9 @@ def simulations(kind, seeds):
         )
 
 
-def our_path(X):
-    search = AlphaSearch(SquareRootGraphicalModel(), n_edges=X.shape[1], alphas=ALPHAS).fit(X)
+def our_path(X, **settings):
+    model = SquareRootGraphicalModel(**settings)
+    search = AlphaSearch(model, n_edges=X.shape[1], alphas=ALPHAS).fit(X)
     return [oracle.adjacency(search.edges(k), range(X.shape[1])) for k in range(len(ALPHAS))]
 
 
@@ -110,19 +111,16 @@ def beside_peers(kind, scratch):
     warnings.simplefilter("ignore")
     methods = {
         "palm_dist, defaults": our_path,
+        "palm_dist, with ℓ1 as the peers have": lambda X: our_path(X, penalty="l1"),
         "log-ratios, neighbourhood selection": lambda X: log_ratio_path(X, "mb", scratch),
         "log-ratios, graphical lasso": lambda X: log_ratio_path(X, "glasso", scratch),
     }
+    if "PLN_PYTHON" in os.environ:
+        methods["PlnNetwork, penalty 20"] = lambda X: pln_network(X, 20, scratch)[1]
     tables = list(simulations(kind, 6))
     for name, path in methods.items():
         areas = [oracle.path_precision(path(X), linked) for X, linked in tables]
-        report(name, AUPR=float(np.mean(areas)), first_three=float(np.mean(areas[:3])))
-    if "PLN_PYTHON" in os.environ:
-        areas = [
-            oracle.path_precision(pln_network(X, 20, scratch)[1], linked)
-            for X, linked in tables[:3]
-        ]
-        report("PlnNetwork, penalty 20", first_three=float(np.mean(areas)))
+        report(name, AUPR=float(np.mean(areas)))
 
 
 @case
@@ -206,7 +204,9 @@ def mixed(scratch):
 @case
 def surveys(scratch):
     top = SquareRootGraphicalModel().fit(real_data("bfi.csv")).edges().head(40)
-    report("bfi", top_40_within_a_trait=int((top.source.str[0] == top.target.str[0]).sum()))
+    dense = SquareRootGraphicalModel(alpha=0).fit(real_data("bfi.csv")).edges().head(40)
+    ours, unpenalised = (int((e.source.str[0] == e.target.str[0]).sum()) for e in (top, dense))
+    report("bfi", top_40_within_a_trait=ours, with_no_penalty=unpenalised)
     whole = table("autism.csv")
     gaps = np.random.default_rng(0).random(whole.shape) < 0.1
     models = [SquareRootGraphicalModel().fit(X) for X in (whole, whole.mask(gaps))]

@@ -69,6 +69,17 @@ def overdispersed_at_depth(rng, family):
     return Table(rng.poisson(depths(rng, 400, 0.7) * rates), family)
 
 
+def log_normal_at_depth(rng):
+    """The rates vary more than the depth does, and a batch moves them too."""
+    batch = rng.integers(0, 2, 400)
+    logs = (
+        rng.normal(1, 1, 40)
+        + rng.normal(0, 1.4, (400, 40))
+        + np.outer(batch, rng.normal(0, 1.2, 40))
+    )
+    return Table(rng.poisson(depths(rng, 400, 0.8) * np.exp(logs)), "copula", {"covariates": batch})
+
+
 def with_exposure(rng):
     hours = rng.uniform(1, 24, 400)
     return Table(rng.poisson(np.outer(hours, [0.2, 0.5, 1, 2, 4])), "poisson", {"exposure": hours})
@@ -152,6 +163,7 @@ SYNTHETIC_NULLS = {
     "depth, sparse": seeded(at_depth, 1000, np.geomspace(0.005, 0.5, 200), 0.7),
     "depth, overdispersed": seeded(overdispersed_at_depth, "poisson"),
     "depth, exponential family": seeded(overdispersed_at_depth, "exponential"),
+    "depth, under log-normal rates": seeded(log_normal_at_depth),
     "exposure": seeded(with_exposure),
     "empty rows": seeded(with_empty_rows),
     "rare columns": plain(

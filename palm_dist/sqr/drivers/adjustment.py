@@ -15,6 +15,7 @@ from palm_dist.sqr.drivers.bends import Bends
 from palm_dist.sqr.drivers.calendar import Calendar
 from palm_dist.sqr.drivers.curvature import curves, natural_spline, normal_scores, strong_directions
 from palm_dist.sqr.drivers.depth import Depth, shows_depth
+from palm_dist.sqr.drivers.relevance import residuals_of
 from palm_dist.stats.covariates import LazyDesign
 
 ROWS_PER_KNOT = (0, 0, 60, 200, 3000)  # the spline in a row's size gets a knot at each
@@ -88,18 +89,18 @@ class Adjustment:
         if is_curved:
             found = replace(found, directions=strong_directions(design, roots, len(source)))
         if isinstance(given := source.aligned.get("design"), LazyDesign):
-            numbers, residuals = given[positions].straight_numbers, _residuals(roots, design)
+            numbers, residuals = given[positions].straight_numbers, residuals_of(roots, design)
             found = replace(found, bends=Bends.of(numbers, design, residuals, len(source)))
         if "days" in aligned:
-            residuals = _residuals(roots, design)
+            residuals = residuals_of(roots, design)
             found = replace(found, calendar=Calendar.of(aligned["days"], residuals, len(source)))
         if "exposure" in aligned:
             found = replace(found, exposure_unit=float(np.mean(source.aligned["exposure"])))
             inputs[:, -1] = found._sizes(None, aligned)
         elif depth:
-            counts, residuals = roots**2, _residuals(roots, found._features(inputs))
-            if (depth is True or shows_depth(counts, residuals)) and (
-                model := Depth.of(counts, residuals)
+            counts, others = roots**2, found._features(inputs)
+            if (depth is True or shows_depth(counts, others)) and (
+                model := Depth.of(counts, residuals_of(roots, others))
             ):
                 found = replace(found, depth=model)
                 inputs[:, -1] = model.sizes(counts) + model.jitter(0, len(counts))
@@ -258,10 +259,3 @@ class Adjustment:
 
 
 _DEPTH_KEYS = ("weights", "shares", "error", "power")
-
-
-def _residuals(roots: Array, columns: Array) -> Array:
-    centred, columns = roots - roots.mean(axis=0), columns - columns.mean(axis=0)
-    if columns.size:
-        centred -= columns @ (np.linalg.pinv(columns, 1e-8) @ centred)
-    return np.asarray(centred)

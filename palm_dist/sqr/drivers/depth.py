@@ -4,6 +4,7 @@ The roots of the counts then follow a one-factor model, z_s = l_s t + noise, who
 called the row's size here.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import ndtri
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.design.tiles import Table, entrywise, tiles
+from palm_dist.sqr.drivers.relevance import residuals_of
 
 FEWEST_COLUMNS = 8  # with fewer, depth cannot be told from dependence
 FEWEST_ROWS = 10
@@ -22,6 +24,9 @@ SUMMED_CORRELATION, TYPICAL_CORRELATION = 10.0, 0.6
 # density. A graph with a larger share, or more neighbours, is taken for a factor.
 FACTOR_SHARE, MOST_NEIGHBOURS = 0.7, 30
 LEAST_DISPERSION = 0.85  # counting at a depth gives Poisson's 1, or more
+# No stable Square Root graph makes counts this dispersed. Their few largest rule their roots, which
+# hides a depth; and adjusting them needlessly costs next to nothing. So less evidence will do.
+OVERDISPERSED, OVERDISPERSED_SHARE = 3.0, 0.3
 CLEAR = 4.0  # standard errors
 RESOLVED_ROWS = 2000  # more rows would make even the factor's own slight misfit stand out
 ITERATIONS = 8
@@ -85,11 +90,25 @@ class Depth:
         return np.asarray(self.error * ndtri(np.random.Generator(stream).random(count)))
 
 
-def shows_depth(counts: Array, residuals: Array) -> bool:
-    """Whether one factor moves all the columns, in a way that no graph would."""
+def shows_depth(counts: Array, drivers: Array) -> bool:
+    """Whether one factor besides the `drivers` moves all the columns, as no graph would."""
+    if len(counts) < FEWEST_ROWS:
+        return False
+    if _has_factor(counts, residuals_of(np.sqrt(counts), drivers), _response, FACTOR_SHARE):
+        return True
+    some = np.flatnonzero(counts.any(axis=0))[:: 1 + counts.shape[1] // COMPARED_COLUMNS]
+    if not len(some) or _dispersion(counts[:, some]) < OVERDISPERSED:
+        return False
+    logs = residuals_of(np.log1p(counts), drivers)
+    return _has_factor(counts, logs, _log_response, OVERDISPERSED_SHARE)
+
+
+def _has_factor(
+    counts: Array, residuals: Array, response: Callable[[Array], Array], share: float
+) -> bool:
     std = residuals.std(axis=0)
     varying = np.flatnonzero(std > 1e-9)
-    if len(varying) < FEWEST_COLUMNS or len(counts) < FEWEST_ROWS:
+    if len(varying) < FEWEST_COLUMNS:
         return False
     row_sums = residuals @ np.divide(1, std, out=np.zeros_like(std), where=std > 1e-9)
     summed = row_sums.var() / len(varying) - 1
@@ -107,7 +126,7 @@ def shows_depth(counts: Array, residuals: Array) -> bool:
     if _dispersion(counts[:, chosen]) < LEAST_DISPERSION:
         return False
     few = max(len(u) // 4, FEWEST_COLUMNS)  # so that their correlations can be inverted
-    return _has_a_weak_factor(u[:, :few], (_response(counts[:, chosen]) / std[chosen])[:few])
+    return _has_a_weak_factor(u[:, :few], (response(counts[:, chosen]) / std[chosen])[:few], share)
 
 
 def _response(counts: Array) -> Array:
@@ -115,7 +134,12 @@ def _response(counts: Array) -> Array:
     return np.asarray(np.sqrt(counts).mean(axis=0) * (1 + (counts == 0).mean(axis=0)) / 2)
 
 
-def _has_a_weak_factor(u: Array, response: Array) -> bool:
+def _log_response(counts: Array) -> Array:
+    """The same for log(1 + count)."""
+    return np.asarray((counts / (1 + counts)).mean(axis=0))
+
+
+def _has_a_weak_factor(u: Array, response: Array, share: float) -> bool:
     """A factor gives every pair a small partial correlation; a graph gives most pairs none."""
     (n, p), upper = u.shape, np.triu_indices(u.shape[1], 1)
     precision = np.linalg.inv(u.T @ u / n + 1e-6 * np.eye(p))
@@ -134,7 +158,7 @@ def _has_a_weak_factor(u: Array, response: Array) -> bool:
     fitted = shape * max(partial @ shape, 0) / (shape @ shape)
     noise = variances.sum() + 3 * np.sqrt(2 * variances @ variances)
     signal, misfit = fitted @ fitted, np.sum((partial - fitted) ** 2) - noise
-    share = min(FACTOR_SHARE, MOST_NEIGHBOURS / p)
+    share = min(share, MOST_NEIGHBOURS / p)
     return bool(signal > CLEAR**2 * variances.mean() and signal > share * (signal + misfit))
 
 

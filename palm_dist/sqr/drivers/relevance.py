@@ -20,3 +20,11 @@ def would_join(columns: Array, known: Array, residuals: Array, n_rows: int) -> b
     one_column = chdtri(width, SIGNIFICANCE / len(shares)) / count
     in_two = np.sort(shares)[-2:][0] > max(one_column, harmless)
     return bool(in_two or np.median(shares) > 2 * width / count + harmless)
+
+
+def residuals_of(values: Array, columns: Array) -> Array:
+    """What a constant and the `columns` leave of the `values`."""
+    centred, columns = values - values.mean(axis=0), columns - columns.mean(axis=0)
+    if columns.size:
+        centred -= columns @ (np.linalg.pinv(columns, 1e-8) @ centred)
+    return np.asarray(centred)

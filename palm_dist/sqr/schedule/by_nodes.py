@@ -23,7 +23,7 @@ from palm_dist.sqr.solver.prox_newton import NodeSolver
 BLOCK_ENTRIES = 2**22  # in the arrays that a block holds per node and row, or node and column
 SECONDS_PER_COLUMN = 5e-8  # of a node, beside `Problem.seconds_per_row`
 # A task is long beside dask's overhead, and has enough nodes to share the solver's own.
-TASK_SECONDS, UNSPLIT_SECONDS, FEWEST_NODES = 0.125, 0.004, 6
+TASK_SECONDS, UNSPLIT_SECONDS, FEWEST_NODES = 0.125, 0.008, 6
 FETCHED_BYTES = 256 * 2**20  # one pass fetches as many subsets as fit in this
 
 
