@@ -56,8 +56,9 @@ def nth_root(table: Table, order: int) -> Table:
 
 def log_weights(family: Family, eta: Array, x: Array, log_spacings: Array | float = 0.0) -> Array:
     """The exponent without A, (len(x), m), for each row of `eta` (m, k)."""
-    terms = np.vstack([roots(x, eta.shape[1]), family.log_base(x) + log_spacings])
-    return np.asarray(terms.T @ np.vstack([eta.T, np.ones(len(eta))]))
+    return np.asarray(
+        roots(x, eta.shape[1]).T @ eta.T + (family.log_base(x) + log_spacings)[:, None]
+    )
 
 
 def stretch(family: Family, eta: Array) -> Stretch | None:
@@ -68,7 +69,7 @@ def stretch(family: Family, eta: Array) -> Stretch | None:
     heights = log_weights(family, eta, x, 0.0 if family.discrete else np.log(x))  # per rung
     peaks = heights.max(axis=0, initial=0.0 if family.discrete else -np.inf)
     bends = np.zeros_like(heights)
-    bends[1:-1] = np.diff(heights, 2, axis=0)
+    bends[1:-1] = heights[2:] + heights[:-2] - 2 * heights[1:-1]
     typical = x[heights[:, 0].argmax()]
     # A peak between two rungs is at most an eighth of the bend above them, if it is a parabola.
     heights -= np.minimum(bends, 0) / 4

@@ -57,7 +57,6 @@ def fit_roots(
         search.run(order, None if rule.by_pair else alpha, checkpoint)
     average, errors, codes = search.averaged(), search.standard_errors(), search.support
     model = RootSymmetriser(fitter, average, np.full(len(average.node_terms), np.inf))
-    model.refit_linked()
     if problem.family.may_run_away:
         model.hold_near_data(stabilize)
     else:

@@ -1,6 +1,5 @@
 """The rows as the regressions see them, and each node's loss with its derivatives."""
 
-import threading
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
@@ -17,7 +16,7 @@ from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.design.tiles import Table, as_dense, as_sparse
 from palm_dist.sqr.solver.problem import NODE_TERMS, Derivatives, Regressions, Scan
 
-REMEMBERED_BYTES = 2**25  # of tables, which a thread keeps from one round of a block to the next
+REMEMBERED_BYTES = 2**28  # of the nodes' latest tables, in equal shares
 
 
 class Probe(Protocol):
@@ -35,7 +34,7 @@ class NodeTable(NamedTuple):
 
     Attributes
     ----------
-    features : (m, w)
+    features : (w, m)
         What each natural parameter multiplies, in each of those patterns.
     root : (w,)
         The η that it adds to.
@@ -55,11 +54,12 @@ class NodeTable(NamedTuple):
 
     def derivatives(self, natural: Array, law: Moments, size: int) -> tuple[float, Array, Array]:
         """The summed loss, and its gradient and Hessian in the first `size` values."""
-        features, root = self.features[:, :size], self.root[:size]
-        weighted, hessian = features * self.counts[:, None], np.empty((size, size))
-        for j in range(law.mean.shape[1]):
-            hessian[root == j] = features[:, root == j].T @ (weighted * law.covariance[:, j, root])
-        gradient = np.einsum("iw,iw->w", weighted, law.mean[:, root]) - self.observed[:size]
+        features, root = self.features[:size], self.root[:size]
+        weighted, hessian = features * self.counts, np.empty((size, size))
+        covariance = law.covariance.T
+        for j, is_own in enumerate(root == np.arange(len(covariance))[:, None]):
+            hessian[is_own] = weighted[is_own] @ (features * covariance[j, root]).T
+        gradient = np.vecdot(weighted, law.mean.T[root]) - self.observed[:size]
         loss = self.counts @ law.log_partition - natural @ self.observed
         units = self.to_natural[:size, :size]
         return loss, gradient @ units, units.T @ hessian @ units
@@ -72,7 +72,9 @@ class RootDesign(Design):
         """`columns` is (p, n), and `design` (n, q)."""
         self.problem, self._columns, self._design = problem, columns, design
         self._roots = {j: StandardRoots(problem, columns, j) for j in range(3, problem.order + 1)}
-        self._recent = threading.local()
+        self._latest: dict[int, tuple[bytes, NodeTable]] = {}
+        is_reused = len(design) == problem.margins.n_rows  # a tile is laid out anew in each pass
+        self._share = is_reused * REMEMBERED_BYTES / columns.shape[0]
 
     def evaluate(
         self, block: Regressions, free: Array, scans: Probe | bool
@@ -82,7 +84,7 @@ class RootDesign(Design):
         residuals, variances = np.zeros((2, len(free), len(self._design) if probe else 0))
         for b, table in enumerate(self._tables(block)):
             natural = table.to_natural @ block.values[b, : len(table.root)]
-            eta = table.features @ (natural[:, None] * np.eye(problem.order)[table.root])
+            eta = table.features.T @ (natural[:, None] * np.eye(problem.order)[table.root])
             if (law := moments(problem.family, eta)) is None:
                 result.loss[b] = np.inf
                 continue
@@ -108,13 +110,13 @@ class RootDesign(Design):
         return result, scan
 
     def _tables(self, block: Regressions) -> Iterable[NodeTable]:
-        known, self._recent.tables, room = getattr(self._recent, "tables", {}), {}, REMEMBERED_BYTES
         for node, members in zip(block.nodes.tolist(), block.neighbours, strict=True):
-            codes = members[members != node]
-            table = known.get(key := (node, codes.tobytes())) or self._table(node, codes)
-            if (room := room - table.features.nbytes - table.patterns.nbytes) > 0:
-                self._recent.tables[key] = table
-            yield table
+            codes, latest = members[members != node], self._latest.get(node)
+            if latest is None or latest[0] != codes.tobytes():
+                latest = codes.tobytes(), self._table(node, codes)
+                if sum(part.nbytes for part in latest[1]) <= self._share:
+                    self._latest[node] = latest
+            yield latest[1]
 
     def _table(self, node: int, codes: Array) -> NodeTable:
         problem, orders = self.problem, sets.orders(codes)
@@ -138,7 +140,7 @@ class RootDesign(Design):
         entries, places = problem.standardising(np.array([node]), codes)
         to_standard = np.zeros((len(root), len(root)))
         to_standard[places] = entries
-        return NodeTable(features.T, root, observed, counts, patterns, np.linalg.inv(to_standard))
+        return NodeTable(features, root, observed, counts, patterns, np.linalg.inv(to_standard))
 
 
 def by_column(values: Table) -> Table:

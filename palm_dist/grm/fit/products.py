@@ -38,7 +38,7 @@ class StandardRoots:
         scales = problem.margins.varies / problem.std[order - 1]
         self._scaled = sp.diags_array(scales) @ nth_root(columns, order)
         self._shift = problem.mean[order - 1] * scales
-        self._matrices: list[_PairMatrix] = []
+        self._pairs: _PairMatrix | None = None
         self._lock = threading.Lock()
 
     def centred(self, columns: Array) -> Array:
@@ -64,24 +64,19 @@ class StandardRoots:
         if isinstance(self._scaled, np.ndarray):
             return self.set_sums(all_pairs(len(self._shift)), residuals, variances)
         with self._lock:
-            self._matrices = self._matrices or _PairMatrix.of(self._scaled, self._shift)
-        plain, squared = self._matrices
-        return np.array([plain.sums(residuals), squared.sums(variances)])
+            self._pairs = self._pairs or _PairMatrix(self._scaled, self._shift)
+        return self._pairs.sums(residuals, variances)
 
 
 class _PairMatrix:
     """Σ_i w_i (v_it − shift_t)(v_iu − shift_u) for all pairs, as one sparse product.
 
     A pair's row holds v_t v_u for the rows in which both occur. Three more entries centre it: they
-    multiply Σ w v_t, Σ w v_u and Σ w, which are appended to the weights.
+    multiply Σ w v_t, Σ w v_u and Σ w, which are appended to the weights. A second such block serves
+    for the squares, since u² = v(v − 2 shift) + shift².
     """
 
-    def __init__(self, columns: sp.csr_array, matrix: sp.csr_array) -> None:
-        self._columns, self._matrix = columns, matrix
-
-    @classmethod
-    def of(cls, columns: sp.csr_array, shift: Array) -> list["_PairMatrix"]:
-        """For u, and for u² = v(v − 2 shift) + shift²."""
+    def __init__(self, columns: sp.csr_array, shift: Array) -> None:
         (p, n), by_row = columns.shape, columns.tocsc().sorted_indices()
         column, entries = by_row.indices.astype(np.int64), np.arange(by_row.nnz)
         row = np.repeat(np.arange(n, dtype=np.int32), np.diff(by_row.indptr))
@@ -89,22 +84,22 @@ class _PairMatrix:
         one = np.repeat(entries, earlier)
         other = np.arange(len(one)) - np.repeat(np.cumsum(earlier) - entries, earlier)
         t, u = all_pairs(p).T
-        places = (
-            np.concatenate(
-                [pair_positions(column[one], column[other]), *3 * [np.arange(len(t))]],
-                dtype=np.int32,
-            ),
-            np.concatenate([row[one], n + t, n + u, np.full(len(t), n + p)], dtype=np.int32),
-        )
-        v, found = by_row.data, []
+        pairs = pair_positions(column[one], column[other]), *3 * [np.arange(len(t))]
+        weights = row[one], n + t, n + u, np.full(len(t), n + p)
+        places = np.concatenate(pairs, dtype=np.int32), np.concatenate(weights, dtype=np.int32)
+        v, blocks, self._singles = by_row.data, [], []
         for values, offset in ((v, shift), (v * (v - 2 * shift[column]), -(shift**2))):
             centring = -offset[u], -offset[t], offset[t] * offset[u]
             data = np.concatenate([values[one] * values[other], *centring], dtype=np.float32)
-            singles = sp.csc_array((values, by_row.indices, by_row.indptr), (p, n))
-            found.append(cls(singles, sp.csr_array((data, places), (len(t), n + p + 1))))
-        return found
+            blocks.append(sp.csr_array((data, places), (len(t), n + p + 1)))
+            self._singles.append(sp.csc_array((values, by_row.indices, by_row.indptr), (p, n)))
+        empty = sp.csr_array(blocks[0].shape, dtype=np.float32)
+        self._matrix = sp.block_array([[blocks[0], empty], [empty, blocks[1]]], format="csr")
 
-    def sums(self, weights: Array) -> Array:
-        """(pairs, b), for `weights` (b, n)."""
-        parts = weights.T, self._columns @ weights.T, weights.sum(axis=1)
-        return np.asarray(self._matrix @ np.vstack(parts, dtype=np.float32))
+    def sums(self, residuals: Array, variances: Array) -> Array:
+        """(2, pairs, b), for weights (b, n)."""
+        parts = []
+        for singles, weights in zip(self._singles, (residuals.T, variances.T), strict=True):
+            parts += [weights, singles @ weights, weights.sum(axis=0)]
+        sums = self._matrix @ np.vstack(parts, dtype=np.float32)
+        return np.asarray(sums.reshape(2, -1, len(residuals)))

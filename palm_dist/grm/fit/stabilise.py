@@ -36,6 +36,7 @@ class RootSymmetriser(Symmetriser):
 
     def make_normalisable(self) -> None:
         """Put θ₁ under the certificate's loads, and shrink all the sets as long as that gains."""
+        self.refit_linked()
         if self.joint.load_bound() < CERTAIN:
             return
         self._certify()
@@ -50,20 +51,22 @@ class RootSymmetriser(Symmetriser):
     def hold_near_data(self, may_mend: bool) -> None:
         """Lower θ₁ of the nodes that run away; only if that fails, weaken the sets among them."""
         cuts, rng = np.zeros(len(self.ceiling), int), np.random.default_rng(0)
-        far, stale = self._far_nodes(rng), np.zeros(len(cuts), bool)
-        for _ in range(MOST_MENDS if may_mend else 0):
-            if (cut := far & (cuts < CAP_STEPS)).any():
-                cuts, stale = cuts + cut, stale | cut
-                self.lower_diagonal(cut)
-            elif far.any():
-                stale |= self._weaken(far)
+        far, stale, last = self._far_nodes(rng), self._is_linked, np.zeros(len(cuts), bool)
+        for _ in range(MOST_MENDS):
+            if may_mend and far.any():
+                stale, last = stale | self._mend(far, cuts), far
             elif stale.any():  # the node terms follow to first order, so many mends share a refit
-                self.refit(np.flatnonzero(stale))
-                stale[:] = False
+                # The refit gives a little back, and a mode that is nearly stable is slow to leave.
+                self.refit(np.flatnonzero(stale | self._mend(last, cuts)))
+                stale = last = np.zeros(len(cuts), bool)
             else:
                 break
             far = self._far_nodes(rng)
         self.runaway = np.flatnonzero(far)
+
+    @property
+    def _is_linked(self) -> Array:
+        return np.asarray(np.diff(self.solution.slopes.indptr) > 0)
 
     def _certify(self) -> None:
         loads = self.joint.loads(np.where(self.margins.varies, self.problem.mean[0], 1.0))
@@ -78,11 +81,14 @@ class RootSymmetriser(Symmetriser):
             for start in (margins.highest, margins.lowest)
         )
         above = high > np.maximum(margins.mean + FAR * margins.std, PRESENT)
-        is_linked = np.diff(self.solution.slopes.indptr) > 0
-        return np.asarray(is_linked & (above | (low < margins.mean - FAR * margins.std)))
+        return np.asarray(self._is_linked & (above | (low < margins.mean - FAR * margins.std)))
 
-    def _weaken(self, far: Array) -> Array:
-        """Weaken the sets that join far nodes, and say which nodes are in those."""
+    def _mend(self, far: Array, cuts: Array) -> Array:
+        """Take one step, count it among the nodes' `cuts`, and say which nodes it changed."""
+        if (cut := far & (cuts < CAP_STEPS)).any() or not far.any():
+            cuts += cut
+            self.lower_diagonal(cut)
+            return np.asarray(cut)
         slopes = self.solution.slopes.copy()
         members = sets.decode(slopes.indices.astype(np.int64))
         is_weakened = np.append(far, False)[members].sum(axis=1) >= min(far.sum(), 2)
