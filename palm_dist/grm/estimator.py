@@ -24,9 +24,11 @@ from palm_dist.grm.parameters import RootParameters
 from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Source
+from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.sqr.distribution.conditionals import RadialConditional
 from palm_dist.sqr.estimator import SquareRootGraphicalModel
+from palm_dist.sqr.fit.fitter import Fitter
 from palm_dist.sqr.fit.path import SquareRootPath
 from palm_dist.sqr.gaps import Imputer
 from palm_dist.sqr.parameters import Parameters
@@ -103,15 +105,7 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         checkpoint = self._open_checkpoint(source)
         with timeline.job("Generalized root fit"), Runner() as runner:
             fitter = self._fitter(source, runner, checkpoint, self.max_passes)
-            rule = self._rule(fitter)
-            alpha = self._level(fitter, rule)
-            fit = fit_roots(fitter, int(self.order), rule, alpha, bool(self.stabilize), checkpoint)
-            self._adopt(fit.parameters)
-            self._note_decisions(fitter)
-            self.notes_ += fit.notes
-            ends = fit.regressions, fit.joined
-            self._report(source.axes[1], *ends, fit.rounds, fit.regressed, fitter.passes.count)
-        return self
+            return self._fit_roots(fitter, checkpoint)
 
     @classmethod
     def from_parameters(
@@ -187,6 +181,17 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         if isinstance(self._joint(), RootJoint):
             raise InputError("Only a model of order 2 has a radial conditional.")
         return super().radial_conditional(direction)
+
+    def _fit_roots(self, fitter: Fitter, checkpoint: Checkpoint) -> Self:
+        rule = self._rule(fitter)
+        alpha = self._level(fitter, rule)
+        fit = fit_roots(fitter, int(self.order), rule, alpha, bool(self.stabilize), checkpoint)
+        self._adopt(fit.parameters)
+        self._note_decisions(fitter)
+        self.notes_ += fit.notes
+        ends = fit.regressions, fit.joined
+        self._report(self.axes_[0], *ends, fit.rounds, fit.regressed, fitter.passes.count)
+        return self
 
     def _log_partitions(self, runner: Runner) -> float | RowPartitions:
         if isinstance(joint := self._joint(), RootJoint) and joint.effects is not None:

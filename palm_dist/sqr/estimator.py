@@ -353,7 +353,7 @@ def _warn_if_too_spread(family: Family, margins: Margins) -> None:
     )
     if count > p / 2:
         message = f"{count:,} of {p:,} columns are too spread out for the {family.name} family."
-        warnings.warn(f"{message} {family.difficulty}", stacklevel=4)
+        warnings.warn(f"{message} {family.difficulty}", stacklevel=5)
 
 
 def _warn_if_weakened(nodes: Solution, joined: Solution) -> None:

@@ -142,6 +142,8 @@ def test_the_check_of_a_true_model_covers_its_share(model, table):
 def test_what_is_too_large_is_refused_with_its_size(table, monkeypatch):
     with pytest.raises(InputError, match="6,000 columns, and so 35,982,002,000 triples"):
         GeneralizedRootGraphicalModel().fit(sp.eye_array(6000, format="csr"))
+    with pytest.raises(InputError, match=r"such as 'b', vary by less than 0\.2%"):
+        GeneralizedRootGraphicalModel().fit(table.assign(b=table.b + 10**6))
     monkeypatch.setattr(opening, "MOST_PRODUCTS", 1e5)
     with pytest.raises(InputError, match=r"too dense.* 84 triples over 3,000 rows"):
         GeneralizedRootGraphicalModel().fit(table)

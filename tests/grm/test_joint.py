@@ -105,3 +105,13 @@ def test_the_exponential_certificate_is_sharp_for_one_triple():
 def test_bad_parameters_are_named(more, message):
     with pytest.raises(InputError, match=message):
         given(**more)
+
+
+def test_chains_move_between_a_spike_at_zero_and_a_far_mode():
+    model = GeneralizedRootGraphicalModel.from_parameters(
+        [[-1.0]], [13.5], "exponential", higher_theta=[[-19.0]]
+    )
+    share = model.conditional([[0.0]], 0).cdf(1.0)[0]
+    assert 0.1 < share < 0.9
+    rows = model.sample(4000, 0, burn_in=50, thinning=20)
+    assert (rows < 1).mean() == pytest.approx(share, abs=0.05)

@@ -154,3 +154,20 @@ def test_heavy_tailed_amounts_still_give_a_distribution():
     X = rng.lognormal(rng.normal(0, 0.8, (500, 1)), 0.8, (500, 4))
     model = fit(X, "exponential")
     assert model.converged_ and len(model.edges()) and model._joint().load_bound() < 1
+
+
+def test_exclusive_or_is_a_strong_triple_although_no_pair_depends():
+    X = np.random.default_rng(0).integers(0, 2, (500, 4))
+    X[:, 2] = X[:, 0] ^ X[:, 1]
+    found = fit(X).interactions().iloc[0]
+    assert found.members == (0, 1, 2) and found.strength < -0.1
+
+
+def test_no_column_s_unit_matters():
+    X, _ = planted("amounts", 600, 6, 0, count=2)
+    tables = [
+        fit(X * units, "exponential").interactions()
+        for units in (1, 10.0 ** np.arange(-12, 13, 4.8))
+    ]
+    assert tables[0].order[0] == 3
+    pd.testing.assert_frame_equal(*(table.drop(columns="weight") for table in tables), rtol=1e-4)

@@ -7,7 +7,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.grm.distribution.joint import RootJoint
-from palm_dist.grm.distribution.quadrature import roots
+from palm_dist.grm.distribution.quadrature import POWER, roots
 from palm_dist.grm.sets import HIGHEST_ORDER, NOBODY
 from palm_dist.kernels import kernel
 from palm_dist.sqr.distribution.gibbs import (
@@ -20,6 +20,7 @@ from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.families.poisson import LARGEST_COUNT
 
 Eta = tuple[float, float, float, float]
+JACOBIAN = 1 - 1 / POWER  # dx/dy is this power of x
 GROWTH = 4.0  # of the bracket; shrinking it again takes fewer steps than doubling would
 
 
@@ -31,37 +32,47 @@ def _roots(x: float) -> Eta:
 
 @kernel
 def _height(eta: Array, x: float, is_count: bool) -> float:
+    """The log mass at a count; for an amount, the log density of its y = x^(1/12)."""
     r1, r2, r3, r4 = _roots(x)
-    base = -math.lgamma(x + 1) if is_count and x > 1 else 0.0
+    if is_count:
+        base = -math.lgamma(x + 1) if x > 1 else 0.0
+    else:
+        base = JACOBIAN * math.log(max(x, 1e-300))
     return float(eta[0] * r1 + eta[1] * r2 + eta[2] * r3 + eta[3] * r4 + base)
 
 
 @kernel
 def _falls_from(eta: Array, x: float, is_count: bool) -> bool:
-    """Whether a bound on the slope, which itself only falls, is negative."""
+    """Whether a bound on the height's slope, which itself only falls, is negative."""
     _, r2, r3, r4 = _roots(x)
     rise = max(eta[1], 0.0) * r2 / 2 + max(eta[2], 0.0) * r3 / 3 + max(eta[3], 0.0) * r4 / 4
-    return bool(eta[0] + rise / x < (math.log(x) if is_count else 0.0))
+    return bool(eta[0] + rise / x + (-math.log(x) if is_count else JACOBIAN / x) < 0)
 
 
 @kernel
 def _slice_step(eta: Array, x: float, is_count: bool, rng: np.random.Generator) -> float:
-    """The bracket holds the whole slice, and depends on x only through the level."""
+    """The bracket holds the whole slice, and depends on x only through the level.
+
+    Amounts move in y, where a spike at zero is about as wide as any other mode.
+    """
     level = _height(eta, x, is_count) - rng.standard_exponential()
-    low, high = 0.0, GROWTH if is_count else -1e-3 / eta[0]
+    low, high = 0.0, GROWTH if is_count else -1 / eta[0]
     while not (_falls_from(eta, high, is_count) and _height(eta, high, is_count) < level):
         if is_count and high > LARGEST_COUNT:
             break
         high *= GROWTH
+    here, high = (x, high) if is_count else (x ** (1 / POWER), high ** (1 / POWER))
     while True:
-        proposal = low + rng.random() * (high - low)
-        proposal = np.floor(proposal) if is_count else proposal
-        if proposal == x or _height(eta, proposal, is_count) >= level:
+        place = low + rng.random() * (high - low)
+        place = np.floor(place) if is_count else place
+        if place == here:
+            return x
+        if _height(eta, proposal := place if is_count else place**POWER, is_count) >= level:
             return float(proposal)
-        if proposal < x:
-            low = proposal + is_count
+        if place < here:
+            low = place + is_count
         else:
-            high = proposal
+            high = place
 
 
 @kernel

@@ -1,5 +1,6 @@
 """A whole fit of order 3 or 4: the pairwise regressions, the search, and one joint."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,12 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.grm import sets
 from palm_dist.grm.fit.opening import root_fitter
-from palm_dist.grm.fit.problem import mean_over_ends, slopes_at_ends
 from palm_dist.grm.fit.search import MOST_SCANS, Search
 from palm_dist.grm.fit.stabilise import RootSymmetriser
 from palm_dist.grm.parameters import RootParameters
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
-from palm_dist.sqr.fit.fitter import Fitter
+from palm_dist.sqr.fit.fitter import POISSON_VARIANCE, Fitter
 from palm_dist.sqr.fit.inference import refits
 from palm_dist.sqr.fit.symmetrise import in_data_units
 from palm_dist.sqr.noise.levels import PenaltyRule
@@ -55,7 +55,7 @@ def fit_roots(
     search = Search.begin(fitter, nodes)
     with timeline.stage(0.8):
         search.run(order, None if rule.by_pair else alpha, checkpoint)
-    average, errors, codes = search.averaged(), search.standard_errors(), search.support
+    average, errors = search.averaged(), search.standard_errors()
     model = RootSymmetriser(fitter, average, np.full(len(average.node_terms), np.inf))
     if problem.family.may_run_away:
         model.hold_near_data(stabilize)
@@ -64,51 +64,59 @@ def fit_roots(
     pairwise.passes.verify()
 
     graph = sp.csr_array(abs(nodes.slopes) + abs(nodes.slopes.T))
-    edges = _pair_codes(graph)
-    tested = np.append(edges, search.tried)
-    p_values = np.append(refit.of_edges(graph, table.levels, False).p_value, search.p_values)
-    spreads = np.sqrt(search.solution.variance)
-    units = np.append(spreads, 1.0)[sets.decode(codes)].prod(axis=1)
-    statistics = np.array(
-        [
-            units * mean_over_ends(codes, slopes_at_ends(average.slopes, codes)),
-            units * errors,
-            sets.lookup(np.sort(tested), p_values[np.argsort(tested)], codes, 1.0),
-        ]
-    )
-    joint = model.joint
+    pair_p_values = refit.of_edges(graph, table.levels, is_normal=False).p_value
+    statistics = _statistics(search, errors, _pair_codes(graph), pair_p_values)
+    joint, total = model.joint, np.abs(average.slopes.data).sum()
     of_edges, of_sets = (
-        EdgeStatistics(*statistics[:, np.searchsorted(codes, part)])
-        for part in (_pair_codes(joint.coupling), joint.codes)
+        EdgeStatistics(*statistics[:, np.searchsorted(search.support, codes)])
+        for codes in (_pair_codes(joint.coupling), joint.codes)
     )
-    total = np.abs(average.slopes.data).sum()
-    kept = float(np.abs(model.solution.slopes.data).sum() / total) if total else 1.0
     parameters = RootParameters(
         pairwise.passes.source.axes[1],
         joint,
-        in_data_units(problem, nodes),
-        in_data_units(problem, independent),
-        problem.margins.std * spreads,
-        alpha,
-        kept,
-        model.runaway,
-        problem.margins.largest_total,
-        of_edges,
-        table.levels.effective_samples,
-        table.adjustment,
-        table.depths,
+        regressions=in_data_units(problem, nodes),
+        independent=in_data_units(problem, independent),
+        conditional_std=problem.margins.std * np.sqrt(search.solution.variance),
+        alpha=alpha,
+        shrinkage=float(np.abs(model.solution.slopes.data).sum() / total) if total else 1.0,
+        runaway=model.runaway,
+        largest_total=problem.margins.largest_total,
+        statistics=of_edges,
+        effective_samples=table.levels.effective_samples,
+        adjustment=table.adjustment,
+        depths=table.depths,
         set_statistics=of_sets,
     )
+    notes = _notes(search, parameters)
+    return RootFit(parameters, search.solution, model.solution, rounds, regressed, notes)
+
+
+def _statistics(search: Search, errors: Array, pairs: Array, pair_p_values: Array) -> Array:
+    """The `EdgeStatistics` of the search's support, (3, m), in the conditional units."""
+    problem, codes = search.fitter.problem, search.support
+    # Counts that their neighbours fix exactly have no variance left, and so no unit.
+    least = problem.family.discrete * np.minimum(POISSON_VARIANCE / problem.margins.std**2, 1) / 4
+    spreads = np.sqrt(np.maximum(search.solution.variance, least))
+    units = np.append(spreads, 1.0)[sets.decode(codes)].prod(axis=1)
+    tested, first = np.unique(np.append(pairs, search.tried), return_index=True)
+    p_values = sets.lookup(tested, np.append(pair_p_values, search.p_values)[first], codes, 1.0)
+    return np.array([units * search.mean_slopes(), units * errors, p_values])
+
+
+def _notes(search: Search, fitted: RootParameters) -> list[str]:
     notes = [
         f"The last of {MOST_SCANS} scans still found sets of {size} columns, so weaker ones remain."
         for size in search.unfinished
     ]
-    if kept < 1 - NOTEWORTHY_WEAKENING:
+    if not len(fitted.joint.codes) and search.solution.converged.all():
+        count = math.comb(fitted.axis.size, 3)
+        notes.append(f"None of the {count:,} triples shows more than its pairs and chance explain.")
+    if fitted.shrinkage < 1 - NOTEWORTHY_WEAKENING:
         notes.append(
-            f"To make a sound distribution, the joint keeps {kept:.0%} of the regressions' "
-            "weights. The strengths are not affected."
+            f"To make a sound distribution, the joint keeps {fitted.shrinkage:.0%} of the "
+            "regressions' weights. The strengths are not affected."
         )
-    return RootFit(parameters, search.solution, model.solution, rounds, regressed, notes)
+    return notes
 
 
 def _pair_codes(matrix: sp.csr_array) -> Array:

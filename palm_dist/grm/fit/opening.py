@@ -15,6 +15,7 @@ from palm_dist.grm import sets
 from palm_dist.grm.distribution.quadrature import nth_root
 from palm_dist.grm.fit import design  # noqa: F401 (registers the layout)
 from palm_dist.grm.fit.problem import RootProblem
+from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.rows import Rows
@@ -24,6 +25,7 @@ from palm_dist.sqr.schedule.choice import choose_graph
 
 MOST_COLUMNS = 5000  # each node holds sums for all pairs, which then take 100 MB
 MOST_PRODUCTS = 2e13  # dense ones in a scan: about half an hour of one core
+FARTHEST = 1000  # σ from zero to the mean of z; the quadrature's grid grows with it
 SPARSE_COST = 12  # of a sparse product, in dense ones
 ENTRY_BYTES = 64  # in the matrix of pairs, while it is being built
 CENTRING_ENTRIES = 3  # for each pair
@@ -40,6 +42,7 @@ def require_narrow(name: str, p: int) -> None:
 def root_fitter(pairwise: Fitter, order: int) -> Fitter:
     """With the higher roots' margins, from one pass. It refuses a scan that is too large."""
     problem, passes = pairwise.problem, pairwise.passes
+    _require_spread(passes.source, problem.margins)
     [(*margins, meetings)] = passes.reduce(
         "roots", _margins, order, combine=partial(combine_present, add)
     )
@@ -74,6 +77,15 @@ def root_fitter(pairwise: Fitter, order: int) -> Fitter:
     # The rounds of the search have snapshots of their own, far smaller than a scan's passes.
     graph = choose_graph(pairwise.budget, rooted, Checkpoint(None, {}))
     return replace(pairwise, problem=rooted, edgeless=edgeless, graph=graph)
+
+
+def _require_spread(source: Source, margins: Margins) -> None:
+    if len(flat := np.flatnonzero(margins.mean * margins.inverse_std > FARTHEST)):
+        raise InputError(
+            f"In {source.name}, {len(flat):,} column(s), such as "
+            f"{source.axes[1].describe(int(flat[0]))}, vary by less than {2 / FARTHEST:.1%} of "
+            "their mean, so their roots cannot be told apart. Subtract a baseline, or fit order 2."
+        )
 
 
 def _margins(slab: Slab, order: int) -> list[Any]:

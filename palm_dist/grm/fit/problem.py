@@ -31,7 +31,9 @@ from palm_dist.sqr.solver.state import Solution
 
 @dataclass(frozen=True)
 class RootProblem(Problem):
-    """Attributes
+    """What all the regressions of order 3 or 4 share.
+
+    Attributes
     ----------
     mean, std, skewness : (k, p)
         Of each root. σ is what the covariates leave.

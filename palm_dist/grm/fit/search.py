@@ -58,7 +58,9 @@ class _Thresholds:
 
 @dataclass
 class Search:
-    """Attributes
+    """The regressions so far, on the sets in `support`.
+
+    Attributes
     ----------
     chosen
         The sets that are in the model on their own account, sorted.
@@ -113,11 +115,14 @@ class Search:
                 self.unfinished.append(size)
         self._solve(varying, self.support, tol=problem.tol)
 
+    def mean_slopes(self) -> Array:
+        """The β of `support`, each the mean of its members' own."""
+        return mean_over_ends(self.support, slopes_at_ends(self.solution.slopes, self.support))
+
     def averaged(self) -> Solution:
-        """The regressions, with each set's β the mean of its members'."""
         codes, p = self.support, len(self.solution.node_terms)
-        means = mean_over_ends(codes, slopes_at_ends(self.solution.slopes, codes))
-        return replace(self.solution, slopes=slope_matrix(p, codes, means[sets.ends(codes)[0]]))
+        slopes = slope_matrix(p, codes, self.mean_slopes()[sets.ends(codes)[0]])
+        return replace(self.solution, slopes=slopes)
 
     def standard_errors(self) -> Array:
         """Of the β of `support`, from the regressions' information; NaN if the passes ran out."""

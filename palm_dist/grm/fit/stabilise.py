@@ -16,8 +16,10 @@ from palm_dist.grm.fit.problem import RootProblem
 from palm_dist.sqr.distribution.gibbs import run_chain
 from palm_dist.sqr.distribution.normalisability import CERTAIN
 from palm_dist.sqr.fit.symmetrise import CAP_STEPS, TARGET_BOUND, Symmetriser
+from palm_dist.sqr.solver.state import Solution
 
-WEAKENING = 0.85
+WEAKENING = 0.85  # of the β in one step
+LEAST_GAIN = 1e-3  # in a row's pseudo-likelihood, for which another step is taken
 SWEEPS = 60  # for a chain to come back from an extreme, and again to show that it has
 FAR = 2.0  # standard deviations between a chain's mean z and the data's
 PRESENT = 0.9  # in z: a rare count is far only if it is hardly ever zero
@@ -25,6 +27,8 @@ MOST_MENDS = 100
 
 
 class RootSymmetriser(Symmetriser):
+    """Each remedy also refits the node terms to the averaged β."""
+
     @property
     def problem(self) -> RootProblem:
         assert isinstance(self.fitter.problem, RootProblem)
@@ -35,24 +39,28 @@ class RootSymmetriser(Symmetriser):
         return self.problem.in_data_units(self.solution)
 
     def make_normalisable(self) -> None:
-        """Put θ₁ under the certificate's loads, and shrink all the sets as long as that gains."""
+        """Put θ₁ under the certificate's loads, and weaken sets as long as that gains.
+
+        The larger sets go first. Far from the data, each acts like strong pairs.
+        """
         self.refit_linked()
         if self.joint.load_bound() < CERTAIN:
             return
         self._certify()
-        while True:
-            weaker = replace(self)
-            weaker.shrink(WEAKENING)
-            weaker._certify()
-            if not weaker.solution.loss.sum() < self.solution.loss.sum():
-                return
-            vars(self).update(vars(weaker))
+        orders = sets.orders(self.solution.slopes.indices)
+        for which in (orders > 2, orders > 1):
+            while which.any():
+                weaker = replace(self, solution=self._weakened(which, WEAKENING**2))
+                weaker._certify()
+                if not weaker.solution.loss.sum() < self.solution.loss.sum() - LEAST_GAIN:
+                    break
+                self.solution, self.ceiling = weaker.solution, weaker.ceiling
 
     def hold_near_data(self, may_mend: bool) -> None:
         """Lower θ₁ of the nodes that run away; only if that fails, weaken the sets among them."""
-        cuts, rng = np.zeros(len(self.ceiling), int), np.random.default_rng(0)
-        far, stale, last = self._far_nodes(rng), self._is_linked, np.zeros(len(cuts), bool)
-        for _ in range(MOST_MENDS):
+        cuts = np.zeros(len(self.ceiling), int)
+        far, stale, last = self._far_nodes(0), self._is_linked, np.zeros(len(cuts), bool)
+        for trial in range(1, MOST_MENDS):
             if may_mend and far.any():
                 stale, last = stale | self._mend(far, cuts), far
             elif stale.any():  # the node terms follow to first order, so many mends share a refit
@@ -61,7 +69,7 @@ class RootSymmetriser(Symmetriser):
                 stale = last = np.zeros(len(cuts), bool)
             else:
                 break
-            far = self._far_nodes(rng)
+            far = self._far_nodes(trial)
         self.runaway = np.flatnonzero(far)
 
     @property
@@ -73,15 +81,26 @@ class RootSymmetriser(Symmetriser):
         self.ceiling = -loads / TARGET_BOUND * self.problem.std[1] ** 2
         self.refit_linked()
 
-    def _far_nodes(self, rng: np.random.Generator) -> Array:
+    def _far_nodes(self, trial: int) -> Array:
         """Those that chains from the data's two extremes do not bring back."""
-        joint, margins = self.joint, self.margins
-        high, low = (
-            run_chain(joint, start.copy(), 2 * SWEEPS, 1, rng)[SWEEPS:].mean(axis=0)
-            for start in (margins.highest, margins.lowest)
+        margins, (designs, expected) = self.margins, self._extreme_rows()
+        chains = list(zip((margins.lowest, margins.highest), designs, strict=True))
+        low, high = self.fitter.passes.runner.map(
+            "modes", _settled_means, chains, self.joint, trial
         )
-        above = high > np.maximum(margins.mean + FAR * margins.std, PRESENT)
-        return np.asarray(self._is_linked & (above | (low < margins.mean - FAR * margins.std)))
+        above = high > np.maximum(expected.max(axis=0) + FAR * margins.std, PRESENT)
+        below = low < expected.min(axis=0) - FAR * margins.std
+        return np.asarray(self._is_linked & (above | below))
+
+    def _extreme_rows(self) -> tuple[Array, Array]:
+        """The designs (2, q) with the lowest and the highest counts, and their mean z (2, p)."""
+        problem, adjustment = self.problem, self.fitter.preparation.adjustment
+        designs = adjustment.typical_design(len(adjustment.typical), np.random.default_rng(0))
+        loadings = (
+            np.empty((len(self.ceiling), 0)) if problem.loadings is None else problem.loadings
+        )
+        designs = designs[np.argsort(designs @ loadings.sum(axis=0))[[0, -1]]]
+        return designs, self.margins.mean + designs @ loadings.T * problem.margins.std
 
     def _mend(self, far: Array, cuts: Array) -> Array:
         """Take one step, count it among the nodes' `cuts`, and say which nodes it changed."""
@@ -89,9 +108,18 @@ class RootSymmetriser(Symmetriser):
             cuts += cut
             self.lower_diagonal(cut)
             return np.asarray(cut)
-        slopes = self.solution.slopes.copy()
-        members = sets.decode(slopes.indices.astype(np.int64))
+        members = sets.decode(self.solution.slopes.indices)
         is_weakened = np.append(far, False)[members].sum(axis=1) >= min(far.sum(), 2)
-        slopes.data[is_weakened] *= WEAKENING
-        self.solution = replace(self.solution, slopes=slopes)
+        self.solution = self._weakened(is_weakened, WEAKENING)
         return np.isin(np.arange(len(far)), members[is_weakened])
+
+    def _weakened(self, which: Array, factor: float) -> Solution:
+        slopes = self.solution.slopes.copy()
+        slopes.data[which] *= factor
+        return replace(self.solution, slopes=slopes)
+
+
+def _settled_means(chain: tuple[Array, Array], joint: RootJoint, seed: int) -> Array:
+    (start, design), rng = chain, np.random.default_rng(seed)
+    states = run_chain(joint, start.copy(), 2 * SWEEPS, 1, rng, design[None])
+    return np.asarray(states[SWEEPS:].mean(axis=0))
