@@ -52,7 +52,10 @@ def test_the_table_of_interactions(model):
 def test_a_cluster_gives_exactly_the_same(model, table):
     with dask.config.set(scheduler="synchronous"):
         rows = model.sample(20, 1, burn_in=5, thinning=2)
-    with distributed.Client(processes=False, n_workers=2, dashboard_address=None):
+    loopback = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+    with distributed.Client(
+        host="127.0.0.1", protocol="tcp://", processes=False, n_workers=2, **loopback
+    ):
         assert_same(GeneralizedRootGraphicalModel().fit(table), model)
         np.testing.assert_array_equal(model.sample(20, 1, burn_in=5, thinning=2), rows)
 
@@ -142,7 +145,7 @@ def test_the_check_of_a_true_model_covers_its_share(model, table):
 def test_what_is_too_large_is_refused_with_its_size(table, monkeypatch):
     with pytest.raises(InputError, match="6,000 columns, and so 35,982,002,000 triples"):
         GeneralizedRootGraphicalModel().fit(sp.eye_array(6000, format="csr"))
-    with pytest.raises(InputError, match=r"such as 'b', vary by less than 0\.2%"):
+    with pytest.raises(InputError, match=r"\('b'\), vary by less than 0\.2%"):
         GeneralizedRootGraphicalModel().fit(table.assign(b=table.b + 10**6))
     monkeypatch.setattr(opening, "MOST_PRODUCTS", 1e5)
     with pytest.raises(InputError, match=r"too dense.* 84 triples over 3,000 rows"):

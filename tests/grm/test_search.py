@@ -14,9 +14,10 @@ from scipy.special import gammaln, logsumexp
 from benchmarks.battery.sets import REGIMES, larger_sets, pairwise, planted, shuffled
 from palm_dist import GeneralizedRootGraphicalModel, RunawayWarning, SquareRootGraphicalModel
 from palm_dist.grm import sets
-from palm_dist.grm.fit import problem, stabilise
+from palm_dist.grm.fit import problem
 from palm_dist.grm.fit.products import StandardRoots, all_pairs
 from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.distribution.gibbs import run_chain
 from tests.oracles import grm as oracle
 
 
@@ -139,14 +140,16 @@ def test_a_common_driver_joins_nothing_once_it_is_a_covariate():
     assert means == pytest.approx([0.4, 3.0], rel=0.1)
 
 
-def test_a_runaway_mode_is_removed_unless_that_is_refused(monkeypatch):
-    monkeypatch.setattr(stabilise, "SWEEPS", 20)
-    rng = np.random.default_rng(0)
-    X = rng.poisson(0.25 * rng.lognormal(0, 1.2, (800, 1)), (800, 10)).clip(max=25)
+def test_a_runaway_mode_is_removed_unless_that_is_refused(shared_data):
+    X = sp.csr_array(sp.load_npz(shared_data / "classic3.npz"))[:, :120]
+    X = X[np.random.default_rng(0).permutation(X.shape[0])]
+    wild, tame = fit(X, stabilize=False), fit(X)
     with pytest.warns(RunawayWarning):
-        fit(X, depth=False, alpha=0.1, stabilize=False).sample(1, 0, burn_in=1, thinning=1)
-    rows = fit(X, depth=False, alpha=0.1).sample(300, 0, burn_in=200, thinning=10)
-    assert rows.mean() < 2 * X.mean()
+        wild.sample(1, 0, burn_in=1, thinning=1)
+    highest, rng = np.sqrt(X.max(axis=0).toarray().ravel()), np.random.default_rng(0)
+    left = [(run_chain(m._joint(), highest.copy(), 1, 200, rng) ** 2).mean() for m in (wild, tame)]
+    assert left[0] > 10 * X.mean() > 2 * left[1]
+    pd.testing.assert_series_equal(wild.interactions().strength, tame.interactions().strength)
 
 
 def test_heavy_tailed_amounts_still_give_a_distribution():
