@@ -15,19 +15,16 @@ from palm_dist.progress import timeline
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
-from palm_dist.tensor.long_modes.passes.samples import Samples
-from palm_dist.tensor.long_modes.solver import WorkingIterate, solved
+from palm_dist.tensor.fit.forms import form_of
+from palm_dist.tensor.long_modes.solver import WorkingIterate
 from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.objective import Objective
-from palm_dist.tensor.solvers.quadratic import Surrogate
-from palm_dist.tensor.solvers.surrogate import Round, first_round, next_round
+from palm_dist.tensor.solvers.surrogate import Round
 
 # A pilot whose levels prove too low by this factor has chance edges, which hide part of the noise:
 # over 1% of it, unless each slice has this many independent observations for each other slice.
 SETTLED, AMPLE_OBSERVATIONS = 1.25, 100
 MOST_MEASUREMENTS = 2
-# A pilot on working sets takes no more steps than this, however smooth the data.
-PILOT_STEPS = 20
 # Where chance alone gives correlations this strong, the samples are too few to show an edge.
 STRONG_CORRELATION = 0.5
 
@@ -55,13 +52,14 @@ def calibrate(
             return objective
         return replace(objective, alphas=noise.alphas.tolist(), pair_scales=data.pair_scales(noise))
 
+    form = form_of(data)
     if saved := checkpoint.load("noise"):
         noise, pilot = snapshots.read_noise(saved), snapshots.read_state(saved)
         remaining, data.passes.count = saved["measurements left"], saved["passes"]
     else:
         noise, remaining = data.assumed_noise().with_gaps(data.observed_shares), MOST_MEASUREMENTS
         with timeline.stage(0.25):
-            (pilot,) = data.each(_begin, [(0, at(noise).with_l1(), tol)])
+            (pilot,) = data.each(form.first_pilot, [(0, at(noise).with_l1(), tol)])
     while remaining and data.passes.count < max_passes:
         before = noise
         with timeline.stage(0.7):
@@ -69,10 +67,10 @@ def calibrate(
                 pilot.progress.point if pilot.proposal is None else pilot.proposal
             )
         noise = noise.with_gaps(data.observed_shares)
-        job = (0, at(before).with_l1(), at(noise).with_l1(), tol, pilot, product)
+        job = (0, at(before).with_l1(), Goal(at(noise).with_l1(), tol), pilot, product)
         remaining = remaining - 1 if is_auto and _was_overfitted(before, noise) else 0
-        if remaining or not isinstance(pilot, WorkingIterate):
-            (pilot,) = data.each(_carry_on, [job])
+        if remaining or form.is_dense:  # a dense pilot proposes the fit's first step
+            (pilot,) = data.each(form.next_pilot, [job])
         if checkpoint.path is not None:
             counts = {"measurements left": remaining, "passes": data.passes.count}
             checkpoint.save("noise", snapshots.of_noise(noise) | snapshots.of_state(pilot) | counts)
@@ -125,25 +123,3 @@ def _was_overfitted(assumed: Noise, measured: Noise) -> bool:
     per_slice = np.array([mode.observations / len(mode.s) for mode in measured.modes])
     are_few = per_slice / measured.inflation < AMPLE_OBSERVATIONS
     return bool(np.any(are_few & (measured.typical > SETTLED * assumed.typical)))
-
-
-def _begin(objective: Objective, tol: float, surrogate: Surrogate | Samples) -> Any:
-    if isinstance(surrogate, Samples):
-        return solved(surrogate, Goal(objective, tol), None, PILOT_STEPS, is_rough=True)
-    return first_round(objective, surrogate, tol, None)
-
-
-def _carry_on(
-    before: Objective,
-    objective: Objective,
-    tol: float,
-    state: Any,
-    product: Array,
-    surrogate: Surrogate | Samples,
-) -> Any:
-    """Take the step that was proposed for `before`, and propose the next for `objective`."""
-    if isinstance(surrogate, Samples):
-        return solved(surrogate, Goal(objective, tol), state, PILOT_STEPS, is_rough=True)
-    if state.proposal is None:
-        return first_round(objective, surrogate, tol, state)
-    return next_round(before, surrogate, tol, state, product - state.product, then=objective)

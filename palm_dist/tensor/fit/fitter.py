@@ -15,14 +15,11 @@ from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
 from palm_dist.tensor.fit.calibration import Calibration, calibrate
-from palm_dist.tensor.long_modes.data import LongData
-from palm_dist.tensor.long_modes.palm import SparsePalmSolver
-from palm_dist.tensor.long_modes.solver import WorkingIterate, WorkingSetSolver
-from palm_dist.tensor.solvers.degeneracy import Dependence, exact_dependence
-from palm_dist.tensor.solvers.driver import Goal, Progress, Run, Solver, Step, drive
+from palm_dist.tensor.fit.forms import form_of
+from palm_dist.tensor.solvers.driver import Goal, Run, Solver, drive
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.palm import Sweep
-from palm_dist.tensor.solvers.surrogate import SurrogateSolver, anchored
+from palm_dist.tensor.solvers.surrogate import SurrogateSolver
 
 # Other penalties start from the ℓ1 solution, which need not be found more closely than this.
 START_TOL = 1e-4
@@ -39,7 +36,7 @@ class Fit(NamedTuple):
     def remedy(self) -> str:
         """Why the fit did not converge, and what would help."""
         data, run = self.data, self.run
-        if found := _dependence(data, run):
+        if found := form_of(data).dependence(data, run):
             axis = data.passes.source.axes[found.mode + 1]
             slices = listing(list(axis.labels_or_positions()[found.slices]))
             return (
@@ -84,26 +81,20 @@ class Fitter:
         """
         objective, noise, pilot = calibration
         passes, goals = self.data.passes, self._goals(objective, start)
-        run, history = Run(0, goals), dict[str, list[float]]()
+        run, history, form = Run(0, goals), dict[str, list[float]](), form_of(self.data)
         if saved := self.checkpoint.load("run"):
             run, history = snapshots.read_run(saved, goals)
             passes.count = int(history["passes"][-1])
         else:
             if released := self.checkpoint.load_format_1("run"):
                 start, run.stage = snapshots.read_format_1_run(released)
-            if isinstance(pilot, WorkingIterate):
-                if start is not None:
-                    run.state = WorkingIterate(Progress(start, np.nan, np.inf))
-                elif isinstance(self.solver, SurrogateSolver):
-                    run.state = pilot
-            elif start is not None:
-                step = Step(0, start, SurrogateSolver.accuracy * self.tol)
-                run.state = anchored(start, self.data.products([step])[0], pilot)
+            if start is not None:
+                run.state = form.start_at(self.data, start, pilot, self.tol)
             elif isinstance(self.solver, SurrogateSolver):
-                run.state, run.has_begun = pilot, True
+                run.state, run.has_begun = pilot, form.is_dense
 
         def may_step(steps: int) -> bool:
-            if steps and steps % STEPS_PER_CHECK == 0 and _dependence(self.data, run):
+            if steps and steps % STEPS_PER_CHECK == 0 and form.dependence(self.data, run):
                 return False
             return passes.count < self.max_passes or not self.data.products_take_passes
 
@@ -120,7 +111,7 @@ class Fitter:
 
         if run.has_begun and not history:
             report()
-        drive(solver_for(self.data, self.solver), self.data, [run], may_step, report)
+        drive(form.solver(self.solver), self.data, [run], may_step, report)
         passes.verify()
         return Fit(self.data, noise, run, history)
 
@@ -128,16 +119,3 @@ class Fitter:
         if is_l1(objective.penalty) or start is not None:
             return [Goal(objective, self.tol)]
         return [Goal(objective.with_l1(), max(self.tol, START_TOL)), Goal(objective, self.tol)]
-
-
-def solver_for(data: TensorData, solver: Solver) -> Solver:
-    """`solver`, or its counterpart on working sets."""
-    if not isinstance(data, LongData):
-        return solver
-    return WorkingSetSolver() if isinstance(solver, SurrogateSolver) else SparsePalmSolver()
-
-
-def _dependence(data: TensorData, run: Run) -> Dependence | None:
-    if isinstance(data, LongData):  # it has no Gram matrices to look in
-        return None
-    return exact_dependence(data.grams, data.packing.split(run.goal.objective.weights(run.point)))

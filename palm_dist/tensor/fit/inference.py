@@ -14,28 +14,19 @@ import scipy.special
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.edges import mean_diagonals
-from palm_dist.tensor.long_modes.information import row_hessians
+from palm_dist.tensor.fit.forms import RowHessians, form_of
 from palm_dist.tensor.long_modes.passes.samples import Samples
-from palm_dist.tensor.long_modes.solver import solved
-from palm_dist.tensor.solvers.barriers import LogDiagonal
 from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.objective import Iterate, Objective
-from palm_dist.tensor.solvers.proximal_gradient import descend
-from palm_dist.tensor.solvers.quadratic import CorrectedSurrogate, Surrogate
-from palm_dist.tensor.solvers.surrogate import Round, anchored
+from palm_dist.tensor.solvers.quadratic import Surrogate
 
 COLUMNS = ["strength", "stderr", "p_value"]
-# The refit stops within this share of the noise. One that needs more steps has next to no optimum.
-REFIT_TOL, MOST_STEPS = 0.25, 30
-# On working sets each step costs a pass. So many must halve the residual, or the refit is pressed
-# against the barrier, where further steps gain little.
-TRIAL_STEPS = 10
+# The refit stops within this share of the noise.
+REFIT_TOL = 0.25
 # Relative to its diagonal, what keeps a singular Hessian invertible: such errors come out huge.
 RIDGE = 1e-10
 # The blocks of the Hessian are inverted a few at a time: about so many entries.
 BLOCK_ENTRIES = 2**18
-
-RowHessians = Callable[[int, Array], Array]
 
 
 def refit_statistics(
@@ -46,10 +37,7 @@ def refit_statistics(
     if not any(packing.edge_counts(point)):
         return point, pd.DataFrame(columns=COLUMNS, dtype=float)
     refitted, refit = _refit(objective.unpenalised(point), state, noise, surrogate)
-    if isinstance(surrogate, Samples):
-        hessians = row_hessians(refit, point, objective.barrier is LogDiagonal, surrogate)
-    else:
-        hessians = _dense_hessians(refit, surrogate.grams)
+    hessians = form_of(surrogate).row_hessians(refit, point, objective.barrier, surrogate)
     supports = packing.split(point != 0)
     return refitted, _statistics(packing.split(refitted), supports, noise, hessians)
 
@@ -67,7 +55,7 @@ def unshrunk(
     """
     point = state.progress.point
     relaxed = objective.unpenalised(point)
-    if others is not None and not isinstance(surrogate, Samples):
+    if others is not None and form_of(surrogate).is_dense:
         scales = 1.0 if objective.pair_scales is None else objective.pair_scales
         relaxed = replace(objective.with_l1(), pair_scales=others * scales * (point == 0))
     return _refit(relaxed, state, noise, surrogate)[0]
@@ -76,16 +64,8 @@ def unshrunk(
 def _refit(
     objective: Objective, state: Any, noise: Noise, surrogate: Surrogate | Samples
 ) -> tuple[Array, Iterate]:
-    """It is a short step from a point where Q is exact, so a surrogate serves, with no pass."""
-    point, tol = state.progress.point, REFIT_TOL * noise.typical.min()
-    if isinstance(surrogate, Samples):
-        end = solved(surrogate, Goal(objective, tol), state, MOST_STEPS, trial_steps=TRIAL_STEPS)
-        return end.progress.point, end.current
-    start = objective.at(point, state.product)
-    known = state if isinstance(state, Round) else anchored(point, state.product)
-    quadratic = CorrectedSurrogate(surrogate, known.secants)
-    refit = descend(start, surrogate, quadratic, tol, known.ill_conditioned, MOST_STEPS)[0]
-    return refit.point, refit
+    goal = Goal(objective, REFIT_TOL * noise.typical.min())
+    return form_of(surrogate).refit(goal, state, surrogate)
 
 
 def _statistics(
@@ -110,18 +90,6 @@ def _statistics(
         chances = 2 * scipy.special.stdtr(np.minimum(mode.degrees, left), -np.abs(weights) / errors)
         parts.append(np.column_stack([-weights / unit, errors / unit, chances]))
     return pd.DataFrame(np.vstack(parts), columns=COLUMNS)
-
-
-def _dense_hessians(refit: Iterate, grams: list[Array]) -> RowHessians:
-    bases, scales, _, diagonals = refit.barrier.curvature()
-
-    def hessians(mode: int, members: Array) -> Array:
-        basis = bases[mode][members]
-        blocks = basis * (np.square(basis[:, :1]) @ scales[mode]) @ basis.mT
-        blocks[:, 0, 0] += diagonals[mode][members[:, 0]]
-        return np.asarray(blocks + grams[mode][members[:, :, np.newaxis], members[:, np.newaxis]])
-
-    return hessians
 
 
 def _information(

@@ -1,7 +1,5 @@
 """A path for long modes. Each fit has its own working set, and starts from its neighbour's end."""
 
-import functools
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +7,8 @@ import numpy as np
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.fit.path import TensorPath
 from palm_dist.tensor.long_modes.data import LongData
-from palm_dist.tensor.long_modes.solver import evaluated, outside, solved
-from palm_dist.tensor.long_modes.working_set import WorkingSet
-from palm_dist.tensor.solvers.driver import Goal, Run
+from palm_dist.tensor.long_modes.solver import outside, solved
+from palm_dist.tensor.solvers.driver import Run
 
 MOST_STEPS, RUNS_AT_ONCE = 100, 32
 
@@ -48,16 +45,3 @@ class LongPath(TensorPath):
         run.state = solved(self._data.samples[run.number], run.goal, run.state, MOST_STEPS)
         run.has_begun = run.is_finished = True
         emit(Event("α search", "fit", sum(other.is_finished for other in runs), len(runs)))
-
-    def _held_out_losses(self, runs: list[Run], tests: list[Any]) -> list[float]:
-        @functools.lru_cache(1)
-        def samples(number: int) -> Any:
-            return self._data.held_out_samples(number, self._splits[number].test)
-
-        losses = []
-        with self._data.passes.runner.scope():
-            for run in runs:
-                goal = Goal(replace(run.goal.objective, pair_scales=None), self._tol)
-                working = WorkingSet.of(self._data.packing, run.point)
-                losses.append(evaluated(samples(run.number), goal, working, run.point, 0.0).loss)
-        return losses

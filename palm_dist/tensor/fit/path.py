@@ -25,6 +25,7 @@ from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.edges import edge_table
 from palm_dist.tensor.fit.calibration import Calibration, calibrate
+from palm_dist.tensor.fit.forms import form_of
 from palm_dist.tensor.fit.inference import refit_statistics
 from palm_dist.tensor.preparation.completion import Completion
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
@@ -167,17 +168,10 @@ class TensorPath:
             if run.state and (rows := self._splits[run.number].test)
         }
         chosen = [runs[position] for position in tests]
-        found = self._held_out_losses(chosen, list(tests.values())) if tests else []
+        found = form_of(data).held_out_losses(data, chosen, list(tests.values())) if tests else []
         for position, run, loss in zip(tests, chosen, found, strict=True):
             jacobian = data.packing.entries * np.log(data.sets[run.number].scale)
             losses[position] = self._likelihood_unit * loss + jacobian
-        return losses
-
-    def _held_out_losses(self, runs: list[Run], tests: list[Any]) -> list[float]:
-        losses = []
-        for run, (term, product) in zip(runs, self._data.held_out(tests), strict=True):
-            objective = replace(run.goal.objective, data_term=term)
-            losses.append(self._data.run("test-loss", _loss, objective, run.point, product))
         return losses
 
     def _summarise(self, run: Run, test_loss: float) -> PathFit:
@@ -222,10 +216,6 @@ def _empty_alpha(objective: Objective, empty: Round) -> float:
     iterate = objective.at(empty.progress.point, empty.product)
     pairs = iterate.weights > 0
     return float(np.max(np.abs(iterate.gradient[pairs]) / iterate.weights[pairs], initial=0.0))
-
-
-def _loss(objective: Objective, point: Array, product: Array) -> float:
-    return objective.at(point, product).loss
 
 
 def _support_key(run: Run) -> bytes:

@@ -15,10 +15,10 @@ from palm_dist.engine.sums import combine_present
 from palm_dist.tensor.algebra.eigen import Eigensystem
 from palm_dist.tensor.algebra.modes import outer_sum
 from palm_dist.tensor.data import noise, statistics
+from palm_dist.tensor.data.dense import DenseData
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.memory import Probes
 from palm_dist.tensor.data.noise import Noise
-from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.data.statistics import GramMoments
 from palm_dist.tensor.solvers.driver import Step
 from palm_dist.tensor.solvers.objective import DataTerm, LinearTerm
@@ -32,7 +32,7 @@ MANY_ENTRIES = 2**22
 BatchGrams = tuple[list[GramMoments | None], Probes]
 
 
-class KroneckerSumData(TensorData):
+class KroneckerSumData(DenseData):
     """The gradient's noise is that of the Gram matrices, so it is the same at every point."""
 
     power: ClassVar[int] = 1

@@ -14,22 +14,23 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
-from palm_dist.engine.runner import Runner, Shared
+from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Subset
 from palm_dist.errors import require_within
 from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.data import noise
+from palm_dist.tensor.data.dense import dense_memory
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.pair_scales import PairScales
-from palm_dist.tensor.data.passes import IrregularSamples, TensorData, dense_memory
+from palm_dist.tensor.data.passes import IrregularSamples, TensorData
 from palm_dist.tensor.data.statistics import GramMoments
 from palm_dist.tensor.long_modes.passes.held import HeldSamples, held_memory
 from palm_dist.tensor.long_modes.passes.samples import Moments, Samples
 from palm_dist.tensor.long_modes.passes.stored import StoredSamples, too_large
 from palm_dist.tensor.long_modes.spectra import SparseBarrier, stored_form
 from palm_dist.tensor.long_modes.working_set import WorkingSet
-from palm_dist.tensor.solvers.driver import Result, Step
+from palm_dist.tensor.solvers.driver import Result
 from palm_dist.tensor.solvers.objective import DataTerm, QuadraticTerm
 
 # A scan meets every pair of slices, so its time grows with the square of a mode's length.
@@ -68,16 +69,6 @@ class LongData(TensorData):
                 f"ones, a sample of shape {source.shape[1:]}",
                 "Check which axis holds the samples, or shorten the mode.",
             )
-
-    def products(self, steps: list[Step]) -> list[Array]:
-        raise TypeError("With a long mode, Q is known only on a working set.")
-
-    def held_out(self, tests: list[tuple[int, Subset, Array]]) -> list[tuple[DataTerm, Array]]:
-        raise TypeError("With a long mode, Q is known only on a working set.")
-
-    @property
-    def surrogates(self) -> list[Shared]:
-        raise TypeError("With a long mode, there is no surrogate.")
 
     def data_term(self, number: int) -> DataTerm:
         """A linear term's slope depends on the working set, so the solver puts it in."""

@@ -8,7 +8,8 @@ from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.tensor.data.passes import TensorData, dense_memory
+from palm_dist.tensor.data.dense import dense_memory
+from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.long_modes.data import HELD_DATA, LONG_ENTRY, STORED_DATA
 from palm_dist.tensor.long_modes.passes.held import held_memory
 from palm_dist.tensor.long_modes.passes.plan import Plan

@@ -18,7 +18,8 @@ from palm_dist.tensor.data.passes import IrregularSamples, TensorData
 from palm_dist.tensor.fields import gaps
 from palm_dist.tensor.fields.scales import Scoring
 from palm_dist.tensor.fit.calibration import calibrate
-from palm_dist.tensor.fit.fitter import Fit, solver_for
+from palm_dist.tensor.fit.fitter import Fit
+from palm_dist.tensor.fit.forms import form_of
 from palm_dist.tensor.fit.inference import unshrunk
 from palm_dist.tensor.long_modes.data import LongData
 from palm_dist.tensor.long_modes.normal import quickest_normal
@@ -132,9 +133,9 @@ class Intake:
             data, self.default(data), True, tol, self.max_passes, Checkpoint(None, {})
         )
         run = Run(0, [Goal(found.objective, TRIAL_TOL * found.noise.alphas.min())], found.pilot)
-        run.has_begun = not isinstance(data, LongData)
+        run.has_begun = (form := form_of(data)).is_dense
         drive(
-            solver_for(data, SurrogateSolver()),
+            form.solver(SurrogateSolver()),
             data,
             [run],
             lambda _: data.passes.count < self.max_passes,
@@ -158,6 +159,6 @@ def _gap_weights(data: TensorData, shares: list[Array], is_clear: Array) -> Arra
 
 def _as_trial(data: TensorData, point: Array, refitted: Array, noise: Noise) -> Trial:
     """The penalty's shrinkage would be handed on to the draws, and be taken for scales."""
-    is_clear = None if isinstance(data, LongData) else np.abs(point) > np.abs(refitted) / 2
+    is_clear = np.abs(point) > np.abs(refitted) / 2 if form_of(data).is_dense else None
     average, errors = data.mean.average, noise.typical
     return Trial(data.factors(refitted), average, data.degrees, errors, noise.inflation, is_clear)

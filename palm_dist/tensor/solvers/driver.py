@@ -90,7 +90,7 @@ class Solver(Protocol):
 
 def drive(
     solver: Solver,
-    data: Data,
+    data: Any,
     runs: list[Run],
     may_step: Callable[[int], bool],
     report: Callable[[], None],

@@ -11,8 +11,8 @@ from palm_dist.arrays import Array
 from palm_dist.engine.runner import Shared
 from palm_dist.engine.subsets import Subset
 from palm_dist.tensor.data import statistics
+from palm_dist.tensor.data.dense import DenseData, Question
 from palm_dist.tensor.data.noise import Noise
-from palm_dist.tensor.data.passes import Question, TensorData
 from palm_dist.tensor.solvers.driver import Step
 from palm_dist.tensor.solvers.objective import DataTerm, QuadraticTerm
 from palm_dist.tensor.solvers.quadratic import ExplicitQuadratic, Surrogate
@@ -21,7 +21,7 @@ SINGLE_PRECISION = 1e-7
 PRODUCTS_IN_A_SEARCH, EXPLICIT_BYTES = 25, 160 * 2**20
 
 
-class SylvesterData(TensorData):
+class SylvesterData(DenseData):
     """Also implements `palm.ModeData`."""
 
     power: ClassVar[int] = 2
