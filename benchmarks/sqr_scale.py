@@ -58,6 +58,15 @@ def wide_sparse(scratch):
     X = sp.hstack(blocks, format="csr")
     sp.save_npz(scratch / "x.npz", X)
     report("fit", non_zero=X.nnz / 1e8, true_edges=40_000, **fit_in_new_process(scratch / "x.npz"))
+    model = SquareRootGraphicalModel("poisson")
+    fit = timed(lambda: model.fit(X), 1)[0]
+    for name, use in {
+        "score": lambda: model.score(X),
+        "1,000 samples": lambda: model.sample(1000),
+        "search by EBIC": lambda: AlphaSearch(model).fit(X),
+    }.items():
+        seconds = timed(use, 1)[0]
+        report(name, seconds=seconds, fits=seconds / fit)
 
 
 @case

@@ -37,6 +37,7 @@ from palm_dist.sqr.fit.symmetrise import Remedy, averaged, in_data_units, symmet
 from palm_dist.sqr.fit.validation import open_table
 from palm_dist.sqr.noise.levels import PenaltyRule
 from palm_dist.sqr.parameters import Parameters, edge_table
+from palm_dist.sqr.refit.stochastic import MOST_LINKED, is_too_wide
 from palm_dist.sqr.schedule.snapshots import format_1_start
 from palm_dist.sqr.schedule.task_graph import PassBudget
 from palm_dist.sqr.solver.state import Solution, TraceEntry
@@ -281,6 +282,11 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         )
         self._adopt(parameters)
         self._note_decisions(fitter)
+        if self.refit and is_too_wide(joint):
+            self.notes_.append(
+                f"Over {MOST_LINKED:,} columns have edges, so samples and scores use the penalised "
+                "weights, with no refit. The copula family refits at any width."
+            )
         if not parameters.has_exact_draws:
             _warn_if_weakened(nodes, joined.solution)
         self._report(axis, nodes, joined.solution, rounds, regressed, passes.count)

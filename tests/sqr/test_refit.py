@@ -11,7 +11,7 @@ from palm_dist.sqr.design.matrix import GramDesign, standardised
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.distribution import sampling
 from palm_dist.sqr.families import FAMILIES
-from palm_dist.sqr.refit import gaussian, pending
+from palm_dist.sqr.refit import gaussian, pending, stochastic
 from palm_dist.sqr.refit.statistics import Statistics
 from palm_dist.sqr.solver.problem import Problem, Regressions
 from tests.oracles import sqr as oracle
@@ -90,6 +90,24 @@ def test_the_refit_waits_until_it_is_needed_and_is_saved(tmp_path, monkeypatch):
     model.save(tmp_path / "after.zarr")
     monkeypatch.setattr(pending, "refit_by_chains", None)
     np.testing.assert_array_equal(load(tmp_path / "after.zarr").sample(5, 0), rows)
+
+
+def rare_bursts(n, groups):
+    rng = np.random.default_rng(0)
+    return rng.poisson(0.005 + 0.7 * np.repeat(rng.random((n, groups)) < 0.01, 5, axis=1))
+
+
+def test_a_row_of_zeros_is_no_trap_among_rare_counts():
+    X = rare_bursts(5000, 2)
+    refitted, plain = (SquareRootGraphicalModel("poisson", refit=r).fit(X) for r in (True, False))
+    assert refitted.score(X) > plain.score(X) + 0.002
+
+
+def test_a_joint_too_wide_for_chains_keeps_its_weights(monkeypatch):
+    monkeypatch.setattr(stochastic, "MOST_LINKED", 2)
+    model = SquareRootGraphicalModel("poisson").fit(oracle.correlated_table("poisson", 300, 3))
+    np.testing.assert_array_equal(model.joint_parameters()[0], model.phi_)
+    assert "no refit" in model.notes_[-1]
 
 
 def test_the_gram_matrix_gives_the_derivatives_that_the_rows_do():

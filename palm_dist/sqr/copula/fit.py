@@ -34,6 +34,7 @@ from palm_dist.sqr.noise.measure import Noise
 from palm_dist.sqr.parameters import upper_pairs
 from palm_dist.sqr.refit.moments import root_moments
 from palm_dist.sqr.refit.pending import Refit
+from palm_dist.sqr.refit.stochastic import is_too_wide
 from palm_dist.sqr.schedule.task_graph import PassBudget
 from palm_dist.sqr.solver.problem import Regressions, SolverCoroutine
 from palm_dist.sqr.solver.prox_newton import NodeSolver
@@ -85,7 +86,7 @@ def pending_refit(
             graph = abs(graph) + more + more.T
         return CopulaRefit(ScoreMoments.of(observed, cells, _pairs_of(graph)))
     pairs = _pairs_of(graph)
-    if not (is_wanted and pairs.size) or fitter.budget.is_spent:
+    if not (is_wanted and pairs.size) or fitter.budget.is_spent or is_too_wide(joint):
         return None
     margins, has_design = fitter.preparation.margins, joint.effects is not None
     return Refit(margins, root_moments(fitter.passes, joint.family, margins, pairs, has_design))

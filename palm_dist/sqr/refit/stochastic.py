@@ -25,6 +25,8 @@ from palm_dist.sqr.solver.state import FLATTEST
 
 CHAINS, TASKS = 2000, 4  # fixed, so that the workers change no result
 APPROACH_STEPS, AVERAGING_STEPS = 16, 8
+# A refit takes up to a minute for each thousand linked nodes, and a shorter one is worse than none.
+MOST_LINKED = 2500
 MOST_UPDATES, LEAST_SWEEPS = 4e6, 4  # between two steps
 FORGOTTEN = 0.3  # the correlation between a chain's totals at two steps that is aimed for
 MOST_CG_STEPS = 20
@@ -34,6 +36,14 @@ SPECTRAL_LIMIT = 0.995
 STIFFNESS, WALL_DECAY = 10.0, 0.85
 DIAGONAL_STEP, DIAGONAL_STEPS = 0.1, 8  # in Φ_ss
 WALLS_PER_STEP, KEPT_WALLS = 4, 24
+# Walls in one direction multiply. Beyond this, the sum would lose the likelihood's own curvature.
+MOST_STIFFNESS = 1e6
+ROUNDING = 1e-6  # of a row's standardised total
+
+
+def is_too_wide(joint: Joint) -> bool:
+    """For chains. A Gaussian refit needs none."""
+    return joint.family.name != "gaussian" and bool(joint.linked.sum() > MOST_LINKED)
 
 
 def refit_by_chains(
@@ -119,7 +129,8 @@ class Quadratic:
         self._damping += np.abs(self.gradient) * (reach - 0.9)
         # Chains that have collapsed already must not make their totals look usual.
         least, low, middle, most = np.quantile(e.sum(axis=0), [0.002, 0.25, 0.5, 0.998])
-        self._usual = np.array([max(least, middle - 6 * (middle - low)), most])
+        # Among rare counts a row of zeros is usual, and rounding must not put it outside.
+        self._usual = np.array([max(least, middle - 6 * (middle - low)) - ROUNDING, most])
 
     def solve(self, gradient: Array) -> Array:
         walls = np.reshape(self.walls, (-1, len(gradient))) * self._free
@@ -156,7 +167,8 @@ class Quadratic:
                 return joint
             wall, direction = self.statistics.at(fault), fault / np.linalg.norm(fault)
             give = (back := self.solve(wall)) @ wall
-            self.walls.append(wall * np.sqrt(STIFFNESS / give))
+            least_give = wall @ (wall / (self._scale + self._damping)) / MOST_STIFFNESS
+            self.walls.append(wall * np.sqrt(STIFFNESS / max(give, least_give)))
             back *= max(abs(step @ wall) / give / 4, np.sqrt(1e-3 / give))
             for _ in range(7):
                 step, back = step - back, 1.5 * back

@@ -118,9 +118,10 @@ class SolverState:
         kept = (block.values[:, NODE_TERMS:] != 0) | (self.step[at, NODE_TERMS:] != 0)
         kept[:, : block.n_covariates] = True
         quotas = np.maximum(kept.sum(axis=1) - block.n_covariates, quota)
-        most = min(int(quotas.max()), merit.shape[1])
+        candidates = np.flatnonzero((merit > 0).any(axis=0))  # of a wide table's columns, few are
+        most = min(int(quotas.max()), len(candidates))
         lines = np.arange(len(at))[:, None]
-        best = np.argpartition(merit, -most, axis=1)[:, -most:]
+        best = candidates[np.argpartition(-merit[:, candidates], most - 1, axis=1)[:, :most]]
         best = best[lines, np.argsort(-merit[lines, best], axis=1)]
         joins = (merit[lines, best] > 0) & (np.arange(most) < quotas[:, None])
 
