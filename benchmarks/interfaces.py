@@ -13,7 +13,14 @@ import zarr
 import palm_dist
 from benchmarks.harness import case, report, timed
 from benchmarks.sylvester import draw, random_factors
-from palm_dist import AlphaSearch, SquareRootGraphicalModel, SylvesterGraphicalModel, datasets
+from palm_dist import (
+    AlphaSearch,
+    GeneralizedRootGraphicalModel,
+    KroneckerSumGraphicalModel,
+    SquareRootGraphicalModel,
+    SylvesterGraphicalModel,
+    datasets,
+)
 
 SIZES = {
     "tiny": ((4, 5, 6), 50, (100, 8)),
@@ -33,6 +40,10 @@ def command(*arguments, **environment):
     return time.perf_counter() - start
 
 
+def with_gaps(values):
+    return np.where(np.random.default_rng(1).random(values.shape) < 0.1, np.nan, values)
+
+
 def write_tables(folder, n, p):
     """For each family, columns in a chain."""
     generator = np.random.default_rng(0)
@@ -43,6 +54,8 @@ def write_tables(folder, n, p):
         "poisson": generator.poisson(np.exp(1 + real / 2)),
         "exponential": generator.exponential(np.exp(real / 2)),
         "bernoulli": (real > 0).astype(np.int8),
+        "gappy": with_gaps(np.exp(real).round()),
+        "rare": generator.poisson(np.exp(real / 2 - 2.5)),
     }
     for family, table in tables.items():
         zarr.create_array(folder / f"{family}.zarr", data=table, chunks=(5000, p))
@@ -73,6 +86,14 @@ def fits(folder):
     )
     yield "fit sqr", ["--penalty", "mcp"], lambda: concave.fit(counts), counts
     yield "fit sqr", ["--alpha", "ebic"], lambda: rows.fit(counts), counts
+    cloudy, gappy, rare = (folder / f"{name}.zarr" for name in ("cloudy", "gappy", "rare"))
+    yield "fit sylvester", [], lambda: SylvesterGraphicalModel().fit(cloudy), cloudy
+    yield "fit kronecker-sum", [], lambda: KroneckerSumGraphicalModel().fit(tensors), tensors
+    for table in (counts, gappy):
+        yield "fit sqr", [], lambda table=table: SquareRootGraphicalModel().fit(table), table
+    by_fdr = AlphaSearch(SquareRootGraphicalModel(), fdr=0.1)
+    yield "fit sqr", ["--fdr", "0.1"], lambda: by_fdr.fit(counts), counts
+    yield "fit grm", [], lambda: GeneralizedRootGraphicalModel().fit(rare), rare
 
 
 def features(folder, n):
@@ -80,7 +101,7 @@ def features(folder, n):
     out = ["-o", folder / "out.zarr", "--overwrite"]
     for name, options, call, data in fits(folder):
         yield (
-            " ".join([name, *options]),
+            " ".join([name, data.stem, *options]),
             call,
             [*name.split(), data, *options, "-o", folder / "fit.zarr", "--overwrite"],
         )
@@ -92,6 +113,19 @@ def features(folder, n):
     yield "score tensors", lambda: model.score(tensors), ["score", saved, tensors]
     yield "sample rows", lambda: palm_dist.load(table).sample(n), ["sample", table, "-n", n, *out]
     yield "score rows", lambda: palm_dist.load(table).score(counts), ["score", table, counts]
+    cloudy, gappy, mixed = (folder / f"{name}.zarr" for name in ("cloudy", "gappy", "copula model"))
+    for kind, store, data in (("tensors", saved, cloudy), ("rows", mixed, gappy)):
+        yield (
+            f"impute {kind}",
+            lambda s=store, d=data: np.asarray(palm_dist.load(s).impute(d)),
+            ["impute", store, data, *out],
+        )
+        yield (
+            f"check {kind}",
+            lambda s=store, d=data: palm_dist.load(s).check(d),
+            ["check", store, data],
+        )
+    yield "backtest", lambda: model.backtest(tensors), ["backtest", saved, tensors]
 
 
 def compare(folder, size):
@@ -100,7 +134,9 @@ def compare(folder, size):
     samples = draw(random_factors(shape), n, lazy=True).astype(np.float32)
     samples.to_zarr(folder / "tensors.zarr")
     samples[:, :-1].to_zarr(folder / "past.zarr")
+    zarr.create_array(folder / "cloudy.zarr", data=with_gaps(zarr.open(folder / "tensors.zarr")[:]))
     write_tables(folder, rows, columns)
+    SquareRootGraphicalModel().fit(folder / "gappy.zarr").save(folder / "copula model.zarr")
     model = SylvesterGraphicalModel().fit(folder / "tensors.zarr")
     model.save(folder / "tensor model.zarr")
     SquareRootGraphicalModel("poisson").fit(folder / "poisson.zarr").save(
