@@ -7,7 +7,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from distributed import futures_of
 
 from palm_dist.arrays import Array
 from palm_dist.engine.slabs import read_patiently
@@ -63,8 +62,8 @@ def read_box(source: Source, box: Box, stores: tuple[StoreProbe, ...], slowest: 
 
 
 def computed_here(array: Any) -> Array:
-    """Within a task. A dask array's own tasks run in turn, unless a cluster holds its chunks."""
-    if isinstance(array, da.Array) and not futures_of(array):
+    """Within a task. A dask array's own tasks run in turn, so that few of its chunks are held."""
+    if isinstance(array, da.Array):
         array = array.compute(scheduler="sync")
     return np.asarray(array)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import pickle
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -123,6 +124,11 @@ class Runner:
         self._requirements = self._requirements._replace(
             memory=max(self._requirements.memory, int(needed))
         )
+
+    def require_whole(self, shape: Sequence[int]) -> None:
+        """Refuse a task whose input and result, of this shape in double precision, cannot fit."""
+        purpose, remedy = f"Working on whole samples, {tuple(shape)},", "Use larger workers."
+        require_within(16 * math.prod(shape), self.worker_memory, self.holder, purpose, remedy)
 
     def require_stores(self, array: Any) -> tuple[StoreProbe, ...]:
         """Have the workers asked, before the next task, whether they see what `array` reads."""

@@ -118,6 +118,15 @@ def test_every_sum_over_slabs_is_that_of_whole_samples(monkeypatch, shape, chunk
         np.testing.assert_allclose(probes.series, np.array([Y, R])[where], atol=1e-12)
 
 
+def test_the_mean_of_several_samples_stays_lazy():
+    X = np.random.default_rng(0).standard_normal((3, 4, 5), np.float32)
+    source = open_source(zarr.create_array({}, data=X, chunks=(2, 4, 3)))
+    with runner.Runner() as ours:
+        ((_, moments),) = StoredSamples.sets(Passes(source, ours), 2, "entries", [None])
+    assert isinstance(moments.mean, da.Array)
+    np.testing.assert_allclose(moments.mean.compute(), X.mean(axis=0, dtype=float))
+
+
 def test_boxes_have_the_digest_of_whole_samples():
     X = np.random.default_rng(0).standard_normal((3, 4, 5))
     parts = [boxes.narrowed(boxes.whole_box(X.shape), 2, part) for part in boxes.ranges(5, 2)]
@@ -182,6 +191,8 @@ def test_workers_change_nothing(use):
     expected = model.fit(X).edges()
     with Client(n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None):
         assert_frame_equal(model.fit(X).edges(), expected, check_exact=True)
+        with pytest.raises(ResourceError, match="Persisted"):
+            model.fit(da.from_array(X).persist())
 
 
 def test_what_needs_whole_samples_is_refused(use):
@@ -211,3 +222,5 @@ def test_nothing_of_a_samples_size_is_held(monkeypatch, tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < 0.6 * X.nbytes
+    with pytest.raises(ResourceError, match="whole samples"):
+        model.sample()

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+from distributed import futures_of
 
 from palm_dist.arrays import Array
 from palm_dist.engine.boxes import chunk_shape, read_box, whole_box
@@ -53,6 +54,8 @@ class StoredSamples(Samples):
         require_within(
             Plan.least_memory(source), runner.worker_memory, runner.holder, purpose, remedy
         )
+        if isinstance(source.array, da.Array) and futures_of(source.array):
+            raise too_large(source, "Persisted dask arrays", "Give the array before persist()")
         plan = Plan.of(source, runner.worker_memory)
         thickest = max(parts[0].stop / plan.sizes[k] for k, parts in plan.slabs.items())
         slab = min(plan.room, WORKING_BYTES * thickest * math.prod(source.shape))
