@@ -150,8 +150,8 @@ def compare_at(width, names, scratch):
         SquareRootGraphicalModel(family).fit(few).sample()
     for name in names:
         fits = models(FAMILIES[name], scratch)
-        if (name, width) == ("brca", 1000):  # the scan of dense triples takes minutes
-            del fits["exponential, order 3"]
+        if width > (100 if name == "classic3" else 10):  # more triples take minutes
+            del fits[f"{FAMILIES[name]}, order 3"]
         compare(name, width, fits)
 
 

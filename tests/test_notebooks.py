@@ -30,11 +30,19 @@ CLAIMS = {
         "not victims and distance(survivor) < 1e-9",
         "distance(resumed) < 1e-9 and not folder.exists()",
     ],
+    "6_microbiome": [
+        "model.depth_ is not None and found.iloc[0, 0] >= 28 and found.iloc[0, 1] <= 1",
+        "found['false edges'].iloc[1:].min() > 10",
+    ],
     "7_field_with_gaps": [
         "len(neighbours) >= 20 and neighbours.mean() > 0.7",
         "scores['model'] < 0.8 * scores['interpolation'] and 0.86 < scores['covered'] < 0.95",
         "(table['rmse'] < table['persistence_rmse']).all()",
         "table['coverage'].between(0.86, 0.94).all()",
+    ],
+    "8_count_models": [
+        "(errors.drop('the training rows').idxmin() == 'default').all()",
+        "(errors.loc['default'] < 1.1 * errors.loc['the training rows']).all()",
     ],
 }
 

@@ -28,7 +28,6 @@ from palm_dist.sqr.copula.cells import COPULA
 from palm_dist.sqr.copula.fit import open_fitter, pending_refit
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.drivers.calendar import days_of
 from palm_dist.sqr.families import FAMILIES, Family, family_named
 from palm_dist.sqr.fit.fitter import Fitter
 from palm_dist.sqr.fit.inference import refits
@@ -41,6 +40,7 @@ from palm_dist.sqr.refit.stochastic import MOST_LINKED, is_too_wide
 from palm_dist.sqr.schedule.snapshots import format_1_start
 from palm_dist.sqr.schedule.task_graph import PassBudget
 from palm_dist.sqr.solver.state import Solution, TraceEntry
+from palm_dist.stats.series import days
 
 DENSE_UP_TO = 2000  # variables; beyond, `phi_` and `node_phi_` are sparse
 
@@ -240,7 +240,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         self, source: Source, runner: Runner, checkpoint: Checkpoint, most_passes: float
     ) -> Fitter:
         if self.alpha == "auto":  # a number asks for the stated objective, and no other
-            source = source.aligning(days=days_of(source.axes[0]))
+            source = source.aligning(days=days(source.axes[0].labels))
         budget = PassBudget(Passes(source, runner, checkpoint=checkpoint), most_passes)
         depth = "auto" if self.depth == "auto" else bool(self.depth)
         return open_fitter(self.family, budget, depth, self.tol, self.max_passes, checkpoint)

@@ -23,7 +23,6 @@ from palm_dist.sqr.distribution.log_partition import LogPartition, anneal
 from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.distribution.runaway import REMEDY, RunawayWarning
 from palm_dist.sqr.distribution.sampling import Mixing, draw_samples, measure_mixing
-from palm_dist.sqr.drivers.calendar import days_of
 from palm_dist.sqr.drivers.survey import survey
 from palm_dist.sqr.fit.fitter import fit_independent
 from palm_dist.sqr.fit.symmetrise import in_data_units
@@ -33,6 +32,7 @@ from palm_dist.sqr.parameters import Parameters
 from palm_dist.sqr.refit.pending import Refit
 from palm_dist.sqr.row_partitions import RowPartitions
 from palm_dist.sqr.solver.problem import Problem
+from palm_dist.stats.series import days
 
 # Between rows with different designs, a chain forgets its state over this many of its usual steps.
 SETTLING = 12
@@ -230,7 +230,7 @@ class SquareRootDistribution(GraphicalModel):
         if adjustment.exposure_unit is not None and "exposure" not in source.aligned:
             raise InputError("The model was fitted with an exposure. Give it for these data.")
         if adjustment.calendar is not None:
-            source = source.aligning(days=days_of(source.axes[0]))
+            source = source.aligning(days=days(source.axes[0].labels))
         passes = Passes(source, runner)
         if adjustment.mixing is None:
             return passes

@@ -6,16 +6,11 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
-from palm_dist.io.source import Axis
 from palm_dist.sqr.drivers.relevance import would_join
 from palm_dist.stats.covariates import DATE_CYCLES, Term
-from palm_dist.stats.series import PERIODS, days, sinusoids
+from palm_dist.stats.series import PERIODS, sinusoids
 
 FEWEST_ROWS = 20
-
-
-def days_of(rows: Axis) -> Array | None:
-    return days(rows.labels)
 
 
 @dataclass(frozen=True)

@@ -169,15 +169,14 @@ class NodeSolver:
         if not is_l1(self.penalty.shape) and state.rounds[at].max() < REWEIGHTING_ROUNDS:
             shares, change = np.ones_like(weights), np.zeros_like(weights)
             for _ in range(REWEIGHTINGS):
-                last, change = (
-                    change,
-                    weights_at(block.values + step) - weights,
-                )
-                if (np.abs(change) <= precisions[:, None]).all():
+                last, change = change, weights_at(block.values + step) - weights
+                if not (due := (np.abs(change) > precisions[:, None]).any(axis=1)).any():
                     break
                 shares[change * last < 0] /= 2  # the weights of a convex penalty can overshoot
-                weights = np.maximum(weights + shares * change, 0.0)
-                newton_steps(*model, weights, rises, precisions, step)
+                weights[due] = np.maximum(weights + shares * change, 0.0)[due]
+                by_node = [part[due] for part in (*model[1:], weights, rises, precisions, step)]
+                newton_steps(found.hessians, *by_node)
+                step[due] = by_node[-1]
         jumps = np.zeros(weights.shape)
         if family.discrete:
             jumps[:, block.n_covariates :] = self.problem.jumps(block)
