@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,8 @@ import scipy.sparse as sp
 
 from benchmarks.battery import sets
 from benchmarks.harness import case, real_data, report, timed
-from palm_dist import GeneralizedRootGraphicalModel, local_cluster
+from palm_dist import GeneralizedRootGraphicalModel, SquareRootGraphicalModel, local_cluster
+from palm_dist.grm.fit import search
 
 FIT_FILE = """
 import resource, sys, time, palm_dist
@@ -66,13 +68,25 @@ def classic3_words(scratch):
 
 @case
 def classic3_held_out(scratch):
-    """The pseudo-likelihood per abstract, on a fifth of them."""
+    """The pseudo-likelihood per abstract, on a fifth of them.
+
+    The orders also differ in how they make one joint. The last two rows differ in the triples alone.
+    """
     X = abstracts()
-    for order in (2, 3):
-        model = GeneralizedRootGraphicalModel(order).fit(X[X.shape[0] // 5 :])
-        counts = model.interactions().order.value_counts()
-        score = model.pseudo_score(X[: X.shape[0] // 5])
-        report(f"order {order}", score=f"{score:.2f}", edges=counts[2], triples=counts.get(3, 0))
+    test, train = X[: X.shape[0] // 5], X[X.shape[0] // 5 :]
+
+    def show(name, estimator):
+        model = estimator.fit(train)
+        triples = len(model._graphs()[0].higher_sets)
+        score = f"{model.pseudo_score(test):.2f}"
+        report(name, score=score, edges=len(model.edges()), triples=triples)
+
+    show("order 2", GeneralizedRootGraphicalModel(2))
+    show("order 2, refit=False", SquareRootGraphicalModel("poisson", refit=False))
+    show("order 3", GeneralizedRootGraphicalModel(3))
+    show("order 3, stabilize=False", GeneralizedRootGraphicalModel(3, stabilize=False))
+    with mock.patch.object(search, "MOST_SCANS", 0):
+        show("the same with no scan", GeneralizedRootGraphicalModel(3, stabilize=False))
 
 
 @case

@@ -209,12 +209,6 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
             joint, base.family.mean(base.family.moments(base.diagonal, base.theta))
         )
 
-    def _edge_table(self) -> pd.DataFrame:
-        table, fitted = super()._edge_table(), self._parameters
-        if isinstance(fitted, RootParameters) and fitted.statistics is not None:
-            return table.assign(strength=fitted.statistics.strength)  # no penalty is left to undo
-        return table
-
     def _graphs(self, table: pd.DataFrame | None = None) -> list[ModeGraph]:
         graphs = super()._graphs(table)
         if isinstance(fitted := self._parameters, RootParameters):

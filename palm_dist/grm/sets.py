@@ -53,6 +53,11 @@ def ends(codes: Array) -> tuple[Array, Array]:
     return positions, members[positions, slots]
 
 
+def columns(codes: Array) -> Array:
+    """All those that are in one of the sets."""
+    return np.unique(ends(codes)[1])
+
+
 def others(codes: Array, nodes: Array | int) -> Array:
     """The members of each set, (m, 4), with its one of `nodes` padded over."""
     members = decode(codes)

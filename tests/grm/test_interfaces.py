@@ -90,7 +90,7 @@ def test_a_checkpoint_spares_the_finished_scans(model, table, tmp_path, monkeypa
 
 
 def test_a_saved_model_answers_as_before(table, tmp_path):
-    exposure = np.random.default_rng(0).uniform(1, 2, len(table))
+    exposure = np.random.default_rng(0).integers(1, 3, len(table))
     model = GeneralizedRootGraphicalModel(order=4).fit(table, exposure=exposure)
     model.save(tmp_path / "m.zarr")
     loaded = palm_dist.load(tmp_path / "m.zarr")

@@ -141,7 +141,7 @@ def test_a_common_driver_joins_nothing_once_it_is_a_covariate():
 
 
 def test_a_runaway_mode_is_removed_unless_that_is_refused(shared_data):
-    X = sp.csr_array(sp.load_npz(shared_data / "classic3.npz"))[:, :120]
+    X = sp.csr_array(sp.load_npz(shared_data / "classic3.npz"))[:, 100:200]
     X = X[np.random.default_rng(0).permutation(X.shape[0])]
     wild, tame = fit(X, stabilize=False), fit(X)
     with pytest.warns(RunawayWarning):
@@ -174,3 +174,10 @@ def test_no_column_s_unit_matters():
     ]
     assert tables[0].order[0] == 3
     pd.testing.assert_frame_equal(*(table.drop(columns="weight") for table in tables), rtol=1e-4)
+
+
+def test_a_column_that_echoes_a_member_does_not_share_its_triple():
+    X, triples = planted("small counts", 6000, 6, 2, count=2)
+    rng = np.random.default_rng(0)
+    echoes = rng.poisson(0.3 + 2 * X[:, [0, 3]])
+    assert set(larger_sets(fit(np.column_stack([X, echoes]), depth=False))) == set(triples)

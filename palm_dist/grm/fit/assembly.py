@@ -55,7 +55,7 @@ def fit_roots(
     search = Search.begin(fitter, nodes)
     with timeline.stage(0.8):
         search.run(order, None if rule.by_pair else alpha, checkpoint)
-    average, errors = search.averaged(), search.standard_errors()
+    average, errors = search.averaged(), search.standard_errors(search.support)
     model = RootSymmetriser(fitter, average, np.full(len(average.node_terms), np.inf))
     if problem.family.may_run_away:
         model.hold_near_data(stabilize)
@@ -97,10 +97,11 @@ def _statistics(search: Search, errors: Array, pairs: Array, pair_p_values: Arra
     # Counts that their neighbours fix exactly have no variance left, and so no unit.
     least = problem.family.discrete * np.minimum(POISSON_VARIANCE / problem.margins.std**2, 1) / 4
     spreads = np.sqrt(np.maximum(search.solution.variance, least))
+    errors = errors * np.sqrt(search.fitter.preparation.levels.inflation)
     units = np.append(spreads, 1.0)[sets.decode(codes)].prod(axis=1)
     tested, first = np.unique(np.append(pairs, search.tried), return_index=True)
     p_values = sets.lookup(tested, np.append(pair_p_values, search.p_values)[first], codes, 1.0)
-    return np.array([units * search.mean_slopes(), units * errors, p_values])
+    return np.array([units * search.mean_slopes(codes), units * errors, p_values])
 
 
 def _notes(search: Search, fitted: RootParameters) -> list[str]:

@@ -4,7 +4,7 @@ It starts from the pairwise graph, refitted with no penalty. Each round
 
 1. scans all the sets of each node whose regression is new, and tests the best;
 2. puts those that pass to a lasso, in which sets that stand in for one another compete;
-3. refits the survivors with no penalty.
+3. refits the survivors with no penalty, and drops those that the others then leave nothing to do.
 
 A set always brings its subsets with it, unpenalised. Otherwise it would be chosen, and weighed, for
 what its pairs can explain.
@@ -40,6 +40,7 @@ MOST_SCANS = 3  # of each order
 SEARCH_TOL = 0.1  # of a score's standard error; only the last fit is taken to `tol`
 # The lasso is there to choose among sets that passed the test, not to repeat it.
 LENIENCE = 0.75
+REDUNDANT = 0.5  # a set is dropped if its Wald score falls under this share of the critical one
 _SOLUTION = ("node_terms", "loss", "variance", "h_ca_over_h_cc", "residual", "converged")
 _RECORDS = ("chosen", "tried", "p_values", "thresholds")
 
@@ -108,30 +109,29 @@ class Search:
                     with timeline.stage(1 / (MOST_SCANS * (order + 1 - size) - number + 1)):
                         self._grow(size, nodes, alpha)
                     self._save(checkpoint, name)
-                nodes = np.unique(sets.ends(np.setdiff1d(self.chosen, before))[1])
+                nodes = sets.columns(np.setdiff1d(self.chosen, before))
                 if not len(nodes):
                     break
             else:
                 self.unfinished.append(size)
         self._solve(varying, self.support, tol=problem.tol)
 
-    def mean_slopes(self) -> Array:
-        """The β of `support`, each the mean of its members' own."""
-        return mean_over_ends(self.support, slopes_at_ends(self.solution.slopes, self.support))
+    def mean_slopes(self, codes: Array) -> Array:
+        """The β of these sets, each the mean of its members' own."""
+        return mean_over_ends(codes, slopes_at_ends(self.solution.slopes, codes))
 
     def averaged(self) -> Solution:
         codes, p = self.support, len(self.solution.node_terms)
-        slopes = slope_matrix(p, codes, self.mean_slopes()[sets.ends(codes)[0]])
+        slopes = slope_matrix(p, codes, self.mean_slopes(codes)[sets.ends(codes)[0]])
         return replace(self.solution, slopes=slopes)
 
-    def standard_errors(self) -> Array:
-        """Of the β of `support`, from the regressions' information; NaN if the passes ran out."""
-        codes, solution = self.support, self._on(self.support)
-        blocks = self.fitter.graph.blocks(np.unique(sets.ends(codes)[1]))
+    def standard_errors(self, codes: Array) -> Array:
+        """Of these sets' β, from the regressions' information; NaN if the passes ran out."""
+        solution, blocks = self._on(self.support), self.fitter.graph.blocks(sets.columns(codes))
         jobs = [partial(_variances, solution.block(nodes)) for nodes in blocks]
         found = with_rows(solution.slopes, self.fitter.graph.run("information", jobs))
         variances = mean_over_ends(codes, slopes_at_ends(found, codes))
-        return np.asarray(np.sqrt(variances / self.fitter.preparation.levels.effective_samples))
+        return np.asarray(np.sqrt(variances / self.fitter.problem.margins.n_rows))
 
     def _grow(self, order: int, nodes: Array, alpha: float | None) -> None:
         stems = self.chosen[sets.orders(self.chosen) == order - 1]
@@ -148,15 +148,31 @@ class Search:
         self.p_values = np.append(self.p_values, found.p_values)[first]
         self.thresholds = np.append(self.thresholds, found.thresholds)[first]
 
-        candidates, nodes = np.union1d(self.chosen, found.codes), sets.ends(found.codes)[1]
+        candidates, nodes = np.union1d(self.chosen, found.codes), sets.columns(found.codes)
         weights = _Thresholds(self.tried, self.thresholds * (sets.orders(self.tried) == order))
         penalty = SlopePenalty(LENIENCE, pair_weights=weights)
-        self._solve(np.unique(nodes), sets.with_subsets(candidates), penalty)
+        self._solve(nodes, sets.with_subsets(candidates), penalty)
         sizes = np.abs(slopes_at_ends(self.solution.slopes, candidates))
         self.chosen = candidates[
             (mean_over_ends(candidates, sizes) > 0) | (sets.orders(candidates) < order)
         ]
-        self._solve(np.unique(nodes), self.support)
+        while len(nodes):
+            self._solve(nodes, self.support)
+            dropped = self._redundant(order, REDUNDANT * scanner.critical_score)
+            self.chosen, nodes = np.setdiff1d(self.chosen, dropped), sets.columns(dropped)
+
+    def _redundant(self, order: int, least_score: float) -> Array:
+        """Each is the weakest at all its members, since two may be weak only beside each other."""
+        codes = self.chosen[sets.orders(self.chosen) == order]
+        sizes, members = np.abs(self.mean_slopes(codes)), sets.decode(codes)[:, :order]
+        scores = np.nan_to_num(sizes / self.standard_errors(codes), nan=np.inf)
+        # Wald's test fails for a β on its way to infinity (Hauck and Donner, 1977).
+        jumps = np.maximum(self.fitter.problem.margins.jump, 1)[members].prod(axis=1)
+        scores[sizes * jumps > 1] = np.inf
+        ranks = np.argsort(np.argsort(scores, kind="stable"))
+        weakest = np.full(len(self.solution.node_terms), len(codes))
+        np.minimum.at(weakest, members, ranks[:, None])
+        return np.asarray(codes[(scores < least_score) & (weakest[members].min(axis=1) == ranks)])
 
     def _on(self, codes: Array) -> Solution:
         """The regressions, with these sets as their members."""

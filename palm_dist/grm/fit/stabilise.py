@@ -20,7 +20,8 @@ from palm_dist.sqr.solver.state import Solution
 
 WEAKENING = 0.85  # of the β in one step
 LEAST_GAIN = 1e-3  # in a row's pseudo-likelihood, for which another step is taken
-SWEEPS = 60  # for a chain to come back from an extreme, and again to show that it has
+HIGH_CHAINS = 3  # a lone one may leave a mode by luck
+SWEEPS = 40  # for a chain to come back from an extreme, and again to show that it has
 FAR = 2.0  # standard deviations between a chain's mean z and the data's
 PRESENT = 0.9  # in z: a rare count is far only if it is hardly ever zero
 MOST_MENDS = 100
@@ -84,10 +85,12 @@ class RootSymmetriser(Symmetriser):
     def _far_nodes(self, trial: int) -> Array:
         """Those that chains from the data's two extremes do not bring back."""
         margins, (designs, expected) = self.margins, self._extreme_rows()
-        chains = list(zip((margins.lowest, margins.highest), designs, strict=True))
-        low, high = self.fitter.passes.runner.map(
-            "modes", _settled_means, chains, self.joint, trial
+        chains = [(margins.lowest, designs[0])] + [(margins.highest, designs[1])] * HIGH_CHAINS
+        runner = self.fitter.passes.runner
+        low, *highs = runner.map(
+            "modes", _settled_means, list(enumerate(chains)), self.joint, trial
         )
+        high = np.max(highs, axis=0)
         above = high > np.maximum(expected.max(axis=0) + FAR * margins.std, PRESENT)
         below = low < expected.min(axis=0) - FAR * margins.std
         return np.asarray(self._is_linked & (above | below))
@@ -119,7 +122,8 @@ class RootSymmetriser(Symmetriser):
         return replace(self.solution, slopes=slopes)
 
 
-def _settled_means(chain: tuple[Array, Array], joint: RootJoint, seed: int) -> Array:
-    (start, design), rng = chain, np.random.default_rng(seed)
+def _settled_means(chain: tuple[int, tuple[Array, Array]], joint: RootJoint, trial: int) -> Array:
+    number, (start, design) = chain
+    rng = np.random.default_rng([trial, number])
     states = run_chain(joint, start.copy(), 2 * SWEEPS, 1, rng, design[None])
     return np.asarray(states[SWEEPS:].mean(axis=0))
