@@ -70,7 +70,7 @@ def classic3_words(scratch):
 def classic3_held_out(scratch):
     """The pseudo-likelihood per abstract, on a fifth of them.
 
-    The orders also differ in how they make one joint. The last two rows differ in the triples alone.
+    The orders also differ in how they make one joint. The last two differ in the triples alone.
     """
     X = abstracts()
     test, train = X[: X.shape[0] // 5], X[X.shape[0] // 5 :]

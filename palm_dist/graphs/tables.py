@@ -37,7 +37,8 @@ def labelled_interactions(graph: ModeGraph) -> pd.DataFrame:
 def with_member_columns(interactions: pd.DataFrame) -> pd.DataFrame:
     """For files, which hold no tuples: `member_1`, `member_2` and so on, the last ones empty."""
     members = pd.DataFrame(interactions["members"].tolist(), dtype=object)
-    members.columns = [f"member_{k + 1}" for k in range(members.shape[1])]
+    members = members.reindex(columns=range(max(members.shape[1], 2)))
+    members.columns = [f"member_{k + 1}" for k in members.columns]
     return pd.concat([interactions["order"], members, interactions.iloc[:, 2:]], axis=1)
 
 

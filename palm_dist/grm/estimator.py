@@ -209,6 +209,14 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
             joint, base.family.mean(base.family.moments(base.diagonal, base.theta))
         )
 
+    def _edge_table(self) -> pd.DataFrame:
+        table, fitted = super()._edge_table(), self._parameters
+        if isinstance(fitted, RootParameters) and fitted.statistics is not None:
+            # A pair that only a larger set brought in has no penalised strength to start from.
+            strengths = table["strength"]
+            table["strength"] = strengths.where(strengths != 0, fitted.statistics.strength)
+        return table
+
     def _graphs(self, table: pd.DataFrame | None = None) -> list[ModeGraph]:
         graphs = super()._graphs(table)
         if isinstance(fitted := self._parameters, RootParameters):

@@ -45,6 +45,7 @@ def test_the_table_of_interactions(model):
     assert list(found) == ["order", "members", "weight", "strength", "stderr", "q_value"]
     assert set(found.members[:2]) == TRIPLES and (found.order[2:] == 2).all()
     assert found.members[2:].tolist() == list(zip(edges.source, edges.target, strict=True))
+    assert found.strength.all()
     assert model.higher_theta_.shape == (9, 1)
     assert (model.sample(20, 0, burn_in=5, thinning=1)[:, -1] == 2).all()
 

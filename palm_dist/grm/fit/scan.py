@@ -27,6 +27,7 @@ from palm_dist.sqr.solver.state import Solution, with_rows
 
 NEARLY = 0.85  # a set is tested from this share of the critical score, at any one member
 SCAN_ENTRIES = 2**24  # nodes times sets in one task: 128 MiB of sums
+ENTRY_BYTES = 100  # in a pass: a worker holds a few tasks' sums while the tree adds them
 WIDEST_BLOCK, FEWEST_BLOCKS = 64, 8  # products are no faster with more nodes at once
 
 
@@ -82,9 +83,10 @@ class Scanner:
         count = math.comb(len(margins.mean), 2) if self.stems is None else len(self.stems)
         if not count or margins.varies.sum() < self.order:
             return tried[:0]
-        size = min(SCAN_ENTRIES // max(count, margins.n_rows) + 1, WIDEST_BLOCK)
-        n_blocks = math.ceil(len(nodes) / size)
-        if not self.fitter.graph.reads_each_round:
+        is_by_pass, runner = self.fitter.graph.reads_each_round, self.fitter.passes.runner
+        room = min(SCAN_ENTRIES, runner.task_memory // ENTRY_BYTES) if is_by_pass else SCAN_ENTRIES
+        n_blocks = math.ceil(len(nodes) / min(room // max(count, margins.n_rows) + 1, WIDEST_BLOCK))
+        if not is_by_pass:
             n_blocks = max(n_blocks, min(FEWEST_BLOCKS, len(nodes) // FEWEST_BLOCKS))
         screen = Screen(self.order, self.stems, NEARLY * self.critical_score, tried)
         blocks = np.array_split(nodes, n_blocks)
