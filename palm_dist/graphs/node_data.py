@@ -37,6 +37,10 @@ def with_node_data(graphs: list[ModeGraph], given: Any) -> list[ModeGraph]:
     if given is None:
         return graphs
     cells, table, name = _read(given)
+    unlabelled = [graph.size for graph in graphs if graph.axis.labels is None]
+    is_file = isinstance(given, str | os.PathLike)
+    if is_file and cells.shape[1] == 1 and len(cells) + 1 in unlabelled:  # a list with no header
+        cells = table = pd.DataFrame({"name": [cells.columns[0], *cells.iloc[:, 0]]})
     candidates = {column: join_keys(values) for column, values in key_columns(cells).items()}
     joins = [_best_join(graph, candidates, len(table)) for graph in graphs]
     best = max(overlap for overlap, _, _ in joins)

@@ -87,3 +87,11 @@ def test_a_fit_keeps_and_saves_what_the_data_say_about_the_nodes(tmp_path):
     SylvesterGraphicalModel().fit(data).save(tmp_path / "model.zarr")
     nodes = load(tmp_path / "model.zarr").nodes("site").sort_values("node")
     assert nodes[["kind", "height"]].to_numpy().tolist() == [["x", 1.5], [None, 2], ["y", 3]]
+
+
+def test_a_list_of_names_needs_no_header(tmp_path):
+    (tmp_path / "words.txt").write_text("wind\ntunnel\nheat\n")
+    nodes = SylvesterGraphicalModel.from_parameters([np.eye(3)]).nodes(
+        node_data=tmp_path / "words.txt"
+    )
+    assert list(nodes["name"]) == ["wind", "tunnel", "heat"]

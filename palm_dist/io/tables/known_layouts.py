@@ -12,6 +12,7 @@ from palm_dist.io.tables.table import Table
 
 _SIGNATURE_ROWS, _SIGNATURE_CELLS = 3, 7  # the most that a signature spans
 _RANKS = "dkpcofgs"  # MetaPhlAn's, down to the species.
+_LINEAGES = ("taxonomy", "consensus lineage", "consensuslineage")
 _HTSEQ_SUMMARIES = "(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
 
 
@@ -75,7 +76,7 @@ KNOWN_LAYOUTS = (
         "a QIIME table",
         "taxon",
         header=r"(#?(OTU|ASV)[ _.]?ID|#Feature[ _]?ID)\t",
-        annotations=("taxonomy", "consensus lineage", "consensuslineage"),
+        annotations=_LINEAGES,
     ),
     KnownLayout(
         "a mothur shared file",
@@ -105,6 +106,24 @@ KNOWN_LAYOUTS = (
         "HTSeq counts", "gene", own_row='"?(__no_feature|alignment_not_unique)', rows=_genes
     ),
 )
+# Tables from many tools, which only the names of their rows give away.
+_ROW_NAMES = {
+    r"(ASV|z?OTU)[ _.-]?\d+|[ACGT]{50,}": KnownLayout(
+        "a table of taxa", "taxon", annotations=_LINEAGES
+    ),
+    r"ENS[A-Z]*G\d{11}[.\d]*": KnownLayout("a table of genes", "gene"),
+}
+
+
+def by_row_names(table: Table) -> KnownLayout | None:
+    """The layout whose names fill most of a text column."""
+    for position in (k for k, dtype in enumerate(table.head.dtypes) if dtype.kind == "O"):
+        cells = table.head.iloc[:, position].dropna().astype(str).str.strip()
+        names = cells[cells.str.contains(r"\w")]
+        for pattern, layout in _ROW_NAMES.items():
+            if names.str.fullmatch(pattern, case=False).mean() > 0.5:
+                return layout._replace(label_column=position)
+    return None
 
 
 def recognise(rows: CellRows, lines: Iterable[str]) -> tuple[KnownLayout | None, int | None]:

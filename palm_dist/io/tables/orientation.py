@@ -11,7 +11,7 @@ from palm_dist.io.axes.sample_axis import SampleAxis
 from palm_dist.io.axes.time_order import has_times, is_time_name
 from palm_dist.io.options import ReadOptions, tidy
 from palm_dist.io.source import Source
-from palm_dist.io.tables.known_layouts import KnownLayout, without_other_rows
+from palm_dist.io.tables.known_layouts import KnownLayout, by_row_names, without_other_rows
 from palm_dist.io.tables.long_form import pivoted, refuse_long_table
 from palm_dist.io.tables.table import HEAD_ROWS, Table
 from palm_dist.io.tables.to_source import table_source
@@ -27,14 +27,16 @@ def oriented_source(
     if options.pivot:
         return pivoted(table, options, options.pivot), ReadOptions()
     layout, is_open = table.layout, sample_axis == "auto"
+    if layout is None and is_open:
+        if options.columns is None and options.like is None and not options.aside:
+            refuse_long_table(table)
+        layout = by_row_names(table) if table.is_sheet else None
     is_transposed = str(sample_axis) in ("1", "-1")
     if layout is not None and layout.variables_in_rows:
         is_transposed |= sample_axis in ("auto", "sample")
     options, left = _split(options, table) if is_transposed else (options, ReadOptions())
     if layout is not None:
         return _known_source(table, layout, options, is_transposed, scratch), left
-    if is_open and options.columns is None and options.like is None and not options.aside:
-        refuse_long_table(table)
     source = table_source(table, options, scratch, are_variables=not is_transposed)
     if not is_open or options.like is not None:
         return source, left

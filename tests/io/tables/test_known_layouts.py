@@ -49,6 +49,19 @@ def test_tables_that_were_sorted_or_had_their_names_lowered(tmp_path):
         assert_array_equal(open_source(tmp_path / name), COUNTS)
 
 
+@pytest.mark.parametrize("name", ["ASV_{}", "Zotu{}", "ENSG0000000000{}.2", "ENSMUSG0000000000{}"])
+@pytest.mark.parametrize("options", [{}, {"sep": "\t", "index_label": False}, {"index_label": "x"}])
+def test_rows_named_as_taxa_or_genes_are_the_variables(tmp_path, name, options):
+    names = [name.format(k) for k in range(4)]
+    table = pd.DataFrame(COUNTS.T[:4], names).add_prefix("S")
+    (tmp_path / "a.txt").write_text("A title\n\n" + table.to_csv(**options))
+    source = open_source(tmp_path / "a.txt")
+    assert_array_equal(source, COUNTS[:, :4])
+    assert list(source.axes[1].labels) == names
+    table.T.to_csv(tmp_path / "b.txt", **options)
+    assert_array_equal(open_source(tmp_path / "b.txt"), COUNTS[:, :4])
+
+
 def test_annotation_columns_follow_their_variables():
     source = open_source(INPUTS / "otu_rows.tsv", columns=["OTU_2"])
     assert list(source.annotations["taxon"]()["taxonomy"]) == ["k__Bacteria; p__P2"]
