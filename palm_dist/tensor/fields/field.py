@@ -60,10 +60,9 @@ class Field:
     def covariance_product(self, tensors: Array) -> Array:
         return np.asarray(self.normal.covariance_product(tensors * self.scale) * self.scale)
 
-    def filled(
-        self, values: Array, aligned: Aligned, noise: Array | None = None, tol: float = gaps.EXACT
-    ) -> Array:
+    def filled(self, values: Array, aligned: Aligned, noise: Array | None = None) -> Array:
         """`values` with each gap at its conditional mean or, given white `noise`, at a draw."""
+        tol = gaps.EXACT if noise is None else gaps.COARSE
         standardised = gaps.fill(self.normal, self.standardised(values, aligned), noise, tol)
         return np.where(np.isnan(values), self.restored(standardised, aligned), values)
 

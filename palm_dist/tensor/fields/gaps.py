@@ -16,10 +16,13 @@ from palm_dist.arrays import Array
 from palm_dist.tensor.distribution import TensorNormal
 
 # Solutions are within about this many conditional standard deviations.
-EXACT, ROUGH, COARSE = 1e-8, 0.02, 0.1
+EXACT, ROUGH, COARSE = 1e-8, 0.02, 0.05
 MOST_ITERATIONS = 1000
-# The preconditioner is (Ω + cI)⁻¹, with c this share of Ω's mean eigenvalue. Observed neighbours
-# pin down the smoothest directions, so a smaller c overshoots; a larger one is slow in wide gaps.
+# Coarse solutions first try Ω's diagonal as the preconditioner, at a third of the cost a step.
+# Gaps that need more steps than this are wide, and it would leave their smooth parts out.
+DIAGONAL_ITERATIONS = 10
+# The other is (Ω + cI)⁻¹, with c this share of Ω's mean eigenvalue. Observed neighbours pin down
+# the smoothest directions, so a smaller c overshoots; a larger one is slow in wide gaps.
 SHIFT = 0.01
 # Up to this many gaps in a sample, Ω_MM is factorised. Beyond it, seeded probes stand in.
 MOST_FACTORISED = 1024
@@ -27,6 +30,8 @@ PROBES, LANCZOS_STEPS = 32, 60
 # On samples this small, one product with a whole matrix beats several along very short modes.
 MOST_WRITTEN_OUT = 256
 _BLOCK_ENTRIES = 2**17
+
+Linear = Callable[[Array], Array]
 
 
 def fill(
@@ -43,13 +48,16 @@ def fill(
         _quickest(function, normal.shape, dtype)
         for function in (unit.precision_product, functools.partial(unit.filtered, gains=gains))
     )
+    stages = [(precondition, MOST_ITERATIONS)]
+    if tol >= COARSE:
+        stages.insert(0, (functools.partial(np.multiply, 1 / unit.diagonal), DIAGONAL_ITERATIONS))
     incomplete = np.flatnonzero(missing.reshape(len(samples), -1).any(axis=1))
     for rows in _blocks(incomplete, math.prod(normal.shape)):
         block, gaps = filled[rows], missing[rows]
         target = -product(np.where(gaps, 0.0, block * root).astype(dtype))
         if noise is not None:
             target += unit.root_product(noise[rows].astype(dtype, copy=False))
-        solution = _conjugate_gradients(product, precondition, target, gaps, tol)
+        solution = _solved(product, stages, target, gaps.astype(dtype), tol)
         filled[rows] = np.where(gaps, solution / np.float64(root), block)
     return filled
 
@@ -108,28 +116,25 @@ def log_determinant(normal: TensorNormal, gaps: Array) -> float:
     return total / PROBES + float(np.log(normal.diagonal[gaps]).sum())
 
 
-def _quickest(
-    linear: Callable[[Array], Array], shape: tuple[int, ...], dtype: Any
-) -> Callable[[Array], Array]:
+def _quickest(linear: Linear, shape: tuple[int, ...], dtype: Any) -> Linear:
     if (size := math.prod(shape)) > MOST_WRITTEN_OUT:
         return linear
     matrix = linear(np.eye(size, dtype=dtype).reshape(size, *shape)).reshape(size, size)
     return lambda samples: (samples.reshape(-1, size) @ matrix).reshape(samples.shape)
 
 
-def _conjugate_gradients(
-    product: Callable[[Array], Array],
-    precondition: Callable[[Array], Array],
-    target: Array,
-    gaps: Array,
-    tol: float,
+def _solved(
+    product: Linear, stages: list[tuple[Linear, int]], target: Array, mask: Array, tol: float
 ) -> Array:
-    """Solve within each sample's `gaps`. Each stops by itself, whatever the others do."""
-    mask = gaps.astype(target.dtype)
+    """Conjugate gradients within each sample's `mask`. Each stops by itself, whatever others do.
+
+    `stages` are preconditioners, each with the most steps after which the next takes over.
+    """
+    (precondition, most), *later = stages
     solution, residual = np.zeros_like(target), target * mask
     direction = precondition(residual) * mask
     energy, goal = _dots(residual, direction), tol**2 * _dots(mask, mask)
-    for _ in range(MOST_ITERATIONS):
+    for _ in range(most):
         if not (is_active := energy > goal).any():
             break
         image = product(direction)
@@ -142,10 +147,12 @@ def _conjugate_gradients(
         previous, energy = energy, _dots(residual, preconditioned)
         direction *= _ratio(energy, previous, is_active)
         direction += preconditioned
+    if later and len(rows := np.flatnonzero(energy > goal)):
+        solution[rows] += _solved(product, later, residual[rows], mask[rows], tol)
     return solution
 
 
-def _log_quadrature(product: Callable[[Array], Array], probes: Array) -> float:
+def _log_quadrature(product: Linear, probes: Array) -> float:
     """Σ vᵀ log(A) v over the probes v, by Lanczos quadrature (Ubaru, Chen and Saad, 2017)."""
     squares = _dots(probes, probes)
     vector, previous, norm = probes / np.sqrt(squares), np.zeros_like(probes), 0 * squares

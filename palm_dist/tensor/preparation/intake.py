@@ -15,7 +15,6 @@ from palm_dist.tensor.data.cycles import Candidates
 from palm_dist.tensor.data.mean import NO_DRIFT, regress
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
-from palm_dist.tensor.fields import gaps
 from palm_dist.tensor.fields.scales import Scoring
 from palm_dist.tensor.fit.calibration import calibrate
 from palm_dist.tensor.fit.fitter import Fit
@@ -106,7 +105,7 @@ class Intake:
 
         rounds = Rounds(stored, observed, self.choice, self.data_class.power, fit)
         state = rounds.run(modes, checkpoint, self.max_passes)
-        preparation = rounds.preparation(state, gaps.ROUGH)
+        preparation = rounds.preparation(state)
         data = opened(preparation.passes(stored), checkpoint, subsets)
         if shares is not None and state.trial and state.trial.is_clear is not None:
             data.gap_weights = _gap_weights(data, shares, state.trial.is_clear)

@@ -18,7 +18,7 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.fields import gaps, scales
+from palm_dist.tensor.fields import scales
 from palm_dist.tensor.fields.field import Field, taken
 from palm_dist.tensor.fit.snapshots import of_matrix, read_matrix
 from palm_dist.tensor.long_modes.normal import tensor_normal
@@ -115,12 +115,12 @@ class Rounds:
             checkpoint.detach()
         return state
 
-    def preparation(self, state: State, tol: float) -> SampleTransform:
+    def preparation(self, state: State) -> SampleTransform:
         model = None
         if self._has_gaps and state.trial is not None and state.trial_scales is not None:
             mean = Mean(state.trial.average * scales.outer_product(state.trial_scales))
             model = Field(tensor_normal(state.trial.factors, self._power), mean, state.trial_scales)
-        return SampleTransform(self._mean, self._kept, state.scales, model, tol)
+        return SampleTransform(self._mean, self._kept, state.scales, model)
 
     def _first(self, modes: list[int]) -> State:
         state = State(modes, scales.balanced(self._squares, self._degrees, modes))
@@ -130,7 +130,7 @@ class Rounds:
         return replace(state, is_settled=is_plain)
 
     def _next(self, state: State) -> State:
-        passes = self.preparation(state, gaps.COARSE).passes(self._stored)
+        passes = self.preparation(state).passes(self._stored)
         trial = self._fit(passes)
         is_steady, move = not self._has_gaps, 0.0
         ahead = trial

@@ -28,14 +28,13 @@ class SampleTransform:
         For each mode, the positions of the slices that vary, and their scales.
     model
         Of the kept slices less their drift. Gaps are drawn from it, with the same noise every
-        time, to within `tol`. Without one, they are set to the mean.
+        time. Without one, they are set to the mean.
     """
 
     mean: Mean
     kept: Sequence[Array]
     scales: Sequence[Array]
     model: Field | None
-    tol: float
 
     def __call__(self, slab: Slab) -> Slab:
         values = taken(self.mean.without_drift(slab)[:], self.kept)
@@ -43,7 +42,7 @@ class SampleTransform:
             values = np.where(np.isnan(values), taken(self.mean.average, self.kept), values)
         else:
             noise = gaps.white_noise(slab.start, len(values), values.shape[1:])
-            values = self.model.filled(values, {}, noise, self.tol)
+            values = self.model.filled(values, {}, noise)
         return slab._replace(values=values / outer_product(self.scales), aligned={})
 
     def passes(self, stored: Passes) -> Passes:
