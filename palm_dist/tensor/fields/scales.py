@@ -25,6 +25,9 @@ LEAST_INFORMATION = 0.05
 STANDARD_ERRORS, LEAST_STEP = 4.0, 0.05
 # A mode of over a hundred slices needs more standard errors, to keep chance to this share of fits.
 FALSE_ALARMS = 0.005
+# A fit to few values misses edges, which would be taken for scales. Doubts are twice as wide at
+# so many independent values in a slice.
+FEW_VALUES = 100
 
 
 class Scoring(NamedTuple):
@@ -87,6 +90,7 @@ def scoring(
         information = 2 * np.maximum(1 - first**2 / second, LEAST_INFORMATION)
         steps = score / information
         quantile = max(STANDARD_ERRORS, -scipy.special.ndtri(FALSE_ALARMS / 2 / len(steps)))
-        noise = quantile / np.sqrt(information * distinct[k] * fibres)
+        values = distinct[k] * fibres
+        noise = quantile / np.sqrt(information * values) * (1 + FEW_VALUES / values)
         found.append(Scoring(steps - np.median(steps), np.maximum(LEAST_STEP, noise)))
     return found

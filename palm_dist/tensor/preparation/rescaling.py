@@ -68,7 +68,7 @@ class Rescaling:
         self, variances: Sequence[Array], taken: Collection[int] = (), inflation: Any = 1.0
     ) -> int | None:
         """The one whose slices differ enough for a test, if the noise has this `inflation`."""
-        least = NOISY_RANGE if np.log(inflation).mean() > np.log(MOST_INFLATION) else SUSPECT_RANGE
+        least = NOISY_RANGE if is_noisy(inflation) else SUSPECT_RANGE
 
         def differ(steps: Array) -> Any:
             return steps.prod() >= (SUSPECT_RANGE if steps.max() >= APART else least)
@@ -84,6 +84,10 @@ class Rescaling:
         return max(
             (k for k in free if differ(steps[k])), key=lambda k: steps[k].prod(), default=None
         )
+
+
+def is_noisy(inflation: Any) -> bool:
+    return bool(np.log(inflation).mean() > np.log(MOST_INFLATION))
 
 
 def scoring(

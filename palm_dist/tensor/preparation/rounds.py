@@ -143,7 +143,8 @@ class Rounds:
         state.rounds += 1
         suspect = self._suspect(state) if is_steady else None
         # Gaps at their mean make a slice look fainter and rougher than it is.
-        is_stepping = state.modes and state.steps < MOST_STEPS and state.rounds > self._has_gaps
+        most_steps = self._most_steps(state)
+        is_stepping = state.modes and state.steps < most_steps and state.rounds > self._has_gaps
         if not is_stepping and suspect is None:
             return replace(state, is_settled=is_steady)
         normal = tensor_normal(trial.factors, self._power)
@@ -152,13 +153,22 @@ class Rounds:
         )
         if is_stepping:
             state = replace(state, scales=_stepped(state, found), steps=state.steps + 1)
-            is_steady &= all(np.abs(found[k].steps).max() < LAST_STEP for k in state.modes)
+            longest = max(np.abs(found[k].steps).max() for k in state.modes)
+            is_steady &= bool(longest < LAST_STEP) or state.steps == most_steps
         others = (scoring for k, scoring in enumerate(found) if k not in state.modes)
         if is_steady and suspect is not None and any(scoring.is_clear for scoring in others):
             widened = list(state.scales)
             widened[suspect] = scales.normalised(np.sqrt(self._variances(state)[suspect]))
             return replace(state, modes=sorted([*state.modes, suspect]), scales=widened, steps=0)
         return replace(state, is_settled=is_steady)
+
+    def _most_steps(self, state: State) -> int:
+        """In noisy data of one unit, later steps only chase each slice's outliers."""
+        ones = [np.ones(len(kept)) for kept in self._kept]
+        as_given = scales.slice_variances(self._squares, self._degrees, ones)
+        has_units = self._choice.required or self._choice.certain(as_given) is not None
+        is_noisy = state.trial is not None and rescaling.is_noisy(state.trial.inflation)
+        return 1 if is_noisy and not has_units else MOST_STEPS
 
     def _variances(self, state: State) -> list[Array]:
         return scales.slice_variances(self._squares, self._degrees, state.scales)

@@ -73,6 +73,11 @@ def test_auto_leaves_the_models_own_data_alone_and_finds_a_scale(known):
     assert "Each slice of mode 0 has its own scale" in model.notes_[0]
 
 
+def test_edges_that_one_sample_cannot_show_are_not_taken_for_scales(simulate):
+    model = SylvesterGraphicalModel().fit(simulate((30, 30), 1, 14)[1])
+    assert_array_equal(np.concatenate(model.scales_), 1)
+
+
 def test_a_faint_slice_is_found_though_the_diagonal_mimics_it(simulate):
     X = simulate((12, 16, 16), 100)[1]
     X[:, 0] *= 0.3
