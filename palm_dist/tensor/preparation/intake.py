@@ -75,10 +75,14 @@ class Intake:
         if known is None:
             return self._tested(data, self._trial(data))
         fit, refitted = known
-        modes = self._tested(data, _as_trial(data, fit.run.point, refitted, fit.noise))
-        # Edges that a chosen α has left out would be taken for scales.
-        is_default = fit.run.goal.objective.pair_scales is not None
-        return modes if is_default or not modes else self.miscaled(data)
+        trial = _as_trial(data, fit.run.point, refitted, fit.noise)
+        if fit.run.goal.objective.pair_scales is not None:
+            return self._tested(data, trial)
+        # Edges that a chosen α has left out pass for scales and for noise, so its fit only screens.
+        if self.choice.suspect(data.variances(0), (), trial.inflation) is None:
+            return []
+        keen = trial._replace(inflation=np.ones_like(trial.inflation))
+        return self._tested(data, keen) and self.miscaled(data)
 
     def prepared(
         self, modes: Sequence[int], checkpoint: Checkpoint, subsets: Subsets = None
