@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 import tempfile
+import time
 from pathlib import Path
 
 from threadpoolctl import threadpool_info
@@ -32,11 +33,13 @@ def main():
     print(f"{os.cpu_count()} cores, BLAS kernel {kernel}, {matmul_rate() / 1e9:.0f} GFLOP/s")
     for name in chosen:
         print(name, flush=True)
+        start = time.perf_counter()
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 CASES[name](Path(scratch))
             except Skip as reason:
                 print(f"  skipped: {reason}")
+        print(f"  ({time.perf_counter() - start:.0f} s)", flush=True)
 
 
 if __name__ == "__main__":
