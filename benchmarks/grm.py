@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -92,11 +93,14 @@ def classic3_held_out(scratch):
 @case
 def pairwise_nulls(scratch):
     """False triples in three tables each of 2,000 × 40. Target: a couple at most."""
-    for regime, (family, *_) in sets.REGIMES.items():
-        tables = (sets.pairwise(regime, 2000, 40, seed) for seed in (1, 2, 3))
-        models = [GeneralizedRootGraphicalModel(3, family).fit(X) for X in tables]
+    draws = {name: (row[0], partial(sets.pairwise, name)) for name, row in sets.REGIMES.items()}
+    draws["Poisson log-normal chain"] = "poisson", sets.latent_chain
+    for name, (family, draw) in draws.items():
+        models = [
+            GeneralizedRootGraphicalModel(3, family).fit(draw(2000, 40, s)) for s in (1, 2, 3)
+        ]
         false = [len(sets.larger_sets(model)) for model in models]
-        report(regime, false_triples=false, edges=[len(model.edges()) for model in models])
+        report(name, false_triples=false, edges=[len(model.edges()) for model in models])
 
 
 @case

@@ -24,6 +24,12 @@ def pairwise(regime, n, p, seed):
     return model.sample(n, seed, burn_in=100, thinning=8)
 
 
+def latent_chain(n, p, seed):
+    """Poisson counts whose log-rates are a normal chain: pairwise, but not in the model's terms."""
+    rng, lags = np.random.default_rng(seed), np.abs(np.arange(p) - np.arange(p)[:, None])
+    return rng.poisson(np.exp(rng.multivariate_normal(np.linspace(-2, 2, p), 0.5 * 0.6**lags, n)))
+
+
 def planted(regime, n, p, seed, count=4):
     """Rows with `count` triples of alternate signs among a few edges, and each triple's φ."""
     family, theta_1, theta_2, edge, *weights = REGIMES[regime]
