@@ -173,6 +173,7 @@ def gmgm(scratch):
                     passes=model.n_passes_,
                     GmGM_seconds=float(peer["seconds"]),
                     MCC=matthews(model.psi_, factors),
+                    told_the_mean_is_zero=matthews(kind(center=False).fit(X).psi_, factors),
                     GmGM_MCC=matthews(graphs, factors),
                     GmGM_edges=f"{np.count_nonzero(off_diagonals(graphs))}/{sum(edges)}",
                 )

@@ -92,20 +92,20 @@ class TensorGraphicalModel(FittedTensorModel):
         source = self._open_source(open_source(X, covariates=covariates))
         checkpoint = self._open_checkpoint(source)
         with timeline.job(self._job), Runner() as runner:
-            intake, modes = self._intake(source, runner, checkpoint), list[int]()
+            intake, miscaled = self._intake(source, runner, checkpoint), None
             completion = Completion(intake.passes.source)
             if (data := intake.plain()) is not None:
                 with timeline.stage(0.7):
                     fit = self._fit_data(data, checkpoint)
                 refit = _refit(fit)
                 if fit.run.has_converged:
-                    modes = intake.miscaled(
+                    miscaled = intake.miscaled(
                         data, (fit, refit[0]) if self._is_likelihood() else None
                     )
-            if data is None or modes:
+            if data is None or miscaled:
                 stage = checkpoint.stage("prepared")
                 with timeline.stage(0.6):
-                    data, completion = intake.prepared(modes, stage)
+                    data, completion = intake.prepared(miscaled, stage)
                 fit = self._fit_data(data, stage)
                 refit = _refit(fit)
             self._keep(fit, refit, completion)
@@ -226,9 +226,9 @@ class TensorGraphicalModel(FittedTensorModel):
         checkpoint, subsets = self._open_checkpoint(source), [split.train for split in splits[1:]]
         intake = self._intake(source, runner, checkpoint, len(subsets))
         completion, data = Completion(intake.passes.source), intake.plain(subsets)
-        modes = [] if data is None else intake.miscaled(data)
-        if data is None or modes:
-            data, completion = intake.prepared(modes, checkpoint, subsets)
+        miscaled = None if data is None else intake.miscaled(data)
+        if data is None or miscaled:
+            data, completion = intake.prepared(miscaled, checkpoint, subsets)
         path = LongPath if isinstance(data, LongData) else TensorPath
         return path(data, *self._objective(data), self.tol, splits, completion)
 

@@ -39,7 +39,8 @@ def test_a_forecast_is_written_as_a_dataset(files, tmp_path, suffix):
 
 def test_a_backtest_is_printed_and_drawn(files, tmp_path):
     printed = run("backtest", *files, "--steps", 2, "--plot", tmp_path / "b.png").stdout
-    wanted = load(files[0]).backtest(files[1], steps=2).reset_index()
+    with pytest.warns(match="those of the fit"):
+        wanted = load(files[0]).backtest(files[1], steps=2).reset_index()
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), wanted, check_dtype=False)
     assert (tmp_path / "b.png").read_bytes().startswith(b"\x89PNG")
     assert "exists" in run("backtest", *files, "--plot", tmp_path / "b.png", status=1).stderr

@@ -113,9 +113,10 @@ class PreparedCompletion(Completion):
                     f"no edges: {listing(list(dropped))}."
                 )
             if (found != 1).any():
+                ratio = found.max() / found.min()
                 yield (
                     f"Each slice of {mode} has its own scale, the largest "
-                    f"{found.max() / found.min():.3g} times the smallest. Results are in the "
+                    f"{ratio:,.{int(ratio < 10)}f} times the smallest. Results are in the "
                     "data's units; rescale=False (--rescale none) gives all the slices one scale."
                 )
         if not self.is_settled:

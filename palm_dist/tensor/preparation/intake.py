@@ -1,7 +1,7 @@
 """From stored samples to those that a fit takes: as they are if possible, and else prepared."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from palm_dist.tensor.data.mean import NO_DRIFT, regress
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
 from palm_dist.tensor.fields.scales import Scoring
-from palm_dist.tensor.fit.calibration import calibrate
+from palm_dist.tensor.fit.calibration import SETTLED, calibrate
 from palm_dist.tensor.fit.fitter import Fit
 from palm_dist.tensor.fit.forms import form_of
 from palm_dist.tensor.fit.inference import unshrunk
@@ -26,7 +26,7 @@ from palm_dist.tensor.long_modes.passes.stored import too_large
 from palm_dist.tensor.preparation import rescaling
 from palm_dist.tensor.preparation.completion import Completion, PreparedCompletion
 from palm_dist.tensor.preparation.observed import observe
-from palm_dist.tensor.preparation.rescaling import Rescaling
+from palm_dist.tensor.preparation.rescaling import Miscaled, Rescaling
 from palm_dist.tensor.preparation.rounds import Rounds, Trial
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.objective import Objective
@@ -65,29 +65,29 @@ class Intake:
             return None
         return data if self.choice.certain(data.variances(0)) is None else None
 
-    def miscaled(self, data: TensorData, known: tuple[Fit, Array] | None = None) -> list[int]:
+    def miscaled(self, data: TensorData, known: tuple[Fit, Array] | None = None) -> Miscaled | None:
         """The mode of `plain` data that calls for scales, if any.
 
         Their fit, and the point of its unpenalised refit, may be `known`.
         """
         if self.choice.suspect(data.variances(0)) is None:
-            return []
+            return None
         if known is None:
             return self._tested(data, self._trial(data))
         fit, refitted = known
         trial = _as_trial(data, fit.run.point, refitted, fit.noise)
-        if fit.run.goal.objective.pair_scales is not None:
+        if np.all(fit.run.goal.objective.alphas <= SETTLED * fit.noise.alphas):
             return self._tested(data, trial)
-        # Edges that a chosen α has left out pass for scales and for noise, so its fit only screens.
+        # Edges that a large α has left out pass for scales and for noise, so its fit only screens.
         if self.choice.suspect(data.variances(0), (), trial.inflation) is None:
-            return []
+            return None
         keen = trial._replace(inflation=np.ones_like(trial.inflation))
         return self._tested(data, keen) and self.miscaled(data)
 
     def prepared(
-        self, modes: Sequence[int], checkpoint: Checkpoint, subsets: Subsets = None
+        self, miscaled: Miscaled | None, checkpoint: Checkpoint, subsets: Subsets = None
     ) -> tuple[TensorData, Completion]:
-        """Complete samples, with scales for `modes` and for any others that need them."""
+        """Complete samples, with scales for the `miscaled` mode and any others that need them."""
         source = self.passes.source
         if not self.data_class.reads_whole_samples:
             needs = "The slices of a mode differ in scale, or rescale says so. Their scales"
@@ -108,7 +108,7 @@ class Intake:
             return self._trial(opened(passes, Checkpoint(None, {})))
 
         rounds = Rounds(stored, observed, self.choice, self.data_class.power, fit)
-        state = rounds.run(modes, checkpoint, self.max_passes)
+        state = rounds.run(miscaled, checkpoint, self.max_passes)
         preparation = rounds.preparation(state)
         data = opened(preparation.passes(stored), checkpoint, subsets)
         if shares is not None and state.trial and state.trial.is_clear is not None:
@@ -116,10 +116,11 @@ class Intake:
         progress = state.rounds, state.is_settled
         return data, PreparedCompletion(source, preparation, observed.counts, shares, *progress)
 
-    def _tested(self, data: TensorData, trial: Trial) -> list[int]:
-        if (mode := self.choice.suspect(data.variances(0), (), trial.inflation)) is None:
-            return []
-        return [mode] if any(found.is_clear for found in self._scoring(data, trial)) else []
+    def _tested(self, data: TensorData, trial: Trial) -> Miscaled | None:
+        mode = self.choice.suspect(data.variances(0), (), trial.inflation)
+        if mode is None or not any(found.is_clear for found in self._scoring(data, trial)):
+            return None
+        return Miscaled(mode, trial.inflation)
 
     def _scoring(self, data: TensorData, trial: Trial) -> list[Scoring]:
         if isinstance(data, LongData):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,6 +31,13 @@ MOST_INFLATION, NOISY_RANGE, APART = 3.0, 3.0, 1.5
 # So many values of a slice know its scale to within the least step that counts.
 TESTED_VALUES = 2**16
 _BLOCK_ENTRIES = 2**17
+
+
+class Miscaled(NamedTuple):
+    """The mode that has failed the test, in a fit whose noise had this `inflation`."""
+
+    mode: int
+    inflation: Array
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ This is stochastic EM with its noise held fixed (Nielsen, 2000), so it settles. 
 alone would be too smooth: they bias the weights, and shrink the noise that `alpha="auto"` measures.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from palm_dist.tensor.fit.snapshots import of_matrix, read_matrix
 from palm_dist.tensor.long_modes.normal import tensor_normal
 from palm_dist.tensor.preparation import rescaling
 from palm_dist.tensor.preparation.observed import Observed
-from palm_dist.tensor.preparation.rescaling import Rescaling
+from palm_dist.tensor.preparation.rescaling import Miscaled, Rescaling
 from palm_dist.tensor.preparation.transform import SampleTransform
 
 MOST_ROUNDS = 12
@@ -91,8 +91,8 @@ class Rounds:
         # A step of EM goes the share of the way that the pairs were observed together.
         self._overshoot = min(MOST_OVERSHOOT, float(shares.mean()) ** -2 - 1)
 
-    def run(self, modes: Sequence[int], checkpoint: Checkpoint, max_passes: int) -> State:
-        """Start with scales for `modes`, and for those that plainly need them."""
+    def run(self, miscaled: Miscaled | None, checkpoint: Checkpoint, max_passes: int) -> State:
+        """Start with scales for the `miscaled` mode, and for those that plainly need them."""
         if saved := checkpoint.load("rounds"):
             if not np.isclose(saved["squares"], self._squares.sum(), rtol=1e-9, atol=0):
                 raise InputError(
@@ -101,7 +101,8 @@ class Rounds:
                 )
             self._stored.count, state = saved["passes"], _from_snapshot(saved)
         else:
-            state = self._first(sorted({*modes, *self._choice.required}))
+            state = self._first([miscaled.mode] if miscaled else sorted(self._choice.required))
+            state.is_settled |= miscaled is not None and self._needs_no_fit(state, miscaled)
         while (
             not state.is_settled and state.rounds < MOST_ROUNDS and self._stored.count < max_passes
         ):
@@ -161,6 +162,12 @@ class Rounds:
             widened[suspect] = scales.normalised(np.sqrt(self._variances(state)[suspect]))
             return replace(state, modes=sorted([*state.modes, suspect]), scales=widened, steps=0)
         return replace(state, is_settled=is_steady)
+
+    def _needs_no_fit(self, state: State, miscaled: Miscaled) -> bool:
+        """For the graph of noisy data, standard deviations do as well. Forecasts need the step."""
+        other = self._choice.suspect(self._variances(state), state.modes, miscaled.inflation)
+        is_series = self._stored.source.window is not None
+        return rescaling.is_noisy(miscaled.inflation) and other is None and not is_series
 
     def _most_steps(self, state: State) -> int:
         """In noisy data of one unit, later steps only chase each slice's outliers."""

@@ -89,7 +89,8 @@ def test_a_scale_is_found_in_samples_that_remember_each_other(known, alpha):
     X, wanted = tensors.remembering(known[1], 0.9), np.array([1, 1, 4, 1, 1, 1])
     assert_array_equal(np.concatenate(SylvesterGraphicalModel(alpha).fit(X).scales_), 1)
     model = SylvesterGraphicalModel(alpha).fit(X * wanted[:, None, None])
-    assert_allclose(model.scales_[0], wanted, rtol=0.3)
+    deviations = wanted * np.sqrt(X.var(axis=0).mean(axis=(1, 2)))
+    assert_allclose(model.scales_[0] / model.scales_[0][0], deviations / deviations[0])
 
 
 def test_the_spread_of_imputed_values_holds_where_the_model_is_wrong():
