@@ -19,9 +19,10 @@ from distributed import Client
 from benchmarks.harness import Skip, case, real_data, report
 from palm_dist import SylvesterGraphicalModel
 from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
-from palm_dist.tensor.long_modes import routes, spectra
+from palm_dist.tensor.long_modes import barrier, routes
+from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.passes import held, samples, scan
-from palm_dist.tensor.long_modes.spectra import SparseBarrier, in_turn
+from palm_dist.tensor.long_modes.spectra import in_turn
 from palm_dist.tensor.long_modes.working_set import SparsePacking, WorkingSet
 
 
@@ -208,7 +209,7 @@ def projection(scratch):
     report("measured CPU seconds", **spent, serial=serial)
     longer, wider = 200_000 / 4500, 2000 / 500
     costs = {
-        "sweep": (longer**2, spectra.MOST_TASKS),
+        "sweep": (longer**2, barrier.MOST_TASKS),
         "scan": (longer**2 * wider, len(scan.column_blocks(200_000))),
         "pass": (longer * wider, held.MOST_TASKS),
     }

@@ -16,7 +16,7 @@ from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.fit import snapshots
 from palm_dist.tensor.fit.forms import form_of
-from palm_dist.tensor.long_modes.solver import WorkingIterate
+from palm_dist.tensor.long_modes.solvers.proximal import WorkingIterate
 from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import Round

@@ -10,10 +10,15 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.dense import DenseData
 from palm_dist.tensor.long_modes.data import LongData
-from palm_dist.tensor.long_modes.information import row_hessians
-from palm_dist.tensor.long_modes.palm import SparsePalmSolver
 from palm_dist.tensor.long_modes.passes.samples import Samples
-from palm_dist.tensor.long_modes.solver import WorkingIterate, WorkingSetSolver, evaluated, solved
+from palm_dist.tensor.long_modes.solvers.information import row_hessians
+from palm_dist.tensor.long_modes.solvers.palm import SparsePalmSolver
+from palm_dist.tensor.long_modes.solvers.proximal import (
+    WorkingIterate,
+    WorkingSetSolver,
+    evaluated,
+    solved,
+)
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.barriers import LogDiagonal
 from palm_dist.tensor.solvers.degeneracy import Dependence, exact_dependence

@@ -7,7 +7,7 @@ import numpy as np
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.fit.path import TensorPath
 from palm_dist.tensor.long_modes.data import LongData
-from palm_dist.tensor.long_modes.solver import outside, solved
+from palm_dist.tensor.long_modes.solvers.proximal import outside, solved
 from palm_dist.tensor.solvers.driver import Run
 
 MOST_STEPS, RUNS_AT_ONCE = 100, 32

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.noise import ModeNoise, Noise
-from palm_dist.tensor.long_modes.solver import WorkingIterate
+from palm_dist.tensor.long_modes.solvers.proximal import WorkingIterate
 from palm_dist.tensor.solvers.driver import Goal, Progress, Run
 from palm_dist.tensor.solvers.palm import Sweep
 from palm_dist.tensor.solvers.quadratic import Secant

@@ -25,10 +25,11 @@ from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
 from palm_dist.tensor.data.statistics import GramMoments
+from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.passes.held import HeldSamples, held_memory
 from palm_dist.tensor.long_modes.passes.samples import Moments, Samples
 from palm_dist.tensor.long_modes.passes.stored import StoredSamples, too_large
-from palm_dist.tensor.long_modes.spectra import SparseBarrier, stored_form
+from palm_dist.tensor.long_modes.spectra import stored_form
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.driver import Result
 from palm_dist.tensor.solvers.objective import DataTerm, QuadraticTerm

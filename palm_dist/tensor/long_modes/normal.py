@@ -15,8 +15,9 @@ from palm_dist.tensor.algebra.eigen import cheapest_form
 from palm_dist.tensor.algebra.modes import kronecker_sum_product
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.long_modes import chebyshev
+from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.chebyshev import Interval
-from palm_dist.tensor.long_modes.spectra import LONG_MODE, Compute, SparseBarrier, in_turn
+from palm_dist.tensor.long_modes.spectra import LONG_MODE, Compute, in_turn
 from palm_dist.tensor.long_modes.working_set import Entries
 
 # The relative errors of a filtered sample; and of a sweep, whose log det errs by far less.

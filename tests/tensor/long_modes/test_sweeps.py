@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 from palm_dist import diffusion_factor, random_sparse_factor
 from palm_dist.tensor.algebra.modes import kronecker_sum_product, mode_gram, symmetric
+from palm_dist.tensor.long_modes import barrier as barriers
 from palm_dist.tensor.long_modes import ends, spectra
 from palm_dist.tensor.long_modes.passes import held, slices
 from palm_dist.tensor.long_modes.working_set import SparsePacking, WorkingSet
@@ -17,8 +18,8 @@ from palm_dist.tensor.solvers.barriers import LogDeterminant
 def test_the_barrier_is_that_of_eigenvectors(monkeypatch, sizes, error):
     monkeypatch.setattr(spectra, "ALWAYS_DENSE", 50)
     monkeypatch.setattr(spectra, "NEVER_DENSE", 50)
-    monkeypatch.setattr(spectra, "TASK_SECONDS", 1e-9)
-    monkeypatch.setattr(spectra, "MOST_SUMS", 100)
+    monkeypatch.setattr(barriers, "TASK_SECONDS", 1e-9)
+    monkeypatch.setattr(barriers, "MOST_SUMS", 100)
     factors, labels = [random_sparse_factor(d, random_state=d) for d in sizes], []
     packing = SparsePacking(sizes)
     entries = WorkingSet.of(packing, packing.join(f @ f for f in factors)).by_mode
@@ -27,7 +28,7 @@ def test_the_barrier_is_that_of_eigenvectors(monkeypatch, sizes, error):
         labels.extend(job.label for job in jobs)
         return spectra.in_turn(jobs)
 
-    barrier = spectra.SparseBarrier(list(map(sp.csr_array, factors)), entries, error, compute)
+    barrier = barriers.SparseBarrier(list(map(sp.csr_array, factors)), entries, error, compute)
     exact = LogDeterminant(factors)
     assert 0.9 * exact.margin < barrier.margin <= exact.margin * (1 + 1e-3)
     assert barrier.value == pytest.approx(exact.value, abs=error * packing.entries)
@@ -51,7 +52,7 @@ def test_a_barrier_near_its_boundary(monkeypatch, kind, error):
     packing = SparsePacking(tuple(map(len, factors)))
     entries = WorkingSet.of(packing, packing.join(factors)).by_mode
     sparse = list(map(sp.csr_array, factors))
-    barrier = spectra.SparseBarrier(sparse, entries, error, spectra.in_turn)
+    barrier = barriers.SparseBarrier(sparse, entries, error, spectra.in_turn)
     exact, fibres = LogDeterminant(factors), packing.fibres[0]
     assert barrier.margin == pytest.approx(exact.margin, rel=0.05)
     assert barrier.value == pytest.approx(exact.value, abs=error * packing.entries)

@@ -17,10 +17,11 @@ from typing import Any
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.long_modes.metric import RowMetric, Secants
+from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.passes import scan
 from palm_dist.tensor.long_modes.passes.samples import Samples
-from palm_dist.tensor.long_modes.spectra import SparseBarrier, diagonal_part
+from palm_dist.tensor.long_modes.solvers.metric import RowMetric, Secants
+from palm_dist.tensor.long_modes.spectra import diagonal_part
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.barriers import LogDiagonal
 from palm_dist.tensor.solvers.driver import Goal, Progress, Run, drive

@@ -11,7 +11,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.modes import marginal, mode_gram, outer_sum, pair_marginals
-from palm_dist.tensor.long_modes.spectra import SparseBarrier
+from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 
 # The boundary is near once m_k · margin² is below this. Then so many eigenvectors of a mode count.

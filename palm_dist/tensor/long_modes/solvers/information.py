@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.passes.samples import Samples
-from palm_dist.tensor.long_modes.spectra import SparseBarrier
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 
 # The barrier's share of a standard error need be no closer.

@@ -13,8 +13,8 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.long_modes import boundary
-from palm_dist.tensor.long_modes.spectra import SparseBarrier
+from palm_dist.tensor.long_modes.barrier import SparseBarrier
+from palm_dist.tensor.long_modes.solvers import boundary
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.admm import RELAXATION, proximal_point
 from palm_dist.tensor.solvers.preconditioners import STEP_ERROR

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from palm_dist.tensor.long_modes.passes.samples import Samples
-from palm_dist.tensor.long_modes.solver import WorkingIterate, WorkingSetSolver, moved
+from palm_dist.tensor.long_modes.solvers.proximal import WorkingIterate, WorkingSetSolver, moved
 from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.palm import proximal_update
 

@@ -1,0 +1,1 @@
+"""Solvers on a working set, and the norm in which they step."""
