@@ -150,3 +150,13 @@ def test_a_long_pilot_is_announced_before_it_starts(monkeypatch):
     monkeypatch.setattr(sampling, "LONG_UPDATES", 1e5)
     with pytest.raises(ConvergenceWarning, match=r"may take minutes.*copula"):
         given(ring(10, 1, 0.99), np.zeros(10), "gaussian").mixing()
+
+
+def test_a_refit_that_will_be_slow_says_so_before_it_starts(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(300 * rng.lognormal(0, 0.5, (200, 1)), (200, 2))
+    with pytest.warns(UserWarning, match="too spread out"):
+        model = SquareRootGraphicalModel("poisson", stabilize=False).fit(X)
+    monkeypatch.setattr("palm_dist.sqr.refit.pending.refit_by_chains", lambda _, joint, *__: joint)
+    with pytest.warns(UserWarning, match="may take minutes"):
+        model.joint_parameters()

@@ -168,7 +168,7 @@ def _solve_with(
 def _pilot(fitter: Fitter) -> Pilot:
     """The regressions on the default graph, without their penalty."""
     problem, nodes = fitter.problem, _rough_fit(fitter, fitter.preparation.levels, fitter.edgeless)
-    [[refit]] = fitter.run("refit", refits(fitter, [nodes], [slice(1)]))
+    [[refit]] = fitter.run("refit", refits(fitter, [nodes], [slice(1)], with_statistics=False))
     regressions = in_data_units(problem, refit.solution)
     variances = -0.5 / regressions.diagonal
     slopes = sp.csr_array(sp.diags_array(variances) @ regressions.coupling)

@@ -71,7 +71,12 @@ class SupportFit:
         )
 
 
-def refits(fitter: Fitter, solutions: Sequence[Solution], stretches: Sequence[slice]) -> Work:
+def refits(
+    fitter: Fitter,
+    solutions: Sequence[Solution],
+    stretches: Sequence[slice],
+    with_statistics: bool = True,
+) -> Work:
     """A `SupportFit` for each of `solutions`. Only nodes with new neighbours are fitted again."""
     start = fitter.edgeless
     before, changed, supports = start.slopes, [], []
@@ -95,7 +100,9 @@ def refits(fitter: Fitter, solutions: Sequence[Solution], stretches: Sequence[sl
         return found[1:]
 
     jobs: list[BlockJob[Any]] = [
-        partial(_refit, starts(nodes, part)) for nodes in blocks for part in stretches
+        partial(_refit, starts(nodes, part), with_statistics)
+        for nodes in blocks
+        for part in stretches
     ]
     return Work(jobs, finish)
 
@@ -107,7 +114,7 @@ def _on_support(solution: Solution, support: sp.csr_array, nodes: Array) -> Regr
 
 
 def _refit(
-    blocks: list[Regressions], solver: NodeSolver
+    blocks: list[Regressions], with_statistics: bool, solver: NodeSolver
 ) -> SolverCoroutine[list[tuple[SolverState, Array]]]:
     problem, results = solver.problem, []
     tol = max(problem.tol, REFIT_TOL / np.sqrt(problem.margins.n_rows))
@@ -115,7 +122,9 @@ def _refit(
     for block in blocks:
         found = np.zeros((3, *block.slopes.shape))
         found[1] = np.nan  # a variance stays unknown if the passes run out
-        refitter = NodeSolver(problem, scope="support", observe=partial(_observe, found))
+        refitter = NodeSolver(problem, scope="support")
+        if with_statistics:
+            refitter = replace(refitter, observe=partial(_observe, found))
         results.append(((yield from refitter.solve(block)), found))
     return results
 

@@ -1,5 +1,6 @@
 """A refit that waits until it is needed, and its form in a saved store."""
 
+import warnings
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -31,6 +32,7 @@ class Refit:
                 if joint.family.name == "gaussian":
                     self.result = self._normal(joint, select_covariance(runner, self.moments))
                 else:
+                    self._warn_if_slow(joint)
                     self.result = refit_by_chains(
                         runner, joint, independent, self.margins, self.moments
                     )
@@ -42,6 +44,14 @@ class Refit:
         precision = scaled(-2 * self.result.phi, self.margins.std)
         u = normal_draws(runner, precision, len(design), seed) + self.moments.expected(design)
         return np.asarray(self.margins.mean + self.margins.std * u)
+
+    def _warn_if_slow(self, joint: Joint) -> None:
+        if (self.margins.std > joint.family.largest_std).mean() > 0.5:
+            warnings.warn(
+                f"Chains over columns that are too spread out for the {joint.family.name} family "
+                "mix slowly, so this may take minutes. The copula family draws its rows at once.",
+                stacklevel=2,
+            )
 
     def _normal(self, joint: Joint, precision: sp.csr_array) -> Joint:
         margins, unit = self.margins, self.margins.inverse_std
