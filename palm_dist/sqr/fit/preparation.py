@@ -130,7 +130,8 @@ class Preparation:
             lines.append(f"Adjusted for {adjustment.calendar.describe()} in the rows' dates.")
         if self.depths is not None:
             low, high = np.quantile(self.depths[self.depths > 0], [0.05, 0.95])
-            spread = f"which varies {high / low:.2g}-fold among the middle 90% of rows"
+            fold = float(f"{high / low:.2g}")
+            spread = f"which varies {fold:,g}-fold among the middle 90% of rows"
             if adjustment.depth is None:
                 lines.append(f"Adjusted for the exposure, {spread}.")
             else:
