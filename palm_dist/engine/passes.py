@@ -200,7 +200,7 @@ class Passes:
         combine: Combine | None = None,
     ) -> tuple[Graph, list[Any]]:
         """One task per slab or, if their results are to be combined, per run of slabs."""
-        self.runner.require_whole(self.source.shape[1:])
+        self.runner.require_room_for(self.source.shape[1:])
         graph = {} if self._reads_in_task else self._slabs()
         name, step = self.runner.name(label), self._run_length() if combine else 1
         if self._reads_in_task and self._derivations:

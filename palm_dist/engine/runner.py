@@ -125,7 +125,7 @@ class Runner:
             memory=max(self._requirements.memory, int(needed))
         )
 
-    def require_whole(self, shape: Sequence[int]) -> None:
+    def require_room_for(self, shape: Sequence[float]) -> None:
         """Refuse a task whose input and result, of this shape in double precision, cannot fit."""
         purpose, remedy = f"Working on whole samples, {tuple(shape)},", "Use larger workers."
         require_within(16 * math.prod(shape), self.worker_memory, self.holder, purpose, remedy)

@@ -105,7 +105,7 @@ def computed(array: da.Array) -> Array:
     """Like `array.compute()`, but with BLAS and dask sharing the cores."""
     keys = [(array.name, i) + (0,) * (array.ndim - 1) for i in range(array.numblocks[0])]
     with Runner() as runner:
-        runner.require_whole(array.chunksize)
+        runner.require_room_for(array.chunksize)
         return np.concatenate(runner.compute(dict(array.dask), keys))
 
 
