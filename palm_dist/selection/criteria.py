@@ -21,6 +21,7 @@ PAIR = ["mode", "source", "target"]
 # Subsamples are drawn as whole blocks of neighbouring rows, which keeps their description small.
 MOST_BLOCKS = 1000
 STARS_FDR = 0.25  # on pure noise, it lets about half an edge through on average
+EBIC_FDR = 0.5  # so loose that it binds only where the likelihood misleads
 
 
 class Evidence(NamedTuple):
@@ -73,6 +74,7 @@ class ExtendedBIC(Criterion):
     A mode of a tensor is observed once per fibre of each sample. Overlapping windows count for
     their new part only, and the mean takes one sample. Noise that is τ times that of independent
     samples gains τ times as much likelihood by chance, so an edge then costs τ times as much.
+    A few rows or a shared cycle gain more still, so most of the edges must also pass for real.
     """
 
     gamma: float
@@ -91,8 +93,10 @@ class ExtendedBIC(Criterion):
         return float(2 * samples * whole.refit_loss + price)
 
     def choose(self, evidence: Evidence, scores: Array, fits: list[PathFit]) -> int:
+        is_real = np.array([evidence.false_share(fit) for fit in fits]) <= EBIC_FDR
+        is_real[np.flatnonzero(~np.isnan(scores))[0]] = True
+        best = int(np.nanargmin(np.where(is_real, scores, np.nan)))
         # One graph has one refit. Its smallest α shrinks the weights least.
-        best = int(np.nanargmin(scores))
         if not (graph := _graph(fits[best])):
             return best
         size = _sizes(fits)

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
+from benchmarks.battery import tables
 from palm_dist import (
     AlphaSearch,
     InputError,
@@ -243,3 +246,9 @@ def test_refits_converge_on_sparse_graphs_of_smooth_data(shared_data, monkeypatc
     with pytest.warns(SearchWarning, match="smallest α tried"):
         search.fit(shared_data / "eeg.zarr")
     np.testing.assert_allclose(search.results_["score"], [-2.15306e6, -3.06393e6], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["twelve rows of yes or no", "undated, a tide"])
+def test_ebic_takes_no_graph_that_is_mostly_chance(name):
+    with warnings.catch_warnings(action="ignore"):
+        assert len(tables.SYNTHETIC_NULLS[name](0).fit(search=AlphaSearch).edges()) <= 5
