@@ -21,7 +21,8 @@ from palm_dist.tensor.solvers.preconditioners import STEP_ERROR
 from palm_dist.tensor.solvers.quadratic import Secant, bfgs_middle
 
 # Long rows are cut into pieces until the blocks have no more entries than this, plus so many each.
-BLOCK_ENTRIES, NARROWEST = 2**23, 8
+# That is a last resort against running out of memory: with cut rows, single cells never converge.
+BLOCK_ENTRIES, NARROWEST = 2**25, 8
 # Over a block's median, a floor for its eigenvalues: with few fibres, some are zero.
 LEAST_POWER = 0.05
 # The modes' coupling is shrunk by this share, or moving along the gauge would cost nothing.
