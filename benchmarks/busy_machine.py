@@ -26,8 +26,9 @@ def eeg(_):
     Leave OPENBLAS_THREAD_TIMEOUT unset, as users do.
     """
     X = open_source(real_data("eeg.zarr")).read()
-    alone = timed(lambda: SylvesterGraphicalModel().fit(X), repeats=2)[0]
+    model = SylvesterGraphicalModel(rescale=False)
+    alone = timed(lambda: model.fit(X), repeats=2)[0]
     for per_core in (1, 10):
         with rivals(per_core * CPU_COUNT):
-            seconds = timed(lambda: SylvesterGraphicalModel().fit(X), repeats=1)[0]
+            seconds = timed(lambda: model.fit(X), repeats=1)[0]
         report(f"{per_core} rival(s) to a core", seconds=seconds, slowed_by=seconds / alone)

@@ -74,7 +74,8 @@ def real(scratch):
     for alpha in (0.1, 0.01, 0.001):
         time_fit(f"ERA5, α = {alpha}", windows(real_data("era5_uk.zarr"), 8, 4), alpha=alpha)
     for alpha in (0.1, 0.01):
-        time_fit(f"EEG, α = {alpha}", real_data("eeg.zarr"), alpha=alpha)
+        time_fit(f"EEG, α = {alpha}, one scale", real_data("eeg.zarr"), alpha=alpha, rescale=False)
+    time_fit("EEG, defaults", real_data("eeg.zarr"))
 
 
 @case

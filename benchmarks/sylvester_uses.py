@@ -61,9 +61,11 @@ def search(scratch):
     ):
         # Asking for a number of edges traces the path alone; the extended BIC adds its refits.
         for criterion, options in (("path", {"n_edges": 100}), ("with EBIC", {})):
-            search = AlphaSearch(SylvesterGraphicalModel(), alphas=alphas, **options)
+            search = AlphaSearch(SylvesterGraphicalModel(rescale=False), alphas=alphas, **options)
             seconds, _ = timed(lambda search=search, X=X: search.fit(X), 2)
             smallest = search.best_estimator_.alpha_ / search.best_alpha_ * alphas[-1]
-            single, _ = timed(lambda a=smallest, X=X: SylvesterGraphicalModel(a).fit(X), 2)
+            single, _ = timed(
+                lambda a=smallest, X=X: SylvesterGraphicalModel(a, rescale=False).fit(X), 2
+            )
             figures = {"seconds": seconds, "single_fits": seconds / single}
             report(f"{name}, {criterion}", **figures, passes=search.n_passes_)
