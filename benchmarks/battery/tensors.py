@@ -60,6 +60,13 @@ def seasonal(seed, rho=0.0):
     return dated(remembering(white(seed), rho) + per_sample(season), "MS")
 
 
+def cycling(seed, period=24, amplitude=1.0, spread=0.3, shape=(1000, 10, 20), rho=0.0):
+    """With no dates. The entries' phases differ by about `spread`."""
+    angles = 2 * np.pi * per_sample(np.arange(shape[0])) / period
+    wave = amplitude * np.sin(angles + spread * white([seed, 1], shape[1:]))
+    return remembering(white(seed, shape), rho) + wave
+
+
 def trend_and_week(seed):
     days, loadings = np.arange(SHAPE[0]), white([seed, 1], (2, *SHAPE[1:])) / 2 + 1
     drivers = np.stack([days / 50, days % 7 >= 5], axis=1)
@@ -112,6 +119,9 @@ NULLS = {
     "a shared season": seasonal,
     "a shared season and AR(1)": lambda seed: seasonal(seed, 0.9),
     "a trend and weekends": trend_and_week,
+    "an undated cycle": cycling,
+    "an undated cycle of 17.3, and AR(1)": lambda seed: cycling(seed, 17.3, shape=SHAPE, rho=0.9),
+    "an undated cycle, in windows": lambda seed: windows(cycling(seed, shape=SHAPE), 6),
 }
 REAL_NULLS = {
     "airports, shuffled": lambda seed: shuffled(datasets.airport_hours().to_numpy(), seed),

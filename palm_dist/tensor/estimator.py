@@ -1,5 +1,6 @@
 """How the tensor models are fitted."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -8,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
-from palm_dist.engine.passes import Passes
-from palm_dist.engine.runner import Runner
+from palm_dist.engine.runner import Result, Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError
 from palm_dist.io.open import open_source
@@ -22,7 +22,8 @@ from palm_dist.progress import timeline
 from palm_dist.tensor import queries
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data.clock import Clock
-from palm_dist.tensor.data.cycles import candidates
+from palm_dist.tensor.data.cycles import candidates, candidates_at
+from palm_dist.tensor.data.lookout import CyclesFound, WatchedPasses
 from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.data.passes import TensorData
 from palm_dist.tensor.distribution import equal_smallest_eigenvalues
@@ -37,7 +38,7 @@ from palm_dist.tensor.forecasting.refit import predictive_factors
 from palm_dist.tensor.long_modes.data import LongData
 from palm_dist.tensor.long_modes.routes import cheapest_data
 from palm_dist.tensor.preparation.completion import Completion
-from palm_dist.tensor.preparation.intake import Intake
+from palm_dist.tensor.preparation.intake import Intake, Subsets
 from palm_dist.tensor.preparation.rescaling import Rescaling
 from palm_dist.tensor.solvers.barriers import Barrier
 from palm_dist.tensor.solvers.driver import Solver
@@ -45,6 +46,7 @@ from palm_dist.tensor.solvers.objective import Objective
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
 
 Refit = tuple[Array, pd.DataFrame]
+PERIODS = "periods"  # the entry in a checkpoint
 
 
 class TensorGraphicalModel(FittedTensorModel):
@@ -92,23 +94,7 @@ class TensorGraphicalModel(FittedTensorModel):
         source = self._open_source(open_source(X, covariates=covariates))
         checkpoint = self._open_checkpoint(source)
         with timeline.job(self._job), Runner() as runner:
-            intake, miscaled = self._intake(source, runner, checkpoint), None
-            completion = Completion(intake.passes.source)
-            if (data := intake.plain()) is not None:
-                with timeline.stage(0.7):
-                    fit = self._fit_data(data, checkpoint)
-                refit = _refit(fit)
-                if fit.run.has_converged:
-                    miscaled = intake.miscaled(
-                        data, (fit, refit[0]) if self._is_likelihood() else None
-                    )
-            if data is None or miscaled:
-                stage = checkpoint.stage("prepared")
-                with timeline.stage(0.6):
-                    data, completion = intake.prepared(miscaled, stage)
-                fit = self._fit_data(data, stage)
-                refit = _refit(fit)
-            self._keep(fit, refit, completion)
+            self._on_intake(self._fit_intake, source, runner, checkpoint)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -136,17 +122,46 @@ class TensorGraphicalModel(FittedTensorModel):
     def _solver(self) -> Solver:
         return SurrogateSolver()
 
+    def _on_intake(
+        self,
+        job: Callable[[Intake], Result],
+        source: Source,
+        runner: Runner,
+        checkpoint: Checkpoint,
+        n_subsets: int = 0,
+    ) -> Result:
+        """`job(intake)`, which begins again if its first pass finds cycles in undated samples."""
+        try:
+            return job(
+                self._intake(source, runner, checkpoint, n_subsets, checkpoint.load(PERIODS))
+            )
+        except CyclesFound as found:
+            checkpoint.save(PERIODS, found.periods)
+            intake = self._intake(source, runner, checkpoint, n_subsets, found.periods)
+            intake.passes.count = found.passes
+        return job(intake)
+
     def _intake(
-        self, source: Source, runner: Runner, checkpoint: Checkpoint, n_subsets: int = 0
+        self,
+        source: Source,
+        runner: Runner,
+        checkpoint: Checkpoint,
+        n_subsets: int,
+        periods: Array | None,
     ) -> Intake:
         is_auto = isinstance(self.cycles, str) and self.cycles == "auto"
         setting, steps = False if is_auto and not self.center else self.cycles, source.array_axes[0]
         waves, times = candidates(setting, steps.labels, steps.size) or (None, None)
+        if periods is not None:
+            waves, times = candidates_at(periods, steps.labels, steps.size)
         source, alphas = source.aligning(time=times), given_alphas(self.alpha, source.ndim - 1)
         data_class = cheapest_data(self._data_class, source, runner, checkpoint, n_subsets, alphas)
         data_class.require_memory(source, runner, n_subsets)
+        # A checkpoint with any progress is past the first pass, and holds what that found.
+        is_watching = is_auto and self.center and waves is None and not checkpoint.names()
+        is_watching = is_watching and data_class.reads_whole_samples
         return Intake(
-            Passes(source, runner, checkpoint=checkpoint),
+            WatchedPasses(source, runner, is_watching, checkpoint=checkpoint),
             data_class,
             lambda data: type(self)()._objective(data)[0],
             self.center,
@@ -155,6 +170,23 @@ class TensorGraphicalModel(FittedTensorModel):
             self.max_passes,
             checkpoint,
         )
+
+    def _fit_intake(self, intake: Intake) -> None:
+        checkpoint, miscaled = intake.checkpoint, None
+        completion = Completion(intake.passes.source)
+        if (data := intake.plain()) is not None:
+            with timeline.stage(0.7):
+                fit = self._fit_data(data, checkpoint)
+            refit = _refit(fit)
+            if fit.run.has_converged:
+                miscaled = intake.miscaled(data, (fit, refit[0]) if self._is_likelihood() else None)
+        if data is None or miscaled:
+            stage = checkpoint.stage("prepared")
+            with timeline.stage(0.6):
+                data, completion = intake.prepared(miscaled, stage)
+            fit = self._fit_data(data, stage)
+            refit = _refit(fit)
+        self._keep(fit, refit, completion)
 
     def _fit_data(self, data: TensorData, checkpoint: Checkpoint) -> Fit:
         return self._fitter(data, self.tol, checkpoint).fit(*self._objective(data))
@@ -224,11 +256,14 @@ class TensorGraphicalModel(FittedTensorModel):
 
     def _open_path(self, source: Source, runner: Runner, splits: list[Split]) -> Path:
         checkpoint, subsets = self._open_checkpoint(source), [split.train for split in splits[1:]]
-        intake = self._intake(source, runner, checkpoint, len(subsets))
+        job = functools.partial(self._path, splits, subsets)
+        return self._on_intake(job, source, runner, checkpoint, len(subsets))
+
+    def _path(self, splits: list[Split], subsets: Subsets, intake: Intake) -> Path:
         completion, data = Completion(intake.passes.source), intake.plain(subsets)
         miscaled = None if data is None else intake.miscaled(data)
         if data is None or miscaled:
-            data, completion = intake.prepared(miscaled, checkpoint, subsets)
+            data, completion = intake.prepared(miscaled, intake.checkpoint, subsets)
         path = LongPath if isinstance(data, LongData) else TensorPath
         return path(data, *self._objective(data), self.tol, splits, completion)
 

@@ -24,6 +24,7 @@ from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.distribution import checked_factors, equal_smallest_eigenvalues
 from palm_dist.tensor.edges import edge_table
 from palm_dist.tensor.fields.field import Field
+from palm_dist.tensor.fields.phases import estimated_times
 from palm_dist.tensor.forecasting.methods import ForecastMethods
 from palm_dist.tensor.long_modes.normal import quickest_normal, tensor_normal
 
@@ -148,7 +149,11 @@ class FittedTensorModel(ForecastMethods):
 
     def _with_times(self, source: Source) -> Source:
         """New data, with `aligned["time"]` if the model has cycles."""
-        return source if self._clock is None else self._clock.attach(source)
+        if (clock := self._clock) is None:
+            return source
+        if "time" in (source := clock.attach(source)).aligned or not clock.is_estimable:
+            return source
+        return source.aligning(time=estimated_times(self._field(to_predict=True), clock, source))
 
     def _operator(self, product: Callable[[Array], Array]) -> LinearOperator:
         shape, size = self.mean_.shape, self.mean_.size

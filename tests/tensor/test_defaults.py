@@ -93,6 +93,6 @@ def test_a_search_has_the_default_fits_levels_and_cycles():
 def test_a_wave_that_every_batch_holds_counts_as_noise():
     phases = np.random.default_rng(0).uniform(0, 2 * np.pi, 20)
     X = battery.white(0, (400, 20)) + 2 * np.cos(np.add.outer(np.arange(400) * np.pi / 5, phases))
-    model = SylvesterGraphicalModel(10.0).fit(X)
+    model = SylvesterGraphicalModel(10.0, cycles=False).fit(X)
     # Two thirds of the variance lie at one frequency and its mirror image.
     assert model.effective_samples_ == pytest.approx(2 / (2 / 3) ** 2, rel=0.2)

@@ -16,7 +16,6 @@ from palm_dist.engine.sums import add, pairwise_sum
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.rows import Rows, with_constant
 from palm_dist.sqr.design.tiles import Table, as_dense, as_sparse, entrywise
-from palm_dist.sqr.noise.lines import LEADING_ROWS, Series, periods_in
 from palm_dist.sqr.noise.spectrum import (
     NEGLIGIBLE,
     BlockSums,
@@ -25,6 +24,7 @@ from palm_dist.sqr.noise.spectrum import (
     spectral_loadings,
 )
 from palm_dist.sqr.solver.problem import LEAST_UNEXPLAINED, Problem
+from palm_dist.stats.lines import LEADING_ROWS, Series, periods_in
 from palm_dist.stats.series import mean_product, sinusoids
 
 # A column's variance is compared with those of this many groups of the others. Its neighbours in

@@ -23,6 +23,11 @@ class Clock(NamedTuple):
         times = source.aligning(design=None).read_aligned()["time"]
         return cls(cycles, times.reshape(len(times), -1).copy())
 
+    @property
+    def is_estimable(self) -> bool:
+        """Whether the values of new data stand in for their times. A trend has no phase."""
+        return not self.cycles.is_dated and all(wave.frequency for wave in self.cycles.waves)
+
     def attach(self, source: Source) -> Source:
         """New data, with `aligned["time"]` if their labels tell it."""
         times = self.cycles.clock(source.array_axes[0].labels)
@@ -32,7 +37,7 @@ class Clock(NamedTuple):
                 times = own[np.newaxis]
             elif times is not None:
                 times = self._with_steps(times)[:, : source.shape[1]]
-        if times is None:
+        if times is None and not self.is_estimable:
             warnings.warn(
                 f"The model has {self.cycles.describe()}, but the samples of {source.name} carry "
                 "no times, so the average stands in. Give them a coordinate as in the fit.",

@@ -133,15 +133,13 @@ def candidates(setting: Any, labels: Array | None, count: int) -> tuple[Candidat
     if setting is False or (is_auto and times is None):
         return None
     is_dated = times is not None
-    times = next(t for t in (times, _numbers(labels), np.arange(float(count))) if t is not None)
+    times = times_of_labels(labels, count)
     distinct = np.unique(times)
     if len(distinct) < (FEWEST_TIMES if is_auto else 3):
         if is_auto:
             return None
         raise InputError(f"cycles need samples at three times or more; there are {len(distinct)}.")
-    gaps = np.diff(distinct)
-    step = float(gaps[gaps < 1.5 * np.median(gaps)].mean())  # months differ in length
-    span, highest = float(distinct[-1] - distinct[0] + step), 0.5 / step * (1 + 1e-2)
+    step, span, highest = _extent(distinct)
     calendar = getattr(labels[0], "calendar", "") if labels is not None else ""
     named = PERIODS | {"yearly": YEARS.get(calendar, PERIODS["yearly"])}
     waves = []
@@ -158,6 +156,39 @@ def candidates(setting: Any, labels: Array | None, count: int) -> tuple[Candidat
     cycles = Cycles(tuple(waves), float(distinct[[0, -1]].mean()), span, is_dated)
     around = [_neighbours(wave.frequency, cycles, highest) for wave in waves] if is_auto else []
     return Candidates(cycles, around), times
+
+
+def candidates_at(periods: Array, labels: Array | None, count: int) -> tuple[Candidates, Array]:
+    """Like `candidates`, for the `periods`, in steps, that undated samples seem to have."""
+    distinct, waves = np.unique(times := times_of_labels(labels, count)), list[Wave]()
+    step, span, highest = _extent(distinct)
+
+    def is_new(frequency: float) -> bool:
+        return frequency <= highest and all(abs(frequency - f) * span > 1 for _, f in waves)
+
+    for period in periods.tolist():
+        if is_new(first := 1 / (period * step)):  # or it is a harmonic, or was found twice
+            harmonics = filter(is_new, (k * first for k in range(1, HARMONICS + 1)))
+            waves += [Wave(f"cycle of {period:.5g} steps", frequency) for frequency in harmonics]
+    cycles = Cycles(tuple(waves), float(distinct[[0, -1]].mean()), span, False)
+    return Candidates(cycles, [_neighbours(f, cycles, highest) for _, f in waves]), times
+
+
+def times_of_labels(labels: Array | None, count: int) -> Array:
+    """Days, or else numeric labels, or else positions."""
+    choices = days(labels), _numbers(labels), np.arange(float(count))
+    return next(times for times in choices if times is not None)
+
+
+def usual_step(distinct: Array) -> float:
+    gaps = np.diff(distinct)
+    return float(gaps[gaps < 1.5 * np.median(gaps)].mean())  # months differ in length
+
+
+def _extent(distinct: Array) -> tuple[float, float, float]:
+    """The step of these sorted times, their span, and the highest frequency that they show."""
+    step = usual_step(distinct)
+    return step, float(distinct[-1] - distinct[0] + step), 0.5 / step * (1 + 1e-2)
 
 
 def _numbers(labels: Array | None) -> Array | None:

@@ -54,6 +54,25 @@ class Mean:
             return slab.values[start:stop]
         return _WithoutDrift(slab.values[start:stop], design, self.effects)
 
+    def turning(self, aligned: Mapping[str, Array], mode: int, steps: int) -> Array | float:
+        """What the cycles add to the last frame's mean along `mode`, in it and the next frames.
+
+        Each wave goes on turning as it does from frame to frame, as in windows cut by hand.
+        """
+        cycles, effects = self.cycles, self.effects
+        if steps == 1 or cycles is None or effects is None or effects.shape[1] == 1:
+            return 0.0
+        frames = np.moveaxis(effects[-cycles.width :], mode + 1, 1)
+        changes = []
+        for wave, amplitudes in zip(cycles.waves, frames[::2] + 1j * frames[1::2], strict=True):
+            before, after = amplitudes[:-1], amplitudes[1:]
+            size = np.linalg.norm(before) * np.linalg.norm(after)
+            turn = np.vdot(before, after) / size if wave.frequency and size else 1.0
+            change = np.multiply.outer(turn ** np.arange(steps) - 1, after[-1])
+            changes += [change.real, change.imag]
+        onward = replace(self, effects=np.moveaxis(np.array(changes), 1, mode + 1))
+        return onward.drift({"time": aligned["time"]} if "time" in aligned else {})
+
     def snapshot(self) -> dict[str, Any]:
         """Plain data. The keys are part of the formats of checkpoints and of saved models."""
         cycles = self.cycles and {

@@ -62,7 +62,7 @@ class Probes:
 
 
 @functools.cache
-def probed_entries(shape: tuple[int, ...]) -> tuple[Array, ...]:
+def probed_entries(shape: tuple[int, ...], count: int = ENTRIES) -> tuple[Array, ...]:
     """Scattered, since a regular choice could meet only one kind of slice."""
     size = math.prod(shape)
-    return np.unravel_index(np.random.default_rng(0).choice(size, min(size, ENTRIES), False), shape)
+    return np.unravel_index(np.random.default_rng(0).choice(size, min(size, count), False), shape)

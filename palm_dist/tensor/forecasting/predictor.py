@@ -117,4 +117,4 @@ class Predictor:
         if self.mode == 0 and drift.shape[1:2] == (lags + self.steps,):
             return average[:-1] + drift[:, :lags], average[-1] + drift[:, lags:]
         before, after = np.split(average[np.newaxis] + drift, [-1], self.mode + 1)
-        return before, after
+        return before, after + self._field.mean.turning(aligned, self.mode, self.steps)

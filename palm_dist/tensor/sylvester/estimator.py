@@ -42,7 +42,8 @@ class SylvesterGraphicalModel(TensorGraphicalModel):
     center : bool
         Remove each entry's mean over the samples; with one sample, the grand mean.
     cycles : "auto", False, or periods
-        "auto" removes a trend and daily, weekly and yearly cycles, where dated samples show them.
+        "auto" removes a trend and daily, weekly and yearly cycles, where dated samples show them;
+        and from other samples, cycles of any period that they show in their order.
         Periods are "trend", "daily", "weekly", "yearly", spans such as "12h", or numbers of steps.
     rescale : "auto", bool, or modes
         Give each slice of a mode its own scale: where the data call for it, in no mode, in all but
