@@ -117,10 +117,13 @@ class Intake:
         return data, PreparedCompletion(source, preparation, observed.counts, shares, *progress)
 
     def _tested(self, data: TensorData, trial: Trial) -> Miscaled | None:
-        mode = self.choice.suspect(data.variances(0), (), trial.inflation)
-        if mode is None or not any(found.is_clear for found in self._scoring(data, trial)):
+        variances = data.variances(0)
+        if (mode := self.choice.suspect(variances, (), trial.inflation)) is None:
             return None
-        return Miscaled(mode, trial.inflation)
+        is_miscaled = rescaling.needs_no_test(variances[mode], trial.inflation) or any(
+            found.is_clear for found in self._scoring(data, trial)
+        )
+        return Miscaled(mode, trial.inflation) if is_miscaled else None
 
     def _scoring(self, data: TensorData, trial: Trial) -> list[Scoring]:
         if isinstance(data, LongData):

@@ -97,6 +97,11 @@ def is_noisy(inflation: Any) -> bool:
     return bool(np.log(inflation).mean() > np.log(MOST_INFLATION))
 
 
+def needs_no_test(variances: Array, inflation: Array) -> bool:
+    """A fit to smooth, noisy data can hide a scale from the test, by loosening the slice's ties."""
+    return is_noisy(inflation) and bool(variances.max() >= NOISY_RANGE**2 * variances.min())
+
+
 def scoring(
     passes: Passes, normal: TensorNormal, mean: Mean, degrees: float, inflation: Array
 ) -> list[scales.Scoring]:

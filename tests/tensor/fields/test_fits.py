@@ -93,6 +93,12 @@ def test_a_scale_is_found_in_samples_that_remember_each_other(known, alpha):
     assert_allclose(model.scales_[0] / model.scales_[0][0], deviations / deviations[0])
 
 
+def test_a_scale_is_found_in_a_smooth_series():
+    X = tensors.remembering(smooth_field(0, (200, 8, 8)), 0.95)
+    X[:, 3] *= 0.3
+    assert SylvesterGraphicalModel().fit(X).scales_[0][3] == pytest.approx(0.3, rel=0.3)
+
+
 def test_the_spread_of_imputed_values_holds_where_the_model_is_wrong():
     units = np.where(np.add.outer(range(6), range(6)) % 3, 1, 3)
     X = smooth_field(0, (1500, 6, 6)) * units
