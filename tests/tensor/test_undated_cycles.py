@@ -30,7 +30,7 @@ def period(model):
         (KroneckerSumGraphicalModel(), windows(X, 6, 4), 24),
         (KroneckerSumGraphicalModel(), cycling(0, 75, shape=SHAPE), 75),
         (KroneckerSumGraphicalModel(), windows(X, 3, 7), 24),
-        (Sylvester(), np.where(white(1, X.shape) > 1.5, np.nan, X), 24),
+        (Sylvester(rescale=True), np.where(white(1, X.shape) > 1.5, np.nan, X), 24),
         (Sylvester(), labelled(X, np.arange(360) / 2)[white(1, 360).argsort()[:330]], 12),
     ],
 )

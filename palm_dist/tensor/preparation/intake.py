@@ -12,6 +12,7 @@ from palm_dist.engine.subsets import Subset
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor import queries
 from palm_dist.tensor.data.cycles import Candidates
+from palm_dist.tensor.data.lookout import WatchedPasses
 from palm_dist.tensor.data.mean import NO_DRIFT, regress
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.passes import IrregularSamples, TensorData
@@ -45,7 +46,7 @@ class Intake:
     So the gaps and the scales do not depend on the penalty, or on a search for it.
     """
 
-    passes: Passes
+    passes: WatchedPasses
     data_class: type[TensorData]
     default: Callable[[TensorData], Objective]
     center: bool
@@ -93,7 +94,8 @@ class Intake:
             needs = "The slices of a mode differ in scale, or rescale says so. Their scales"
             raise too_large(source, needs, "Scale the data first, or set rescale=False")
         self.passes.verify()
-        stored = Passes(source, self.passes.runner, bounds=queries.slabs_for(source))
+        runner, is_watching = self.passes.runner, self.passes.is_watching
+        stored = WatchedPasses(source, runner, is_watching, bounds=queries.slabs_for(source))
         stored.count = self.passes.count
         observed = observe(stored, self.center, self.candidates)
         drift = replace(NO_DRIFT, used_share=observed.mean.used_share)
