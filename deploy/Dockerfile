@@ -1,4 +1,4 @@
-# From the repository's root:  docker build -f deploy/Dockerfile -t palm-dist:0.3.0.dev0 .
+# From the repository's root:  docker build -f deploy/Dockerfile -t palm-dist:0.3.0 .
 FROM python:3.13-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./

@@ -15,7 +15,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: &image palm-dist:0.3.0.dev0
+          image: &image palm-dist:0.3.0
           command:
             - palm-dist-worker
             - tls://palm-dist-scheduler:8786

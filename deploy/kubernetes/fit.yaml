@@ -19,7 +19,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: fit
-          image: palm-dist:0.3.0.dev0
+          image: palm-dist:0.3.0
           command:
             - palm-dist
             - fit
