@@ -103,6 +103,13 @@ def test_a_row_of_zeros_is_no_trap_among_rare_counts():
     assert refitted.score(X) > plain.score(X) + 0.002
 
 
+def test_a_refit_stops_short_of_a_mode_that_only_bursts_lead_to():
+    rng = np.random.default_rng(0)
+    X = rng.poisson(0.2 * (rng.random((1500, 1)) < 0.2) * rng.gamma(0.15, 1 / 0.15, (1500, 40)))
+    rows = SquareRootGraphicalModel("poisson", alpha=0.02, depth=False).fit(X).sample(200, 0)
+    assert rows.mean() == pytest.approx(X.mean(), rel=0.3)  # it was 74 times as large
+
+
 def test_a_joint_too_wide_for_chains_keeps_its_weights(monkeypatch):
     monkeypatch.setattr(stochastic, "MOST_LINKED", 2)
     model = SquareRootGraphicalModel("poisson").fit(oracle.correlated_table("poisson", 300, 3))

@@ -54,7 +54,8 @@ def trapping_state(joint: Joint, margins: Margins, usual: Array) -> Array:
     for start in 3 * (margins.highest, margins.lowest):
         states = run_chain(joint, start.copy(), 2 * RETURN_SWEEPS, 1, rng)[RETURN_SWEEPS:]
         totals = (states - margins.mean) @ margins.inverse_std
-        if np.median(totals) > usual[1] or np.median(totals) < usual[0]:
+        is_beyond_data = np.median(np.square(states).sum(axis=1)) > margins.largest_total
+        if is_beyond_data or not usual[0] <= np.median(totals) <= usual[1]:
             return np.asarray(states.mean(axis=0))
     return margins.mean
 

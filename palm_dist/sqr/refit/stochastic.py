@@ -36,9 +36,12 @@ SPECTRAL_LIMIT = 0.995
 STIFFNESS, WALL_DECAY = 10.0, 0.85
 DIAGONAL_STEP, DIAGONAL_STEPS = 0.1, 8  # in Φ_ss
 WALLS_PER_STEP, KEPT_WALLS = 4, 24
+# The searches can miss a mode that rare bursts lead to. So the refit ends if this many times more
+# chains pass the data's largest row than should. They take time to, so it goes back so many steps.
+ESCAPE_RATIO, ESCAPE_LAG = 4.0, 3
 # Walls in one direction multiply. Beyond this, the sum would lose the likelihood's own curvature.
 MOST_STIFFNESS = 1e6
-ROUNDING = 1e-6  # of a row's standardised total
+ROUNDING = 1e-6  # of a row's total
 
 
 def is_too_wide(joint: Joint) -> bool:
@@ -83,11 +86,15 @@ def _maximise(runner: Runner, statistics: Statistics, joint: Joint, independent:
     sweeps, totals = min(2 * LEAST_SWEEPS, most_sweeps), statistics.residuals(z).sum(axis=0)
     step, reversals, averaged = statistics.vector(0, 0, 0, 0), 0, 0
     walls: list[Array] = []
+    earlier = [independent]
     designs = np.split(statistics.designs + statistics.moments.centre, TASKS)
     for k in range(APPROACH_STEPS + AVERAGING_STEPS):
         emit(Event(TITLE, "step", k, APPROACH_STEPS + AVERAGING_STEPS))
         chains = zip(range(TASKS), np.split(z, TASKS), designs, strict=True)
         z = np.vstack(runner.map("refit", _advance, list(chains), joint, sweeps, k))
+        if joint.family.may_run_away and _have_escaped(z, statistics.margins):
+            return earlier[-ESCAPE_LAG:][0]
+        earlier.append(joint)
         e = statistics.residuals(z)
         memory = np.cov(totals, totals := e.sum(axis=0))
         if lags := bool(memory[0, 1] > FORGOTTEN * memory[1, 1]):
@@ -211,6 +218,11 @@ class Quadratic:
             if not fault.any():
                 fault = trapping_state(row, replace(margins, mean=mean), self._usual) - mean
         return joint, fault * margins.inverse_std
+
+
+def _have_escaped(z: Array, margins: Margins) -> bool:
+    beyond = np.sum(np.square(z).sum(axis=1) > margins.largest_total + ROUNDING)
+    return bool(beyond > ESCAPE_RATIO * (1 + len(z) / margins.n_rows))
 
 
 def _far_mode(joint: Joint, margins: Margins) -> Array:
