@@ -82,7 +82,7 @@ def test_other_data_or_settings_are_refused(client, kind, is_finished, tmp_path,
     except KeyboardInterrupt:
         rigs.wait_until(lambda: not client.cluster.scheduler.tasks)
     before = {file.name: file.read_bytes() for file in checkpoint.iterdir()}
-    with pytest.raises(InputError, match="penalty was 'l1', not 'mcp'"):
+    with pytest.raises(InputError, match=r"penalty was '(l1|auto)', not 'mcp'"):
         rigs.fit(kind, values, checkpoint=checkpoint, penalty="mcp")
     values.flat[-1] += 1
     with pytest.raises(InputError, match="comes from other data"):
