@@ -18,9 +18,9 @@ def main():
     parser.add_argument("prefixes", nargs="*", default=[""])
     parser.add_argument("--list", action="store_true")
     arguments = parser.parse_args()
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        if module.name != "__main__":
-            importlib.import_module(f"benchmarks.{module.name}")
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], "benchmarks."):
+        if module.name != "benchmarks.__main__":
+            importlib.import_module(module.name)
     chosen = [name for name in CASES if name.startswith(tuple(arguments.prefixes))]
     if not chosen:
         parser.error("no benchmark has such a name; see --list")

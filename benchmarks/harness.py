@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# Each runs in the environment of another library, so none is imported.
+PEER_SCRIPTS = Path(__file__).parent / "peers"
 CASES = {}
 
 

@@ -12,7 +12,7 @@ import zarr
 
 import palm_dist
 from benchmarks.harness import case, report, timed
-from benchmarks.sylvester import draw, random_factors
+from benchmarks.tensors.sylvester import draw, random_factors
 from palm_dist import (
     AlphaSearch,
     GeneralizedRootGraphicalModel,

@@ -1,4 +1,4 @@
-"""What the defaults give where the truth is known. benchmarks/tensor_defaults.py has more seeds."""
+"""What the defaults give where the truth is known. The benchmarks have more seeds."""
 
 import numpy as np
 import pytest

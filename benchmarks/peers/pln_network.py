@@ -1,4 +1,4 @@
-"""Run pyPLNmodels in its environment: `python copula_pln_peer.py COUNTS.npy PENALTY OUT.npz`."""
+"""Run pyPLNmodels in its environment: `python pln_network.py COUNTS.npy PENALTY OUT.npz`."""
 
 import sys
 import time

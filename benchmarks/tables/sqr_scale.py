@@ -12,7 +12,7 @@ import scipy.sparse as sp
 import zarr
 
 from benchmarks.harness import case, real_data, report, timed
-from benchmarks.sqr import sparse_counts
+from benchmarks.tables.sqr import sparse_counts
 from palm_dist import AlphaSearch, SearchWarning, SquareRootGraphicalModel, datasets, local_cluster
 
 FIT_FILE = """

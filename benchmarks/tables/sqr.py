@@ -10,14 +10,13 @@ and scaled to all.
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from sklearn.covariance import GraphicalLasso
 
-from benchmarks.harness import case, real_data, report, timed
+from benchmarks.harness import PEER_SCRIPTS, case, real_data, report, timed
 from palm_dist import SquareRootGraphicalModel
 
 PEERS = "glum", "adelie", "skglm"
@@ -34,7 +33,7 @@ def run_peer(peer, scratch, processes, **job):
     if not (python := os.environ.get(f"{peer.upper()}_PYTHON")):
         return None
     np.savez(scratch / "job.npz", **job)
-    command = [python, str(Path(__file__).with_name("sqr_peers.py")), peer, scratch / "job.npz"]
+    command = [python, PEER_SCRIPTS / "regressions.py", peer, scratch / "job.npz"]
     threads = str(os.cpu_count() // processes)
     settings = os.environ | {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads}
     running = [

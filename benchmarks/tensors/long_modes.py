@@ -16,7 +16,7 @@ import scipy.sparse as sp
 import zarr
 from distributed import Client
 
-from benchmarks.harness import Skip, case, real_data, report
+from benchmarks.harness import PEER_SCRIPTS, Skip, case, real_data, report
 from palm_dist import SylvesterGraphicalModel
 from palm_dist.tensor.algebra.modes import multiply_modes, outer_sum
 from palm_dist.tensor.long_modes import barrier, routes
@@ -250,7 +250,7 @@ def fit_cells(scratch, every):
     if python := os.environ.get("GMGM_PYTHON"):
         edges = [np.count_nonzero(np.triu(factor, 1)) for factor in model.psi_]
         np.savez(scratch / "job.npz", X=X - X.mean(), edges=edges)
-        script = Path(__file__).with_name("gmgm_peer.py")
+        script = PEER_SCRIPTS / "gmgm_graphs.py"
         subprocess.run([python, script, scratch / "job.npz", scratch / "out.npz"], check=True)
         with np.load(scratch / "out.npz") as peer:
             report("  GmGM", seconds=float(peer["seconds"]), **within_lines(peer["arr_0"]))

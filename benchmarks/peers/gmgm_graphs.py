@@ -1,4 +1,4 @@
-"""Run GmGM in its own environment: `python gmgm_peer.py JOB.npz RESULT.npz`."""
+"""Run GmGM in its own environment: `python gmgm_graphs.py JOB.npz RESULT.npz`."""
 
 import sys
 import time

@@ -3,12 +3,11 @@
 import os
 import subprocess
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import zarr
 
-from benchmarks.harness import Skip, case, matmul_rate, real_data, report, timed
+from benchmarks.harness import PEER_SCRIPTS, Skip, case, matmul_rate, real_data, report, timed
 from palm_dist import (
     KroneckerSumGraphicalModel,
     SylvesterGraphicalModel,
@@ -161,7 +160,7 @@ def gmgm(scratch):
         for name, kind in MODELS.items():
             X = kind.from_parameters(factors).sample(n, 0)
             np.savez(scratch / "job.npz", X=X, edges=edges)
-            script = Path(__file__).with_name("gmgm_peer.py")
+            script = PEER_SCRIPTS / "gmgm_graphs.py"
             subprocess.run([python, script, scratch / "job.npz", scratch / "out.npz"], check=True)
             with np.load(scratch / "out.npz") as peer:
                 graphs = [

@@ -10,7 +10,7 @@ import time
 import numpy as np
 import zarr
 
-from benchmarks.cluster import tensor_store
+from benchmarks.clusters.cluster import tensor_store
 from benchmarks.harness import case, report, timed
 from palm_dist import SylvesterGraphicalModel, local_cluster, open_source
 from palm_dist.engine.passes import FAN_IN, Passes, run_length

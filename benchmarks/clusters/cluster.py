@@ -18,7 +18,7 @@ import psutil
 import zarr
 
 from benchmarks.harness import Skip, case, real_data, report, timed
-from benchmarks.sqr import sparse_counts
+from benchmarks.tables.sqr import sparse_counts
 from palm_dist import SquareRootGraphicalModel, SylvesterGraphicalModel, local_cluster
 from palm_dist.datasets.synthetic import random_sparse_factor
 

@@ -1,4 +1,4 @@
-"""Time another library, in its own environment: `python sqr_peers.py PEER JOB.npz SHARE SHARES`.
+"""Time another library, in its own environment: `python regressions.py PEER JOB.npz SHARE SHARES`.
 
 It prints the seconds spent inside the library, and the non-zero coefficients that it found.
 """

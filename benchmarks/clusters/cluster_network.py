@@ -12,7 +12,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from benchmarks.cluster import tensor_store
+from benchmarks.clusters.cluster import tensor_store
 from benchmarks.harness import Skip, case, report, timed
 from palm_dist import SylvesterGraphicalModel, datasets
 from palm_dist.cluster.local import own_scheduler

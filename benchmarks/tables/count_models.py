@@ -11,7 +11,6 @@ import subprocess
 import time
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,8 +18,8 @@ from scipy.special import softmax
 from scipy.stats import rankdata
 from sklearn.cluster import KMeans
 
-from benchmarks.copula import table
-from benchmarks.harness import Skip, case, report
+from benchmarks.harness import PEER_SCRIPTS, Skip, case, report
+from benchmarks.tables.copula import table
 from palm_dist import GeneralizedRootGraphicalModel, InputError, SquareRootGraphicalModel
 
 DATA = {"crime": "crime_lapd.csv", "classic3": "classic3.npz", "brca": "brca_raw.csv.gz"}
@@ -97,7 +96,7 @@ def poisson_log_normal(scratch, X):
     if "PLN_PYTHON" not in os.environ:
         raise Skip("PLN_PYTHON is not set")
     np.save(scratch / "x.npy", X)
-    script = Path(__file__).with_name("count_models_pln_peer.py")
+    script = PEER_SCRIPTS / "pln_samples.py"
     command = [os.environ["PLN_PYTHON"], script, scratch / "x.npy", scratch / "pln.npz"]
     subprocess.run(command, check=True, capture_output=True)
     fitted = dict(np.load(scratch / "pln.npz"))

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from benchmarks.harness import case, real_data, report, timed
-from benchmarks.sylvester import draw, random_factors
+from benchmarks.tensors.sylvester import draw, random_factors
 from palm_dist import (
     AlphaSearch,
     SearchWarning,

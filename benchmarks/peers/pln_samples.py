@@ -1,4 +1,4 @@
-"""Run pyPLNmodels in its environment: `python count_models_pln_peer.py COUNTS.npy OUT.npz`."""
+"""Run pyPLNmodels in its environment: `python pln_samples.py COUNTS.npy OUT.npz`."""
 
 import sys
 import time

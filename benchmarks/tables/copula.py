@@ -8,7 +8,6 @@ import os
 import subprocess
 import warnings
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,8 @@ from sklearn.covariance import graphical_lasso
 from sklearn.linear_model import lasso_path
 
 from benchmarks.battery import tables as battery
-from benchmarks.harness import case, real_data, report, timed
-from benchmarks.sqr_scale import fit_in_new_process
+from benchmarks.harness import PEER_SCRIPTS, case, real_data, report, timed
+from benchmarks.tables.sqr_scale import fit_in_new_process
 from palm_dist import AlphaSearch, SquareRootGraphicalModel, datasets
 from palm_dist.model.check import agreement, comparison
 from palm_dist.sqr.families import FAMILIES
@@ -89,7 +88,7 @@ def log_ratio_path(X, method, scratch):
 def pln_network(X, penalty, scratch):
     """Its seconds, and its graphs as the partial correlations pass a falling threshold."""
     np.save(scratch / "x.npy", X)
-    script = Path(__file__).with_name("copula_pln_peer.py")
+    script = PEER_SCRIPTS / "pln_network.py"
     command = [
         os.environ["PLN_PYTHON"],
         script,
