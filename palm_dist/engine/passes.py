@@ -30,6 +30,8 @@ from palm_dist.io.store.checkpoint import Checkpoint
 FAN_IN = 4  # a power of two, as `pairwise_sum` needs
 # Workers keep stored data this small between passes; anything larger is read again.
 KEPT_PER_THREAD = 128 * 2**20
+# Slabs that take several times as long to derive as to use get so many times that room.
+COSTLY_ROOM = 16
 # On a cluster a task adds up a run of slabs, so that traffic does not grow with the data. There
 # remain enough tasks to even out the load, and none so long that losing it would hurt.
 TASKS_PER_THREAD = 8
@@ -102,19 +104,22 @@ class Passes:
         function: Callable[[Slab], Slab],
         nbytes: int | None = None,
         axes: tuple[Axis, ...] | None = None,
+        *,
+        is_costly: bool = False,
     ) -> "Passes":
         """Passes over `function(slab)`, which keeps the samples and takes `nbytes` in all.
 
-        They share this `count`. The workers keep the result if it is small, and otherwise each
-        pass computes it again. With the `axes` of one new sample, their `source` has that shape,
-        and no values.
+        They share this `count`. The workers keep the result if it is small, or if it `is_costly`
+        and they have room. Otherwise each pass computes it again. With the `axes` of one new
+        sample, their `source` has that shape, and no values.
         """
         self.verify()
         other, shared = copy.copy(self), self.runner.share(function)
         other.nbytes = self.nbytes if nbytes is None else nbytes
         other.source = self.source if axes is None else _with_axes(self.source, axes)
         other._derivations = (*self._derivations, shared)
-        other._keep = self._keep and can_keep(other.nbytes, self.runner)
+        other._keep = (self._keep or is_costly) and can_keep(other.nbytes, self.runner, is_costly)
+        other._reads_in_task &= not other._keep
         name = self.runner.name("derive")
         other._keys, other._graph = [(name, i) for i in range(len(self.bounds))], {}
         tasks = {
@@ -258,9 +263,10 @@ def add_tree(
     return keys[0]
 
 
-def can_keep(size: int, runner: Runner) -> bool:
+def can_keep(size: int, runner: Runner, is_costly: bool = False) -> bool:
     """Whether the workers should hold so many bytes of slabs from one pass to the next."""
-    room = min(runner.threads * KEPT_PER_THREAD, runner.workers * runner.worker_memory // 8)
+    per_thread = KEPT_PER_THREAD * (COSTLY_ROOM if is_costly else 1)
+    room = min(runner.threads * per_thread, runner.workers * runner.worker_memory // 8)
     return size <= room and not runner.uses_process_pool
 
 

@@ -8,9 +8,11 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 from palm_dist.arrays import Array
+from palm_dist.engine.blas import blas_threads
 from palm_dist.engine.finite import find_bad_values, is_not_infinite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
@@ -102,7 +104,7 @@ def answered(slab: Slab, answer: Callable[[Array, Aligned], Array], _: None) -> 
 
 
 def computed(array: da.Array) -> Array:
-    """Like `array.compute()`, but with BLAS and dask sharing the cores."""
+    """Like `array.compute()`, but refused if a block cannot fit a worker."""
     keys = [(array.name, i) + (0,) * (array.ndim - 1) for i in range(array.numblocks[0])]
     with Runner() as runner:
         runner.require_room_for(array.chunksize)
@@ -124,9 +126,17 @@ def _blocks(
     graph[model_key] = DataNode(model_key, model)
     for i, arguments in enumerate(inputs):
         key = (name, i) + (0,) * len(shape)
-        graph[key] = Task(key, function, TaskRef(model_key), *arguments)
+        graph[key] = Task(
+            key, _sharing_cores, len(inputs), function, TaskRef(model_key), *arguments
+        )
     array: da.Array = da.Array(graph, name, (tuple(sizes), *zip(shape)), dtype=np.float64)
     return array
+
+
+def _sharing_cores(blocks: int, function: Callable[..., Array], *arguments: Any) -> Array:
+    """The user computes a lazy array, so no `Runner` keeps its tasks' BLAS threads apart."""
+    with blas_threads(CPU_COUNT, blocks):
+        return function(*arguments)
 
 
 def _draw(field: Field, count: int, seed: np.random.SeedSequence, aligned: Aligned) -> Array:

@@ -92,6 +92,17 @@ def test_only_data_for_which_there_is_room_are_kept(tmp_path, monkeypatch, room,
     assert (store.passes(), passes.count) == (reads, 3)
 
 
+@pytest.mark.parametrize(("is_costly", "reads"), [(False, 3), (True, 1)])
+def test_slabs_that_are_costly_to_derive_get_more_room(tmp_path, monkeypatch, is_costly, reads):
+    monkeypatch.setattr(passes_module, "KEPT_PER_THREAD", VALUES.nbytes // 8)
+    store = rigs.ScriptedStore(rigs.write_store(tmp_path / "x.zarr", VALUES), tmp_path / "log")
+    with dask.config.set(num_workers=2), Runner() as runner:
+        squares = Passes(open_source(store.array()), runner).derived(squared, is_costly=is_costly)
+        for _ in range(3):
+            np.testing.assert_allclose(squares.reduce("sum", total), (VALUES**2).sum(axis=0))
+    assert store.passes() == reads
+
+
 def test_a_run_holds_one_slab_at_a_time():
     alive = []
 

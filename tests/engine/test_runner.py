@@ -3,15 +3,17 @@ import os
 import threading
 
 import dask
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from palm_dist import ResourceError
+from palm_dist import ResourceError, SylvesterGraphicalModel
 from palm_dist.engine import blas as blas_module
 from palm_dist.engine import free_cores
 from palm_dist.engine import runner as runner_module
 from palm_dist.engine.blas import blas_threads
 from palm_dist.engine.runner import Runner
+from palm_dist.tensor import queries
 from tests.engine.rigs import blas
 
 
@@ -75,6 +77,18 @@ def test_tasks_and_blas_share_the_cores_within_the_users_limit(monkeypatch, own_
         assert runner.map("blas", blas, range(2)) == [2] * 2
         assert (runner.call("blas", blas), runner.call("blas", blas, wide=True)) == (1, wide)
         assert blas() == own_limit
+
+
+@pytest.mark.parametrize(("chunks", "threads"), [(1, 4), (2, 2), (8, 1)])
+def test_the_chunks_of_a_lazy_result_share_the_cores(monkeypatch, chunks, threads):
+    monkeypatch.setattr(queries, "CPU_COUNT", 4)
+    monkeypatch.setattr(queries, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(queries, "_draw", lambda *_: np.full((1, 2), blas()))
+    lazy = SylvesterGraphicalModel.from_parameters([np.eye(2)]).sample(chunks, lazy=True)
+    with blas_threads(1):  # finds the libraries
+        pass
+    with threadpool_limits(4):
+        assert (np.asarray(lazy) == threads).all()
 
 
 def test_jobs_that_end_out_of_order_leave_blas_as_it_was():

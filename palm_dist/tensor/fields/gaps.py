@@ -14,13 +14,16 @@ import scipy.linalg
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.fields.stencils import Stencils
 
 # Solutions are within about this many conditional standard deviations.
 EXACT, ROUGH, COARSE = 1e-8, 0.02, 0.05
 MOST_ITERATIONS = 1000
-# Coarse solutions first try Ω's diagonal as the preconditioner, at a third of the cost a step.
-# Gaps that need more steps than this are wide, and it would leave their smooth parts out.
+# Few gaps, and coarse solutions, first try Ω's diagonal as the preconditioner. Gaps that need more
+# steps than this to get COARSE are wide, and it would leave their smooth parts out.
 DIAGONAL_ITERATIONS = 10
+# Gaps are few if their rows of ⊕Ψ have so many non-zeros for each entry of the sample.
+STENCIL_COST = 4
 # The other is (Ω + cI)⁻¹, with c this share of Ω's mean eigenvalue. Observed neighbours pin down
 # the smoothest directions, so a smaller c overshoots; a larger one is slow in wide gaps.
 SHIFT = 0.01
@@ -43,22 +46,14 @@ def fill(
     root = math.sqrt(np.mean(normal.spectrum))
     dtype = dtype_for(tol)
     unit = normal.times(root ** (-2 / normal.power), dtype)
-    gains = 1 / (unit.spectrum + SHIFT)
-    product, precondition = (
-        _quickest(function, normal.shape, dtype)
-        for function in (unit.precision_product, functools.partial(unit.filtered, gains=gains))
-    )
-    stages = [(precondition, MOST_ITERATIONS)]
-    if tol >= COARSE:
-        stages.insert(0, (functools.partial(np.multiply, 1 / unit.diagonal), DIAGONAL_ITERATIONS))
+    system = _GapSystem(unit, tol)
     incomplete = np.flatnonzero(missing.reshape(len(samples), -1).any(axis=1))
     for rows in _blocks(incomplete, math.prod(normal.shape)):
         block, gaps = filled[rows], missing[rows]
-        target = -product(np.where(gaps, 0.0, block * root).astype(dtype))
+        target = -system.product(np.where(gaps, 0.0, block * root).astype(dtype))
         if noise is not None:
             target += unit.root_product(noise[rows].astype(dtype, copy=False))
-        solution = _solved(product, stages, target, gaps.astype(dtype), tol)
-        filled[rows] = np.where(gaps, solution / np.float64(root), block)
+        filled[rows] = np.where(gaps, system.solved(target, gaps) / np.float64(root), block)
     return filled
 
 
@@ -116,6 +111,52 @@ def log_determinant(normal: TensorNormal, gaps: Array) -> float:
     return total / PROBES + float(np.log(normal.diagonal[gaps]).sum())
 
 
+class _GapSystem:
+    """Solves Ω_MM x = target, for each sample by itself, whatever the others are like."""
+
+    def __init__(self, unit: TensorNormal, tol: float) -> None:
+        self._tol, self._inverse_diagonal = tol, 1 / unit.diagonal
+        self._diagonal_steps = math.ceil(DIAGONAL_ITERATIONS * math.log(tol, COARSE))
+        filtered = functools.partial(unit.filtered, gains=1 / (unit.spectrum + SHIFT))
+        self.product, self._precondition = (
+            _quickest(function, unit.shape, dtype_for(tol))
+            for function in (unit.precision_product, filtered)
+        )
+        self._stencils = Stencils(unit) if math.prod(unit.shape) > MOST_WRITTEN_OUT else None
+
+    def solved(self, target: Array, gaps: Array) -> Array:
+        solution, is_open = np.zeros_like(target), np.ones(len(gaps), bool)
+        length = np.inf if self._stencils is None else self._stencils.mean_length
+        are_few = gaps.reshape(len(gaps), -1).sum(axis=1) <= STENCIL_COST * gaps[0].size / length
+        first_tries = {self._on_stencils: are_few, self._on_all: ~are_few & (self._tol >= COARSE)}
+        for method, chosen in first_tries.items():
+            if chosen.any():
+                solution[chosen], is_open[chosen] = method(target[chosen], gaps[chosen])
+        if is_open.any():
+            rest, mask = target[is_open], gaps[is_open].astype(target.dtype)
+            if (start := solution[is_open]).any():
+                rest -= self.product(start)
+            steps = self.product, self._precondition, MOST_ITERATIONS
+            solution[is_open] += _conjugate_gradients(*steps, rest, mask, self._tol)[0]
+        return solution
+
+    def _on_stencils(self, target: Array, gaps: Array) -> tuple[Array, Array]:
+        assert self._stencils is not None
+        product = self._stencils.at(gaps)
+        vectors = map(product.gathered, (self._inverse_diagonal, target))
+        solution, is_open = self._by_diagonal(product, *vectors, mask=product.is_used)
+        return product.scattered(solution).reshape(target.shape), is_open
+
+    def _on_all(self, target: Array, gaps: Array) -> tuple[Array, Array]:
+        return self._by_diagonal(self.product, self._inverse_diagonal, target, gaps)
+
+    def _by_diagonal(
+        self, product: Linear, inverse: Array, target: Array, mask: Array
+    ) -> tuple[Array, Array]:
+        steps = product, functools.partial(np.multiply, inverse), self._diagonal_steps
+        return _conjugate_gradients(*steps, target, mask.astype(target.dtype), self._tol)
+
+
 def _quickest(linear: Linear, shape: tuple[int, ...], dtype: Any) -> Linear:
     if (size := math.prod(shape)) > MOST_WRITTEN_OUT:
         return linear
@@ -123,14 +164,10 @@ def _quickest(linear: Linear, shape: tuple[int, ...], dtype: Any) -> Linear:
     return lambda samples: (samples.reshape(-1, size) @ matrix).reshape(samples.shape)
 
 
-def _solved(
-    product: Linear, stages: list[tuple[Linear, int]], target: Array, mask: Array, tol: float
-) -> Array:
-    """Conjugate gradients within each sample's `mask`. Each stops by itself, whatever others do.
-
-    `stages` are preconditioners, each with the most steps after which the next takes over.
-    """
-    (precondition, most), *later = stages
+def _conjugate_gradients(
+    product: Linear, precondition: Linear, most: int, target: Array, mask: Array, tol: float
+) -> tuple[Array, Array]:
+    """Within each sample's `mask`: the solutions, and for which `most` steps were too few."""
     solution, residual = np.zeros_like(target), target * mask
     direction = precondition(residual) * mask
     energy, goal = _dots(residual, direction), tol**2 * _dots(mask, mask)
@@ -147,9 +184,7 @@ def _solved(
         previous, energy = energy, _dots(residual, preconditioned)
         direction *= _ratio(energy, previous, is_active)
         direction += preconditioned
-    if later and len(rows := np.flatnonzero(energy > goal)):
-        solution[rows] += _solved(product, later, residual[rows], mask[rows], tol)
-    return solution
+    return solution, (energy > goal).ravel()
 
 
 def _log_quadrature(product: Linear, probes: Array) -> float:

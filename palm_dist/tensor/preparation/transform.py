@@ -50,4 +50,5 @@ class SampleTransform:
             Axis(len(kept), axis.name, None if axis.labels is None else axis.labels[kept])
             for axis, kept in zip(stored.source.axes[1:], self.kept, strict=True)
         )
-        return stored.derived(self, 8 * len(stored.source) * math.prod(map(len, self.kept)), axes)
+        nbytes = 8 * len(stored.source) * math.prod(map(len, self.kept))
+        return stored.derived(self, nbytes, axes, is_costly=self.model is not None)

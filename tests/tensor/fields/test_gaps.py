@@ -2,6 +2,7 @@ import functools
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from palm_dist import diffusion_factor
 from palm_dist.tensor.distribution import TensorNormal
 from palm_dist.tensor.fields import gaps
+from palm_dist.tensor.fields.stencils import Stencils
+from palm_dist.tensor.long_modes.normal import tensor_normal
 
 
 def dense(factors, power):
@@ -46,6 +49,39 @@ def test_the_conditional_law_matches_dense_matrices(shape, power, share, unit):
         assert error @ inner @ error <= 0.05**2 * m.sum()
         assert_allclose(gaps.variances(normal, m)[m], np.linalg.inv(inner).diagonal())
         assert gaps.log_determinant(normal, m) == pytest.approx(np.linalg.slogdet(inner)[1])
+
+
+@given(
+    st.lists(st.integers(1, 6), min_size=1, max_size=4),
+    st.sampled_from([1, 2]),
+    st.sampled_from([np.asarray, sp.csr_array]),
+)
+def test_stencils_multiply_as_the_precision_among_the_gaps_does(shape, power, form):
+    rng = np.random.default_rng(0)
+    links = [np.triu(rng.standard_normal((d, d)) * (rng.random((d, d)) < 0.4), 1) for d in shape]
+    factors = [link + link.T + np.diag(6 + rng.random(len(link))) for link in links]
+    missing = rng.random((3, *shape)) < np.reshape([0.2, 1.0, 0.0], (3, *[1] * len(shape)))
+    values, omega = rng.standard_normal(missing.shape), dense(factors, power)
+    product = Stencils(tensor_normal(list(map(form, factors)), power)).at(missing)
+    found = product.scattered(product(product.gathered(values))).reshape(missing.shape)
+    wanted = ((values * missing).reshape(3, -1) @ omega).reshape(missing.shape) * missing
+    assert_allclose(found, wanted, atol=1e-10)
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_scattered_wide_and_many_gaps_in_one_block_are_all_exact(power):
+    factors = [diffusion_factor(20), diffusion_factor(24)]
+    normal, omega, rng = (
+        TensorNormal(factors, power),
+        dense(factors, power),
+        np.random.default_rng(0),
+    )
+    samples = normal.draw(3, rng)
+    samples[0, ::3, ::2] = samples[1, 2:18, 2:20] = samples[2, rng.random((20, 24)) < 0.95] = np.nan
+    for sample, mean in zip(samples.reshape(3, -1), gaps.fill(normal, samples), strict=True):
+        m = np.isnan(sample)
+        wanted = -np.linalg.solve(omega[np.ix_(m, m)], omega[np.ix_(m, ~m)] @ sample[~m])
+        assert_allclose(mean.ravel()[m], wanted, atol=1e-5)
 
 
 @pytest.mark.parametrize("power", [1, 2])
