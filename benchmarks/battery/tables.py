@@ -321,9 +321,9 @@ def normal_ring(rng, n, partial, rho=0.0):
     return Table(latent_ring(rng, n, 30, partial, rho), "gaussian", edges=upper_pairs(ring(30)))
 
 
-def ring_in_a_tide(rng):
+def ring_in_a_tide(rng, size=1.0):
     table = normal_ring(rng, 2000, 0.35)
-    return replace(table, X=table.X + tide(rng, 2000, 30, 12.42, 1))
+    return replace(table, X=table.X + tide(rng, 2000, 30, 12.42, size))
 
 
 # The sizes put many edges near the noise, where a change in the level costs most.

@@ -4,6 +4,7 @@ import functools
 import warnings
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.battery import tables
 from benchmarks.harness import Skip, case, report
@@ -76,3 +77,9 @@ def coverage(scratch):
         edges = [draw(3000)(seed).fit().edges().head(30) for seed in range(8)]
         covered = [abs(e.strength - truth) < 1.645 * e.stderr for e in edges]
         report(name, coverage=float(np.mean(np.concatenate(covered))), strength=float(truth))
+    for size in (0.5, 1.0, 2.0):
+        rings = (tables.ring_in_a_tide(np.random.default_rng(seed), size) for seed in range(8))
+        edges = pd.concat([ring.fit().edges() for ring in rings])
+        errors = edges.strength - 0.35 * (edges.target - edges.source).isin([1, 29])
+        covered = float(np.mean(abs(errors) < 1.645 * edges.stderr))
+        report(f"in an undated cycle of size {size}", coverage=covered)

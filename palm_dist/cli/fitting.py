@@ -12,6 +12,7 @@ from palm_dist.cli.cluster import on_cluster
 from palm_dist.cli.data import Command, reads_data
 from palm_dist.cli.messages import note
 from palm_dist.cli.output import required_output
+from palm_dist.display.text import counted
 from palm_dist.errors import SearchWarning
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
         note(
             f"{'Converged' if model.converged_ else 'Did not converge'} in {model.n_passes_} "
             f"passes ({seconds:.1f} s) on {len(source)} samples of shape {source.shape[1:]}: "
-            f"{len(model.edges())} edges{larger}. Saved {output}."
+            f"{counted(len(model.edges()), 'edge')}{larger}. Saved {output}."
         )
 
     writes_model = required_output("MODEL", "The store to write.", _require_free)

@@ -54,7 +54,9 @@ def labelled_nodes(graphs: list[ModeGraph]) -> pd.DataFrame:
 def _labels(graph: ModeGraph, graphs: list[ModeGraph]) -> pd.Index:
     labels = pd.Index(graph.axis.labels_or_positions(), tupleize_cols=False)
     if len(graphs) > 1 and any(other.axis.labels is not None for other in graphs):
-        return labels.astype(object)  # or pandas would turn 3 into 3.0 beside 52.5
+        # Or pandas would turn 3 into 3.0 beside 52.5, and a float32 of 51.1 into 51.099998474.
+        is_single = labels.dtype == np.float32
+        return pd.Index(list(labels.to_numpy()), object) if is_single else labels.astype(object)
     return labels
 
 

@@ -1,7 +1,6 @@
 """`SquareRootGraphicalModel`."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
@@ -10,7 +9,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import xarray as xr
-from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
@@ -26,9 +24,9 @@ from palm_dist.progress import timeline
 from palm_dist.sqr.completion import SquareRootCompletion
 from palm_dist.sqr.copula.cells import COPULA
 from palm_dist.sqr.copula.fit import open_fitter, pending_refit
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.families import FAMILIES, Family, family_named
+from palm_dist.sqr.families import FAMILIES, family_named
+from palm_dist.sqr.fit import diagnostics
 from palm_dist.sqr.fit.fitter import Fitter
 from palm_dist.sqr.fit.inference import refits
 from palm_dist.sqr.fit.path import SquareRootPath, WarmStart
@@ -161,7 +159,8 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         """
         model = cls(family=family)
         model._adopt(Parameters.given(family_named(family), phi, theta))
-        model.converged_, model.n_passes_, model.history_ = True, 0, _history([], [])
+        model.converged_, model.n_passes_ = True, 0
+        model.history_ = diagnostics.history_table([], [])
         return model
 
     def factors(self) -> dict[str | int, pd.DataFrame]:
@@ -188,7 +187,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
     def _edge_table(self) -> pd.DataFrame:
         fitted = self._parameters
         couplings = self._joint().coupling, fitted.regressions.coupling
-        return edge_table(*couplings, fitted.conditional_std, fitted.statistics)
+        return edge_table(*couplings, fitted.conditional_std, fitted.statistics, fitted.cyclic)
 
     def _open_source(self, X: Any) -> Source:
         require_choice("family", self.family, ["auto", COPULA, *FAMILIES])
@@ -279,6 +278,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
             table.depths,
             pending,
             origin.cells,
+            table.noise.cyclic_roots,
         )
         self._adopt(parameters)
         self._note_decisions(fitter)
@@ -288,7 +288,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
                 "weights, with no refit. The copula family refits at any width."
             )
         if not parameters.has_exact_draws:
-            _warn_if_weakened(nodes, joined.solution)
+            diagnostics.warn_if_weakened(nodes, joined.solution)
         self._report(axis, nodes, joined.solution, rounds, regressed, passes.count)
         if self.converged_ and not joint.coupling.nnz:
             self.notes_.append(table.why_empty(None if rule.by_pair else alpha))
@@ -296,7 +296,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
 
     def _level(self, fitter: Fitter, rule: PenaltyRule) -> float:
         """The α to fit with. It warns first of columns that the family will not suit at any."""
-        _warn_if_too_spread(fitter.problem.family, fitter.problem.margins)
+        diagnostics.warn_if_too_spread(fitter.problem.family, fitter.problem.margins)
         levels = fitter.preparation.levels
         return rule.noise_alpha(levels) if self.alpha == "auto" else float(self.alpha)
 
@@ -326,24 +326,11 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         n_passes: int,
     ) -> None:
         """Set the history, whose last row is the joined model's, and warn of unfinished nodes."""
-        residual = float(max(nodes.residual.max(), symmetric.residual.max()))
-        last = TraceEntry(rounds[-1].objective if rounds else 0.0, residual, symmetric.slopes.nnz)
-        first = regressed - len(rounds) + 1
-        counts = np.arange(first, regressed + 1) if first > 1 else [regressed] * len(rounds)
-        self.n_passes_, self.history_ = n_passes, _history([*counts, n_passes], [*rounds, last])
-        unfinished = np.flatnonzero(~(nodes.converged & symmetric.converged))
-        self.converged_ = not len(unfinished)
+        self.n_passes_ = n_passes
+        self.history_ = diagnostics.history(nodes, symmetric, rounds, regressed, n_passes)
+        self.converged_ = bool(np.all(nodes.converged & symmetric.converged))
         if not self.converged_:
-            timeline.fall_short("did not converge")
-            names = ", ".join(axis.describe(int(s)) for s in unfinished[:3])
-            warnings.warn(
-                f"The regressions of {len(unfinished)} of {axis.size} columns are unfinished, such "
-                f"as {names}: the residual is {residual:.2e}, short of tol={self.tol:g}. The "
-                f"others are sound. {self._joint().family.difficulty} A larger alpha or "
-                "max_passes may help.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+            diagnostics.warn_of_unfinished(axis, nodes, symmetric, self._joint().family, self.tol)
 
     def _to_dataset(self) -> xr.Dataset:
         return self._parameters.to_dataset()
@@ -352,32 +339,5 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         self._adopt(Parameters.from_dataset(content))
 
 
-def _warn_if_too_spread(family: Family, margins: Margins) -> None:
-    count, p = (
-        np.count_nonzero(margins.varies & (margins.std > family.largest_std)),
-        len(margins.mean),
-    )
-    if count > p / 2:
-        message = f"{count:,} of {p:,} columns are too spread out for the {family.name} family."
-        warnings.warn(f"{message} {family.difficulty}", stacklevel=5)
-
-
-def _warn_if_weakened(nodes: Solution, joined: Solution) -> None:
-    if (kept := abs(joined.slopes).sum()) < (total := abs(nodes.slopes).sum()) / 2:
-        warnings.warn(
-            f"To make a sound distribution, phi_ keeps only {kept / total:.0%} of the "
-            "regressions' weights, so samples and likelihoods understate the dependencies. "
-            "node_phi_, and the edges and their strengths, are not affected.",
-            stacklevel=4,
-        )
-
-
 def _matrix(joint: Joint) -> Array | sp.csr_array:
     return joint.phi if len(joint.theta) > DENSE_UP_TO else joint.phi.toarray()
-
-
-def _history(passes: list[int], rounds: list[TraceEntry]) -> pd.DataFrame:
-    objective, residual, n_slopes = np.array(rounds, float).reshape(-1, 3).T
-    edges = (n_slopes.astype(int) + 1) // 2
-    columns = {"passes": np.array(passes, int), "objective": objective, "residual": residual}
-    return pd.DataFrame(columns | {"edges": edges})

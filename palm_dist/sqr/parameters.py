@@ -62,6 +62,8 @@ class Parameters:
         What gives the `law`; None if that is `joint`.
     cells
         The copula's margins. All the joints are then Gaussian, and of its latent variables.
+    cyclic : (p,) or None
+        `Noise.cyclic`, if the rows hold a cycle that nothing explains.
     estimates
         The log-partitions found so far, by seed and settings, less the joint's offset.
     row_partitions
@@ -83,6 +85,7 @@ class Parameters:
     depths: Array | None = None
     refit: Refit | CopulaRefit | None = None
     cells: Cells | None = None
+    cyclic: Array | None = None
     estimates: dict[Any, LogPartition] = field(default_factory=dict)
     row_partitions: list[RowPartitions] = field(default_factory=list)
 
@@ -144,6 +147,8 @@ class Parameters:
             )
         if self.depths is not None:
             content["depth"] = "row", self.depths
+        if self.cyclic is not None:
+            content["cyclic"] = "variable", self.cyclic
         plain = self.adjustment.to_plain()
         for name in [name for name, value in plain.items() if isinstance(value, np.ndarray)]:
             dims = [f"adjustment_{name}_{k}" for k in range(plain[name].ndim)]
@@ -213,6 +218,7 @@ class Parameters:
             if cells is None
             else CopulaRefit.from_dataset(content, cells),
             cells,
+            values("cyclic"),
             estimates,
         )
 
@@ -225,7 +231,11 @@ def upper_pairs(matrix: sp.csr_array) -> tuple[Array, Array, Array]:
 
 
 def edge_table(
-    coupling: sp.csr_array, regressions: sp.csr_array, std: Array, statistics: EdgeStatistics | None
+    coupling: sp.csr_array,
+    regressions: sp.csr_array,
+    std: Array,
+    statistics: EdgeStatistics | None,
+    cyclic: Array | None,
 ) -> pd.DataFrame:
     """The columns of `GraphicalModel._edge_table`.
 
@@ -251,6 +261,9 @@ def edge_table(
         share *= np.abs(statistics.strength) > np.abs(table["strength"])
         strength = share * statistics.strength + (1 - share) * table["strength"]
         table |= statistics._replace(strength=strength)._asdict()
+        if cyclic is not None:
+            # However many rows there are, a cycle that both follow adds up to this to a strength.
+            table["stderr"] = np.hypot(statistics.stderr, cyclic[rows] * cyclic[columns])
     return pd.DataFrame(table | {"both": (one != 0) & (other != 0)})
 
 

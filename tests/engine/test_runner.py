@@ -5,7 +5,7 @@ import threading
 import dask
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import OpenBLASController, threadpool_limits
 
 from palm_dist import ResourceError, SylvesterGraphicalModel
 from palm_dist.engine import blas as blas_module
@@ -88,6 +88,7 @@ def test_the_chunks_of_a_lazy_result_share_the_cores(monkeypatch, chunks, thread
     with blas_threads(1):  # finds the libraries
         pass
     with threadpool_limits(4):
+        OpenBLASController.clear_controlling_thread()  # as if four were the machine's own number
         assert (np.asarray(lazy) == threads).all()
 
 

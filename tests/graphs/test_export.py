@@ -4,8 +4,16 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
-from palm_dist import AlphaSearch, InputError, SylvesterGraphicalModel, datasets, write_edges
+from palm_dist import (
+    AlphaSearch,
+    InputError,
+    SylvesterGraphicalModel,
+    ar1_factor,
+    datasets,
+    write_edges,
+)
 
 AWKWARD = ["=1+1", "+cmd", "-a", "@b", "\t=c", "x\r=1", "<é & \x01>", "-3"]
 
@@ -91,3 +99,13 @@ def test_node_data_reach_a_table_of_edges_and_gaps_stay_gaps(tmp_path, awkward):
     write_edges(awkward, tmp_path / "e.graphml", node_data=node_data)
     sizes = nx.get_node_attributes(nx.read_graphml(tmp_path / "e.graphml"), "size")
     assert sizes == {"hub": 1.5}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_single_precision_coordinates_keep_their_digits(tmp_path, suffix):
+    known = SylvesterGraphicalModel.from_parameters([ar1_factor(2, 0.8), ar1_factor(2, 0.8)])
+    axes = {"lat": np.float32([51.1, 51.2]), "site": ["a", "b"]}
+    model = SylvesterGraphicalModel().fit(xr.DataArray(known.sample(99, 0), axes, ["n", *axes]))
+    assert axes["lat"][0] in set(model.edges()["source"])
+    write_edges(model, path := tmp_path / f"edges.{suffix}")
+    assert set(getattr(pd, f"read_{suffix}")(path)["source"]) == {"51.1", "a"}

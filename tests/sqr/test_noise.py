@@ -161,3 +161,15 @@ def test_a_search_uses_the_same_noise(name):
 @pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning", "ignore:To make a sound")
 def test_heavy_tails_do_not_inflate_the_extended_bic():
     assert len(tables.NULLS["log-normal"](0).fit(AlphaSearch).edges()) <= 5
+
+
+@pytest.mark.parametrize("size", [0.5, 1.0])
+def test_standard_errors_allow_for_a_cycle_that_is_left_in(size, tmp_path):
+    models = [tables.ring_in_a_tide(np.random.default_rng(k), size).fit() for k in range(4)]
+    edges = pd.concat([model.edges() for model in models])
+    in_ring = (edges["target"] - edges["source"]).isin([1, 29])
+    assert in_ring.sum() > 60
+    assert np.mean(abs(edges["strength"] - 0.35 * in_ring) < 1.645 * edges["stderr"]) > 0.85
+    assert edges["strength"][in_ring].mean() == pytest.approx(0.35, abs=0.05)
+    models[0].save(tmp_path / "model.zarr")
+    pd.testing.assert_frame_equal(load(tmp_path / "model.zarr").edges(), models[0].edges())

@@ -37,10 +37,10 @@ def forecast(
     std: str | None,
     future_covariates: str | None,
 ) -> None:
-    """Forecast the next frame of each sample in DATA, with a tensor MODEL.
+    """Forecast what follows the series in DATA, or each of its samples, with a tensor MODEL.
 
-    The samples are one frame shorter than the model's: for a model fitted with --window 8, give
-    --window 7.
+    The samples are one frame shorter than the model's. So for a model fitted with --window 8,
+    --window 7 forecasts from every point of a series.
     """
     import xarray as xr
 
@@ -49,7 +49,7 @@ def forecast(
     require_forecaster(fitted)
     targets = [output, std] if std else [output]
     for target in targets:
-        check_output(target, overwrite, source.ndim - (steps is None))
+        check_output(target, overwrite, len(fitted.axes_) + (steps is not None))
     later = None
     if future_covariates:
         cells, table = read_cells(future_covariates, "--future-covariates")

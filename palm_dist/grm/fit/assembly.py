@@ -85,6 +85,7 @@ def fit_roots(
         effective_samples=table.levels.effective_samples,
         adjustment=table.adjustment,
         depths=table.depths,
+        cyclic=table.noise.cyclic_roots,
         set_statistics=of_sets,
     )
     notes = _notes(search, parameters)

@@ -1,5 +1,6 @@
 """Find the covariates and the exposure of each sample: as given, or by name."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,11 @@ def _named_columns(
     others = [] if variables is None else list(variables)
     if len(names) == rows.size and len(set(names)) < len(names):
         raise InputError("A list of text is read as names. Give values as an array or a Series.")
+    if files := list(filter(os.path.isfile, (name for name in used if name not in others))):
+        raise InputError(
+            f"{files[0]} is a file. Give it as --metadata (metadata=), and name its columns as the "
+            "covariates or the exposure."
+        )
     positions = find_columns(used, [*others, *known], source.name)
     for name, position in zip(used, positions, strict=False):
         known[name] = _column(source, position)

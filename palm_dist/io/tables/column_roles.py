@@ -104,7 +104,8 @@ def _needed(schema: Schema, names: Array, holder: str) -> list[int]:
 def _notes(
     table: Table, variables: list[int], labels: list[int], levels: dict[int, list[str]]
 ) -> list[str]:
-    notes = [f"Using {len(variables)} columns of {table.name}: {table.listing(variables)}."]
+    count = "1 column" if len(variables) == 1 else f"{len(variables)} columns"
+    notes = [f"Using {count} of {table.name}: {table.listing(variables)}."]
     if labels:
         notes.append(f"Row labels, not used as variables: {table.listing(labels)}.")
     for codes in dict.fromkeys(map(tuple, levels.values())):

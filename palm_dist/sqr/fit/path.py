@@ -147,7 +147,9 @@ class SquareRootPath:
             alone = fitter.edgeless
             loss = float((refit.solution.loss - alone.loss) @ np.minimum(alone.variance, 1) / 2)
         std = fitter.problem.margins.std * np.sqrt(solution.variance)
-        edges = edge_table(average, regressions.coupling, std, statistics)
+        edges = edge_table(
+            average, regressions.coupling, std, statistics, self._levels.noise.cyclic_roots
+        )
         converged, residual = bool(solution.converged.all()), float(solution.residual.max())
         return PathFit(edges, converged, residual, refit_loss=loss)
 

@@ -70,6 +70,11 @@ class Noise:
     def bias(self, sources: Array, targets: Array) -> Array | float:
         return _products(self.cyclic, sources, targets)
 
+    @property
+    def cyclic_roots(self) -> Array | None:
+        """`cyclic` as a vector, if there is a cycle."""
+        return self.cyclic[:, 0] if self.cyclic.size else None
+
     @cached_property
     def means(self) -> tuple[float, float]:
         """τ and κ, on average over the pairs."""

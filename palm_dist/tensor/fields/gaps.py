@@ -143,8 +143,8 @@ class _GapSystem:
     def _on_stencils(self, target: Array, gaps: Array) -> tuple[Array, Array]:
         assert self._stencils is not None
         product = self._stencils.at(gaps)
-        vectors = map(product.gathered, (self._inverse_diagonal, target))
-        solution, is_open = self._by_diagonal(product, *vectors, mask=product.is_used)
+        inverse, gathered = product.gathered(self._inverse_diagonal), product.gathered(target)
+        solution, is_open = self._by_diagonal(product, inverse, gathered, product.is_used)
         return product.scattered(solution).reshape(target.shape), is_open
 
     def _on_all(self, target: Array, gaps: Array) -> tuple[Array, Array]:

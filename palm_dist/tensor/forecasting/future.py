@@ -10,6 +10,7 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.axes.row_data import covariate_table
 from palm_dist.io.axes.time_steps import unbroken_runs
+from palm_dist.io.open import windows as windows_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
 from palm_dist.stats.covariates import Covariates, LazyDesign
@@ -42,6 +43,17 @@ def last_steps(windows: Source) -> Array:
     return np.asarray(
         windows.window.first_steps(windows.array_axes[0].size) + windows.window.length - 1
     )
+
+
+def pasts_of(series: Source, length: int) -> Source:
+    """The windows of `series`, of which the last must end with it."""
+    pasts = windows_of(series, length)
+    if last_steps(pasts)[-1] < len(series) - 1:
+        raise InputError(
+            f"A forecast needs the last {length} steps of {series.name}, but they span a gap in "
+            "time. Put the series on a regular grid, with NaN for the absent steps."
+        )
+    return pasts
 
 
 def of(

@@ -52,7 +52,8 @@ class ForecastMethods(FieldMethods):
         Parameters
         ----------
         past : shape (n, d_1, …, d_mode − 1, …, d_K)
-            Anything that `open_source` takes. It may have gaps.
+            Anything that `open_source` takes. It may have gaps. One series, of shape
+            (steps, d_2, …, d_K), gives the one forecast that follows its end.
         mode
             The position, or the name, of the mode along which to forecast.
         steps
@@ -70,12 +71,17 @@ class ForecastMethods(FieldMethods):
         A DataArray or Dataset if `past` has named dimensions, with `valid_time` if it has times.
         The values are a lazy dask array unless `past` is in memory.
         """
-        source, k = self._open_samples(past, covariates), mode_position(self.axes_, mode)
+        source = self._open_samples(past, covariates, is_series=True)
+        k = mode_position(self.axes_, mode)
+        if is_series := k == 0 and self._is_series(source):
+            source = future.pasts_of(source, self.axes_[0].size - 1)
         leads = 1 if steps is None else steps
         require_count("steps", leads, most=MOST_STEPS)
         self._require_past(source, k)
-        valid = self._valid_times(source, k, leads)
         source, field = self._with_times(source), self._field(to_predict=True)
+        if is_series:  # only now, since all of it helps to find its place in the cycles
+            source = source.select(len(source) - 1, len(source))
+        valid = self._valid_times(source, k, leads)
         later = future.of(source, k, leads, valid, field.mean, self._covariates, future_covariates)
         predictor = Predictor(field, k, leads, self._calibration, self._correction)
         shape = (*source.shape[1 : k + 1], leads, *source.shape[k + 2 :])

@@ -101,3 +101,9 @@ def test_a_forecast_refuses_a_reversed_past(cube_model):
     lags = CUBE.rename(time="lag")
     with pytest.raises(InputError, match="along lag are in another order"):
         SylvesterGraphicalModel(alpha=0.5).fit(lags).forecast(lags[:, :0:-1])
+
+
+def test_a_file_given_as_a_covariate_is_pointed_to_metadata(tmp_path):
+    (tmp_path / "cells.csv").write_text("cell,batch\na,1\n")
+    with pytest.raises(InputError, match=r"cells\.csv is a file\. Give it as --metadata"):
+        open_source(np.ones((3, 2)), covariates=str(tmp_path / "cells.csv"))

@@ -37,6 +37,26 @@ def model(weather):
     return SylvesterGraphicalModel().fit(windows(weather.isel(time=slice(400)), 4))
 
 
+def test_a_series_gives_the_forecast_that_follows_its_end(weather, model):
+    recent = weather.isel(time=slice(500, 600))
+    found = model.forecast(recent, steps=2, return_std=True)
+    wanted = model.forecast(windows(recent, 3), steps=2, return_std=True)
+    for one, every in zip(found, wanted, strict=True):
+        xr.testing.assert_allclose(one, every.isel(window_start=[-1]))
+    assert_array_equal(found[0]["valid_time"], [weather["time"][600:602]])
+    with pytest.raises(InputError, match=r"last 3 steps .* span a gap in time"):
+        model.forecast(recent.drop_isel(time=-2))
+
+
+def test_a_series_with_no_dates_is_forecast_in_step_with_its_cycle_and_covariates():
+    steps = np.arange(900)
+    drive = np.random.default_rng(0).standard_normal((900, 1))
+    series = tensors.white(0, (900, 3)) + 9 * np.cos(2 * np.pi * steps / 17)[:, None] + 5 * drive
+    model = SylvesterGraphicalModel().fit(windows(series[:600], 3), covariates=drive[:600])
+    known = {"covariates": drive[650:800], "future_covariates": drive[800:803]}
+    assert_allclose(model.forecast(series[650:800], steps=3, **known), [series[800:803]], atol=3.5)
+
+
 @pytest.mark.parametrize("kind", [SylvesterGraphicalModel, KroneckerSumGraphicalModel])
 @pytest.mark.parametrize("mode", [0, 1])
 def test_a_past_with_gaps_gives_the_dense_conditional(kind, mode):
