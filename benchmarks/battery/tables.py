@@ -345,10 +345,8 @@ DENSE_GRAPHS = {
 CONFOUNDED_GRAPHS = {
     "chain at depth": seeded(ring_at_depth),
     "chain of AR(1) series": seeded(normal_ring, 3000, 0.35, 0.9),
+    "chain in a tide": seeded(ring_in_a_tide),
 }
-
-# A cycle in undated rows raises the levels, and so hides edges.
-OBSCURED_GRAPHS = {"chain in a tide": seeded(ring_in_a_tide)}
 
 # Functions of the number of rows. From 3,000, their edges are far above the noise.
 CLEAR_RINGS = {
@@ -361,4 +359,4 @@ CLEAR_RINGS = {
 }
 
 NULLS = WHITE_NOISE | SYNTHETIC_NULLS | REAL_NULLS
-TABLES = NULLS | CHAINS | DENSE_GRAPHS | CONFOUNDED_GRAPHS | OBSCURED_GRAPHS
+TABLES = NULLS | CHAINS | DENSE_GRAPHS | CONFOUNDED_GRAPHS

@@ -4,7 +4,6 @@ import functools
 import warnings
 
 import numpy as np
-import pandas as pd
 
 from benchmarks.battery import tables
 from benchmarks.harness import Skip, case, report
@@ -50,8 +49,7 @@ def searches_on_nulls(scratch):
 
 @case
 def power(scratch):
-    known = tables.CHAINS | tables.DENSE_GRAPHS | tables.CONFOUNDED_GRAPHS | tables.OBSCURED_GRAPHS
-    for name, draw in known.items():
+    for name, draw in (tables.CHAINS | tables.DENSE_GRAPHS | tables.CONFOUNDED_GRAPHS).items():
         fits = graphs(draw, 10)
         report(name, MCC=float(np.mean([tables.mcc(found, t) for t, found in fits])))
 
@@ -77,9 +75,6 @@ def coverage(scratch):
         edges = [draw(3000)(seed).fit().edges().head(30) for seed in range(8)]
         covered = [abs(e.strength - truth) < 1.645 * e.stderr for e in edges]
         report(name, coverage=float(np.mean(np.concatenate(covered))), strength=float(truth))
-    for size in (0.5, 1.0, 2.0):
-        rings = (tables.ring_in_a_tide(np.random.default_rng(seed), size) for seed in range(8))
-        edges = pd.concat([ring.fit().edges() for ring in rings])
-        errors = edges.strength - 0.35 * (edges.target - edges.source).isin([1, 29])
-        covered = float(np.mean(abs(errors) < 1.645 * edges.stderr))
-        report(f"in an undated cycle of size {size}", coverage=covered)
+    tides = [tables.ring_in_a_tide(np.random.default_rng(seed)).fit().edges() for seed in range(8)]
+    covered = [abs(e.strength - 0.35) < 1.645 * e.stderr for e in tides]
+    report("in a cycle that has no dates", coverage=float(np.mean(np.concatenate(covered))))

@@ -24,7 +24,6 @@ from palm_dist.grm.parameters import RootParameters
 from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Source
-from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.sqr.distribution.conditionals import RadialConditional
 from palm_dist.sqr.estimator import SquareRootGraphicalModel
@@ -105,7 +104,7 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         checkpoint = self._open_checkpoint(source)
         with timeline.job("Generalized root fit"), Runner() as runner:
             fitter = self._fitter(source, runner, checkpoint, self.max_passes)
-            return self._fit_roots(fitter, checkpoint)
+            return self._fit_roots(fitter)
 
     @classmethod
     def from_parameters(
@@ -182,10 +181,10 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
             raise InputError("Only a model of order 2 has a radial conditional.")
         return super().radial_conditional(direction)
 
-    def _fit_roots(self, fitter: Fitter, checkpoint: Checkpoint) -> Self:
+    def _fit_roots(self, fitter: Fitter) -> Self:
         rule = self._rule(fitter)
         alpha = self._level(fitter, rule)
-        fit = fit_roots(fitter, int(self.order), rule, alpha, bool(self.stabilize), checkpoint)
+        fit = fit_roots(fitter, int(self.order), rule, alpha, bool(self.stabilize))
         self._adopt(fit.parameters)
         self._note_decisions(fitter)
         self.notes_ += fit.notes

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -25,8 +26,10 @@ from palm_dist.sqr.completion import SquareRootCompletion
 from palm_dist.sqr.copula.cells import COPULA
 from palm_dist.sqr.copula.fit import open_fitter, pending_refit
 from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.drivers.adjustment import KnownCycles
 from palm_dist.sqr.families import FAMILIES, family_named
 from palm_dist.sqr.fit import diagnostics
+from palm_dist.sqr.fit.cycles import without_cycles
 from palm_dist.sqr.fit.fitter import Fitter
 from palm_dist.sqr.fit.inference import refits
 from palm_dist.sqr.fit.path import SquareRootPath, WarmStart
@@ -60,7 +63,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         "auto" takes one of the other four where it fits the data, and otherwise the copula.
     alpha : float or "auto"
         The penalty's strength. "auto" gives each pair a level a little above what chance can give
-        it, as measured on the data, and takes out a trend and cycles if the rows are dated.
+        it, as measured on the data, and takes out cycles, and a trend if the rows are dated.
     depth : bool or "auto"
         Adjust counts for a factor that all the columns of a row share. "auto" does so where the
         data show one. Unless it is False, empty rows that are unlike the rest are left out.
@@ -238,11 +241,14 @@ class SquareRootGraphicalModel(SquareRootCompletion):
     def _fitter(
         self, source: Source, runner: Runner, checkpoint: Checkpoint, most_passes: float
     ) -> Fitter:
-        if self.alpha == "auto":  # a number asks for the stated objective, and no other
+        if is_auto := self.alpha == "auto":  # a number asks for the stated objective, and no other
             source = source.aligning(days=days(source.axes[0].labels))
         budget = PassBudget(Passes(source, runner, checkpoint=checkpoint), most_passes)
         depth = "auto" if self.depth == "auto" else bool(self.depth)
-        return open_fitter(self.family, budget, depth, self.tol, self.max_passes, checkpoint)
+        opener = partial(open_fitter, self.family, depth, self.tol, self.max_passes)
+        if is_auto:
+            return without_cycles(opener, budget, checkpoint)
+        return opener(budget, checkpoint, KnownCycles())
 
     def _fit(self, fitter: Fitter, rule: PenaltyRule, start: Solution) -> Self:
         passes, problem, table = fitter.passes, fitter.problem, fitter.preparation

@@ -221,7 +221,7 @@ class SquareRootDistribution(GraphicalModel):
     def _passes(
         self, runner: Runner, X: Any, covariates: Any, exposure: Any, without: int | None = None
     ) -> Passes:
-        """Over new rows, with their design. Their depth is estimated `without` that column."""
+        """Over new rows, with their design. Depth and phase are estimated `without` that column."""
         source = open_table(self._open_new(X, covariates, exposure))
         self._require_same_axes(source)
         adjustment = self._parameters.adjustment
@@ -229,11 +229,13 @@ class SquareRootDistribution(GraphicalModel):
             raise InputError("The model was fitted without an exposure, so it takes none.")
         if adjustment.exposure_unit is not None and "exposure" not in source.aligned:
             raise InputError("The model was fitted with an exposure. Give it for these data.")
-        if adjustment.calendar is not None:
+        if adjustment.calendar is not None and adjustment.rhythm is None:
             source = source.aligning(days=days(source.axes[0].labels))
         passes = Passes(source, runner)
         if adjustment.mixing is None:
             return passes
+        if adjustment.rhythm is not None:
+            passes = adjustment.rhythm.with_waves(passes, without)
         return passes.derived(partial(adjustment.attach_new, without=without))
 
     def _sampled_design(self, count: int, seed: int, covariates: Any, exposure: Any) -> Array:

@@ -14,6 +14,7 @@ from palm_dist.engine import slabs
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.fit import cycles
 from palm_dist.sqr.noise import measure
 from palm_dist.sqr.noise.levels import FALSE_EDGES, Levels
 from palm_dist.sqr.noise.measure import Noise
@@ -39,13 +40,14 @@ def test_a_confounded_graph_is_found(name):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
-def test_an_undated_cycle_is_measured_and_leaves_other_pairs_their_edge(layout, monkeypatch):
+def test_a_cycle_in_a_long_table_is_measured_and_leaves_other_pairs_their_edge(layout, monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((3000, 7))
     X[:, :5] += np.cos(2 * np.pi * np.arange(3000) / 12.42)[:, None]
     X[:, 6] += 0.2 * X[:, 5]
     monkeypatch.setattr(slabs, "SMALLEST_SLAB", 2**10)
-    monkeypatch.setattr(measure, "LEADING_ROWS", 2000)
+    for module in (measure, cycles):
+        monkeypatch.setattr(module, "LEADING_ROWS", 2000)
     model = SquareRootGraphicalModel("gaussian").fit(layout(X))
     assert tables.pairs(model) == {(5, 6)}
     assert "repeat every 12.4," in model.notes_[-1]
@@ -164,7 +166,8 @@ def test_heavy_tails_do_not_inflate_the_extended_bic():
 
 
 @pytest.mark.parametrize("size", [0.5, 1.0])
-def test_standard_errors_allow_for_a_cycle_that_is_left_in(size, tmp_path):
+def test_standard_errors_allow_for_a_cycle_that_is_left_in(size, tmp_path, monkeypatch):
+    monkeypatch.setattr(cycles, "LEADING_ROWS", 1000)
     models = [tables.ring_in_a_tide(np.random.default_rng(k), size).fit() for k in range(4)]
     edges = pd.concat([model.edges() for model in models])
     in_ring = (edges["target"] - edges["source"]).isin([1, 29])

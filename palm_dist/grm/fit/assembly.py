@@ -12,7 +12,6 @@ from palm_dist.grm.fit.opening import root_fitter
 from palm_dist.grm.fit.search import MOST_SCANS, Search
 from palm_dist.grm.fit.stabilise import RootSymmetriser
 from palm_dist.grm.parameters import RootParameters
-from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.sqr.fit.fitter import POISSON_VARIANCE, Fitter
 from palm_dist.sqr.fit.inference import refits
@@ -42,7 +41,6 @@ def fit_roots(
     rule: PenaltyRule,
     alpha: float,
     stabilize: bool,
-    checkpoint: Checkpoint,
 ) -> RootFit:
     table, problem = pairwise.preparation, pairwise.problem
     with timeline.stage(PAIRWISE_PORTION):
@@ -54,7 +52,7 @@ def fit_roots(
         independent, [refit] = pairwise.run("refit", *works)
     search = Search.begin(fitter, nodes)
     with timeline.stage(0.8):
-        search.run(order, None if rule.by_pair else alpha, checkpoint)
+        search.run(order, None if rule.by_pair else alpha, fitter.checkpoint)
     average, errors = search.averaged(), search.standard_errors(search.support)
     model = RootSymmetriser(fitter, average, np.full(len(average.node_terms), np.inf))
     if problem.family.may_run_away:

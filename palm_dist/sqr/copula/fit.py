@@ -21,7 +21,7 @@ from palm_dist.sqr.copula.joint import CopulaRefit
 from palm_dist.sqr.copula.latent import LatentTable, Pilot
 from palm_dist.sqr.copula.tally import Tally, tally_of
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.drivers.adjustment import Adjustment
+from palm_dist.sqr.drivers.adjustment import Adjustment, KnownCycles
 from palm_dist.sqr.drivers.survey import survey
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.fit.fitter import Fitter, Origin
@@ -51,11 +51,12 @@ SCALE_COLUMNS, SCALE_TOP = 0.2, 0.05
 
 def open_fitter(
     name: str,
-    budget: PassBudget,
     depth: bool | str,
     tol: float,
     max_rounds: int,
+    budget: PassBudget,
     checkpoint: Checkpoint,
+    cycles: KnownCycles,
 ) -> Fitter:
     """For the family of that name, which may be "auto" or "copula"."""
     notes: tuple[str, ...] = ()
@@ -65,9 +66,11 @@ def open_fitter(
             name, reason = choose_family(cells, budget.passes.source)
             notes = (f"Chose the {name} family: {reason}.",)
         if name == COPULA:
-            fitter, observed = _latent_fitter(budget, cells, depth, tol, max_rounds, checkpoint)
+            fitter, observed = _latent_fitter(
+                budget, cells, depth, cycles, tol, max_rounds, checkpoint
+            )
             return replace(fitter, origin=Origin(notes, cells, observed))
-    fitter = Fitter.open(budget, FAMILIES[name], depth, tol, max_rounds, checkpoint)
+    fitter = Fitter.open(budget, FAMILIES[name], depth, cycles, tol, max_rounds, checkpoint)
     return replace(fitter, origin=Origin(notes))
 
 
@@ -108,6 +111,7 @@ def _latent_fitter(
     budget: PassBudget,
     cells: Cells,
     depth: bool | str,
+    cycles: KnownCycles,
     tol: float,
     max_rounds: int,
     checkpoint: Checkpoint,
@@ -119,7 +123,7 @@ def _latent_fitter(
     if budget.limit < LEAST_PASSES:
         raise InputError(f"The copula family needs max_passes to be {LEAST_PASSES} or more.")
     budget = replace(budget, limit=budget.limit - 1)  # the edges' moments take the last
-    adjustment = _drivers(budget.passes, cells, depth)
+    adjustment = _drivers(budget.passes, cells, depth, cycles)
     observed = adjusted(budget.passes, adjustment)
     table = LatentTable.of(observed, cells, adjustment.width > 0)
 
@@ -175,7 +179,7 @@ def _pilot(fitter: Fitter) -> Pilot:
     return Pilot(slopes, np.maximum(problem.margins.std**2 - variances, 0) * regressions.linked)
 
 
-def _drivers(passes: Passes, cells: Cells, depth: bool | str) -> Adjustment:
+def _drivers(passes: Passes, cells: Cells, depth: bool | str, cycles: KnownCycles) -> Adjustment:
     """Depth and empty rows show in amounts as they are, and dates in any column's scores."""
     tops = cells.starts[1:] - 1
     is_scale = (
@@ -185,13 +189,13 @@ def _drivers(passes: Passes, cells: Cells, depth: bool | str) -> Adjustment:
         family = FAMILIES["bernoulli"]
     elif (cells.first < 0).any() or (is_scale.mean() >= SCALE_COLUMNS and depth is not True):
         scores = passes.derived(LatentTable.plain(cells, len(passes.source)))
-        return learn_drivers(scores, GAUSSIAN, depth is True, is_curved=True)[0]
+        return learn_drivers(scores, GAUSSIAN, depth is True, cycles, is_curved=True)[0]
     else:
         family = FAMILIES["exponential"]
     if (cells.n_observed < len(passes.source)).any() or np.isnan(cells.first).any():
         medians = np.nan_to_num(cells.first[cells.search(cells.upper, np.zeros(len(cells)))])
         passes = passes.derived(partial(_without_gaps, medians))
-    return learn_drivers(passes, family, depth, is_curved=True)[0]
+    return learn_drivers(passes, family, depth, cycles, is_curved=True)[0]
 
 
 def _without_gaps(medians: Array, slab: Slab) -> Slab:

@@ -1,7 +1,7 @@
 """One design for all of a table's drivers: the user's covariates, then dates and depth."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from palm_dist.sqr.drivers.calendar import Calendar
 from palm_dist.sqr.drivers.curvature import curves, natural_spline, normal_scores, strong_directions
 from palm_dist.sqr.drivers.depth import Depth, shows_depth
 from palm_dist.sqr.drivers.relevance import residuals_of
+from palm_dist.sqr.drivers.rhythm import Rhythm
 from palm_dist.stats.covariates import LazyDesign
 
 ROWS_PER_KNOT = (0, 0, 60, 200, 3000)  # the spline in a row's size gets a knot at each
@@ -23,6 +24,13 @@ KNOT_MARGIN = 0.03  # the share of the rows beyond each outer knot, where the sp
 ROWS_PER_CROSSED_COLUMN = 20
 TYPICAL_ROWS = 512
 COLLINEAR = 1e-10  # of a column's mean square
+
+
+class KnownCycles(NamedTuple):
+    """Periods that the rows are known to have: in days or, with a `rhythm`, in rows."""
+
+    periods: tuple[float, ...] = ()
+    rhythm: Rhythm | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class Adjustment:
     directions : (k, r) or None
         For a design that explains normal scores: those of the user's columns in which it gets
         `curves`. It then holds the size's own normal score too.
+    rhythm
+        If given, the rows have no dates, and the calendar's days are their positions.
     """
 
     typical: Array
@@ -59,6 +69,7 @@ class Adjustment:
     skips_empty: bool = False
     directions: Array | None = None
     bends: Bends | None = None
+    rhythm: Rhythm | None = None
 
     @classmethod
     def none(cls) -> "Adjustment":
@@ -71,6 +82,7 @@ class Adjustment:
         positions: Array,
         roots: Array,
         depth: bool | str,
+        cycles: KnownCycles,
         skips_empty: bool = False,
         is_curved: bool = False,
     ) -> "Adjustment":
@@ -91,9 +103,13 @@ class Adjustment:
         if isinstance(given := source.aligned.get("design"), LazyDesign):
             numbers, residuals = given[positions].straight_numbers, residuals_of(roots, design)
             found = replace(found, bends=Bends.of(numbers, design, residuals, len(source)))
-        if "days" in aligned:
-            residuals = residuals_of(roots, design)
-            found = replace(found, calendar=Calendar.of(aligned["days"], residuals, len(source)))
+        calendar = None
+        if "days" in aligned and cycles.rhythm is None:
+            calendar = Calendar.of(aligned["days"], residuals_of(roots, design), len(source))
+        if cycles.periods:
+            calendar = calendar or Calendar()
+            calendar = replace(calendar, periods=calendar.periods + cycles.periods)
+        found = replace(found, calendar=calendar, rhythm=cycles.rhythm)
         if "exposure" in aligned:
             found = replace(found, exposure_unit=float(np.mean(source.aligned["exposure"])))
             inputs[:, -1] = found._sizes(None, aligned)
@@ -131,9 +147,12 @@ class Adjustment:
         return slab._replace(aligned={**slab.aligned, **extra, "design": self._design(inputs)})
 
     def attach_new(self, slab: Slab, without: int | None = None) -> Slab:
-        """A new slab with its whole `design`, which owes nothing to the column `without`."""
+        """A new slab with its whole `design`, which owes nothing to the column `without`.
+
+        With a `rhythm`, the slab must come with its `waves`.
+        """
         with np.errstate(invalid="ignore"):  # an infinite value is named when it is checked
-            design = self._design(self._inputs(slab, without))
+            design = self._design(self._inputs(slab, without), slab.aligned.get("waves"))
         return slab._replace(aligned={**slab.aligned, "design": design})
 
     def typical_design(
@@ -169,6 +188,8 @@ class Adjustment:
             plain |= {"span": list(self.calendar.span), "periods": list(self.calendar.periods)}
         if self.bends is not None:
             plain |= {"bend_axes": self.bends.axes, "bend_knots": self.bends.knots}
+        if self.rhythm is not None:
+            plain |= dict(zip(_RHYTHM_KEYS, self.rhythm, strict=True))
         if self.depth is not None:
             plain |= {key: getattr(self.depth, key) for key in _DEPTH_KEYS}
         return plain
@@ -186,6 +207,7 @@ class Adjustment:
             plain["skips_empty"],
             plain["directions"],
             Bends(plain["bend_axes"], plain["bend_knots"]) if "bend_axes" in plain else None,
+            Rhythm(*(plain[key] for key in _RHYTHM_KEYS)) if "rhythm_means" in plain else None,
         )
 
     @property
@@ -232,11 +254,13 @@ class Adjustment:
             raise InputError(f"The exposure must be 1 or {count} numbers above 0.")
         return np.asarray((values / (self.exposure_unit or 1.0)) ** (1 / self._power))
 
-    def _features(self, inputs: Array) -> Array:
+    def _features(self, inputs: Array, waves: Array | None = None) -> Array:
         features, days, sizes = inputs[:, :-2], inputs[:, -2], inputs[:, -1:]
         if self.bends is not None:
             features = np.hstack([features, self.bends.columns(features)])
-        if self.calendar is not None:
+        if waves is not None:
+            features = np.hstack([features, waves])
+        elif self.calendar is not None:
             dated = self.calendar.columns(days)
             if (undated := np.isnan(days)).any():  # they are like the average day
                 dated[undated] = self.calendar.columns(self.typical[:, -2]).mean(axis=0)
@@ -252,10 +276,12 @@ class Adjustment:
             parts.append(normal_scores(sizes, self.typical[:, -1]))
         return np.hstack(parts)
 
-    def _design(self, inputs: Array) -> Array:
+    def _design(self, inputs: Array, waves: Array | None = None) -> Array:
         if self.mixing is None:
             return inputs[:, :-2]
-        return np.hstack([inputs[:, :-2], with_constant(self._features(inputs)) @ self.mixing])
+        features = with_constant(self._features(inputs, waves))
+        return np.hstack([inputs[:, :-2], features @ self.mixing])
 
 
+_RHYTHM_KEYS = tuple(f"rhythm_{name}" for name in Rhythm._fields)
 _DEPTH_KEYS = ("weights", "shares", "error", "power")

@@ -1,4 +1,4 @@
-"""A trend and daily, weekly and yearly cycles, for rows that are labelled by dates."""
+"""A trend and cycles, for rows that are labelled by dates or else are counted."""
 
 from dataclasses import dataclass
 
@@ -41,8 +41,12 @@ class Calendar:
         return np.hstack([*trend, sinusoids(days, self.periods)])
 
     def describe(self) -> str:
-        cycles = [f"a {name} cycle" for name, cycle in PERIODS.items() if cycle in self.periods]
-        return " and ".join(["a trend"] * bool(self.span) + cycles)
+        """In terms of dates."""
+        named = {name: cycle for name, cycle in PERIODS.items() if cycle in self.periods}
+        known = {period for cycle in named.values() for period in _harmonics(cycle, self.periods)}
+        parts = ["a trend"] * bool(self.span) + [f"a {name} cycle" for name in named]
+        parts += [f"a cycle of {period:.3g} days" for period in self.periods if period not in known]
+        return " and ".join(parts)
 
 
 def _harmonics(cycle: float, periods: tuple[float, ...]) -> tuple[float, ...]:

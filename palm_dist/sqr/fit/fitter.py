@@ -15,6 +15,7 @@ from palm_dist.penalties import L1, is_l1
 from palm_dist.sqr.copula.cells import Cells
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import DenseDesign
+from palm_dist.sqr.drivers.adjustment import KnownCycles
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.fit.preparation import Preparation
 from palm_dist.sqr.schedule.choice import choose_graph
@@ -83,6 +84,7 @@ class Fitter:
     problem: Problem
     edgeless: Solution
     graph: TaskGraph
+    checkpoint: Checkpoint
     origin: Origin = Origin()  # noqa: RUF009 (immutable)
 
     @classmethod
@@ -91,6 +93,7 @@ class Fitter:
         budget: PassBudget,
         family: Family,
         depth: bool | str,
+        cycles: KnownCycles,
         tol: float,
         max_rounds: int,
         checkpoint: Checkpoint,
@@ -99,7 +102,7 @@ class Fitter:
         budget.passes.runner.require_memory(
             BYTES_PER_COLUMN * p, f"A fit to {p:,} columns", "Drop columns, or use larger workers."
         )
-        preparation, passes = Preparation.of(budget, family, depth, checkpoint)
+        preparation, passes = Preparation.of(budget, family, depth, cycles, checkpoint)
         return cls.of(
             replace(budget, passes=passes), preparation, family, tol, max_rounds, checkpoint
         )
@@ -118,7 +121,9 @@ class Fitter:
             family, preparation.residual_margins, tol, max_rounds, preparation.loadings
         )
         graph = choose_graph(budget, problem, checkpoint)
-        return cls(budget, preparation, problem, _edgeless(problem, preparation.margins), graph)
+        return cls(
+            budget, preparation, problem, _edgeless(problem, preparation.margins), graph, checkpoint
+        )
 
     @property
     def passes(self) -> Passes:

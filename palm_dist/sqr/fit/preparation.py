@@ -10,7 +10,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.errors import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.drivers.adjustment import Adjustment
+from palm_dist.sqr.drivers.adjustment import Adjustment, KnownCycles
 from palm_dist.sqr.drivers.depth import FEWEST_COLUMNS
 from palm_dist.sqr.drivers.survey import sample_positions, survey
 from palm_dist.sqr.families import Family
@@ -62,13 +62,18 @@ class Preparation:
 
     @classmethod
     def of(
-        cls, budget: PassBudget, family: Family, depth: bool | str, checkpoint: Checkpoint
+        cls,
+        budget: PassBudget,
+        family: Family,
+        depth: bool | str,
+        cycles: KnownCycles,
+        checkpoint: Checkpoint,
     ) -> tuple["Preparation", Passes]:
         """In two passes, or three with a design. Also returns the passes whose slabs carry it."""
         if saved := checkpoint.load("drivers"):
             adjustment, margins = Adjustment.from_plain(saved[0]), Margins(**saved[1])
         else:
-            adjustment, margins = learn_drivers(budget.passes, family, depth)
+            adjustment, margins = learn_drivers(budget.passes, family, depth, cycles)
             checkpoint.save("drivers", [adjustment.to_plain(), picked(margins, _MARGINS)])
         budget = replace(budget, passes=adjusted(budget.passes, adjustment))
         return cls.measured(budget, family, adjustment, margins, checkpoint), budget.passes
@@ -126,7 +131,10 @@ class Preparation:
             )
         if names:
             lines.append(f"Adjusted for the covariate(s) {', '.join(names)}.")
-        if adjustment.calendar is not None:
+        if adjustment.rhythm is not None:
+            periods = ", ".join(f"{period:.3g}" for period in adjustment.rhythm.periods)
+            lines.append(f"Adjusted for cycles along the rows, which repeat every {periods}.")
+        elif adjustment.calendar is not None:
             lines.append(f"Adjusted for {adjustment.calendar.describe()} in the rows' dates.")
         if self.depths is not None:
             low, high = np.quantile(self.depths[self.depths > 0], [0.05, 0.95])
@@ -180,7 +188,7 @@ def adjusted(passes: Passes, adjustment: Adjustment) -> Passes:
 
 
 def learn_drivers(
-    passes: Passes, family: Family, depth: bool | str, is_curved: bool = False
+    passes: Passes, family: Family, depth: bool | str, cycles: KnownCycles, is_curved: bool = False
 ) -> tuple[Adjustment, Margins]:
     source, (n, p) = passes.source, passes.source.shape
     may_count = not (family.signed or family.binary)
@@ -200,4 +208,5 @@ def learn_drivers(
         return replace(Adjustment.none(), skips_empty=skips_empty), margins
     roots = family.root(sample)
     depth = has_counts and depth
-    return Adjustment.learn(source, positions, roots, depth, skips_empty, is_curved), margins
+    adjustment = Adjustment.learn(source, positions, roots, depth, cycles, skips_empty, is_curved)
+    return adjustment, margins
