@@ -149,7 +149,10 @@ class Family(ABC):
 
 @kernel
 def _map_moments(moments: MomentsFunction, laws: Array, result: Array) -> None:
+    last, values = (np.nan, np.nan, np.nan), (0.0, 0.0, 0.0, 0.0, 0.0)
     for i in range(laws.shape[1]):
-        values = moments(laws[0, i], laws[1, i], laws[2, i])
+        law = laws[0, i], laws[1, i], laws[2, i]
+        if law != last:  # many quantiles of one law come in a run
+            last, values = law, moments(law[0], law[1], law[2])
         for k in range(5):
             result[k, i] = values[k]

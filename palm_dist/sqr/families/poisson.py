@@ -18,6 +18,7 @@ LARGEST_COUNT = 1e15  # whole numbers stay exact in a float somewhat beyond this
 NEGLIGIBLE = 33.0  # a term this many nats below its mode ends a sum
 UNDERFLOW = 800.0  # a mode this many nats below zero adds nothing to a float
 TABULATED = 2048
+LOG_MOST_MASS = math.log(2) - 2  # that any Poisson law has at one count above 1
 SMALL_MODE, BATCH = 400, 32  # below this mode, every term is summed, in whole batches
 TAYLOR = 1 / factorial(np.arange(12, -1, -1))
 ROOTS = np.sqrt(np.arange(TABULATED))
@@ -197,6 +198,10 @@ class Poisson(Family):
         # A slice step. Its bracket holds both modes and depends on x only through the level.
         x = np.floor(z * z + 0.5)
         level = -rng.standard_exponential()
+        # A rare count's slice mostly holds zero alone: f(1) and a bound on the rest are below it.
+        is_rare = x == 0 and eta2 <= 0 and eta1 + eta2 < level
+        if is_rare and eta2 * math.sqrt(2) + math.exp(eta1) + LOG_MOST_MASS < level:
+            return 0.0
         low, high = 0.0, 1.0
         while high < LARGEST_COUNT and (
             high <= x

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from palm_dist.arrays import Array
+from palm_dist.arrays import Array, true_places
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.subsets import Split, Subset
 from palm_dist.engine.sums import add, combine_present
@@ -163,12 +163,14 @@ def _entry(block: Regressions, penalty: SlopePenalty, _: NodeSolver) -> SolverCo
     positions = np.arange(len(block.nodes))
     answer = yield DerivativeRequest(block, block.sizes, True)
     assert answer is not None  # a path has no budget of passes
-    gradients = answer[1](positions)
-    ratios = np.abs(gradients) / penalty.thresholds(
-        block.nodes[:, None], np.arange(gradients.shape[1])
-    )
-    ratios[positions, block.nodes] = 0.0
-    return np.asarray(ratios.max(axis=1))
+    sizes = np.abs(answer[1](positions))
+    sizes[positions, block.nodes] = 0.0
+    # The largest gradient gives a first answer, which few others could beat at any threshold.
+    entries = sizes.max(axis=1) / penalty.thresholds(block.nodes, sizes.argmax(axis=1))
+    rows, columns = true_places(sizes > entries[:, None] * penalty.least_threshold)
+    ratios = sizes[rows, columns] / penalty.thresholds(block.nodes[rows], columns)
+    np.maximum.at(entries, rows, ratios)
+    return np.asarray(entries)
 
 
 def _descend(

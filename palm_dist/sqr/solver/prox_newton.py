@@ -17,7 +17,7 @@ from typing import Literal
 
 import numpy as np
 
-from palm_dist.arrays import Array
+from palm_dist.arrays import Array, true_places
 from palm_dist.penalties import is_l1
 from palm_dist.sqr.solver.line_search import accept_trials, plan_trials, working_residuals
 from palm_dist.sqr.solver.newton_step import newton_steps
@@ -194,14 +194,17 @@ class NodeSolver:
         sizes = np.abs(correlations, out=correlations)
         np.put_along_axis(sizes, np.column_stack([block.neighbours, block.nodes]), 0.0, axis=1)
         # Most pairs are far below the least threshold, and their own is never worked out.
-        rows, columns = np.nonzero(sizes > NEARLY * self.penalty.least_threshold)
+        rows, columns = true_places(sizes > NEARLY * self.penalty.least_threshold)
         thresholds = self.penalty.thresholds(block.nodes[rows], columns)
         violation, sizes = np.zeros(len(at)), sizes[rows, columns]
         np.maximum.at(violation, rows, sizes - thresholds)
         stale = violation > self.problem.tol
         if stale.any():
-            merit = np.zeros(correlations.shape)
             # As ratios, so that no pair with a high threshold crowds out a violator.
-            merit[rows, columns] = sizes / np.maximum(thresholds, 1e-100) - NEARLY
-            state.admit(at[stale], merit[stale], ADMITTED if cheap else 4 * ADMITTED)
+            ratios = sizes / np.maximum(thresholds, 1e-100)
+            is_near = stale[rows] & (ratios > NEARLY)
+            candidates, places = np.unique(columns[is_near], return_inverse=True)
+            merit = np.zeros((len(at), len(candidates)))
+            merit[rows[is_near], places] = ratios[is_near] - NEARLY
+            state.admit(at[stale], candidates, merit[stale], ADMITTED if cheap else 4 * ADMITTED)
         return violation

@@ -109,8 +109,8 @@ class SolverState:
             TraceEntry(self.loss.sum() + penalty, self.residual.max(initial=0), n_slopes)
         )
 
-    def admit(self, at: Array, merit: Array, quota: int) -> None:
-        """Drop the idle members of the nodes `at`, and add the columns of best positive `merit`.
+    def admit(self, at: Array, candidates: Array, merit: Array, quota: int) -> None:
+        """Drop the idle members of the nodes `at`, and add the `candidates` of best `merit` > 0.
 
         A working set gains at most `quota` columns, or as many as it keeps.
         """
@@ -118,10 +118,9 @@ class SolverState:
         kept = (block.values[:, NODE_TERMS:] != 0) | (self.step[at, NODE_TERMS:] != 0)
         kept[:, : block.n_covariates] = True
         quotas = np.maximum(kept.sum(axis=1) - block.n_covariates, quota)
-        candidates = np.flatnonzero((merit > 0).any(axis=0))  # of a wide table's columns, few are
         most = min(int(quotas.max()), len(candidates))
         lines = np.arange(len(at))[:, None]
-        best = candidates[np.argpartition(-merit[:, candidates], most - 1, axis=1)[:, :most]]
+        best = np.argpartition(-merit, most - 1, axis=1)[:, :most]
         best = best[lines, np.argsort(-merit[lines, best], axis=1)]
         joins = (merit[lines, best] > 0) & (np.arange(most) < quotas[:, None])
 
@@ -134,7 +133,8 @@ class SolverState:
         rows, slots = np.nonzero(chosen)
         places = np.cumsum(chosen, axis=1)[rows, slots] - 1
         self.block.members[at] = block.nodes[:, None]
-        self.block.members[at[rows], places] = np.hstack([block.members, best])[rows, slots]
+        members = np.hstack([block.members, candidates[best]])
+        self.block.members[at[rows], places] = members[rows, slots]
         old = slots < kept.shape[1]
         rows, slots, places = at[rows[old]], slots[old], places[old]
         for table in (self.block.values[:, NODE_TERMS:], self.step[:, NODE_TERMS:], self.weights):
