@@ -7,7 +7,15 @@ import scipy.sparse as sp
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 
-from palm_dist import InputError, RunawayWarning, SquareRootGraphicalModel, datasets, load
+from benchmarks.tables import count_models
+from palm_dist import (
+    GeneralizedRootGraphicalModel,
+    InputError,
+    RunawayWarning,
+    SquareRootGraphicalModel,
+    datasets,
+    load,
+)
 from palm_dist.engine.runner import Runner
 from palm_dist.sqr import queries
 from palm_dist.sqr.distribution import log_partition, sampling
@@ -219,6 +227,15 @@ def test_heavy_tails_leave_an_exponential_model_better_than_the_independent_one(
     )
     assert model.relative_likelihood(X) > 1
     assert model.pseudo_score(X) > independent.pseudo_score(X)
+
+
+@pytest.mark.filterwarnings("ignore:To make a sound distribution")
+@pytest.mark.parametrize(("order", "seed"), [(2, 0), (2, 1), (3, 1)])
+def test_heavy_tails_do_not_leap_away_in_deep_rows(shared_data, order, seed):
+    X, _ = count_models.split("brca", 10, seed)
+    model = GeneralizedRootGraphicalModel(order, "exponential").fit(X)
+    assert model.depth_ is not None
+    assert (model.sample(2000, 0).mean(axis=0) < 2 * X.mean(axis=0)).all()
 
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")

@@ -116,6 +116,8 @@ def test_tables_keep_their_accuracy_across_sharp_bends(name, curvature, mean):
     ("name", "eta1", "eta2"),
     [
         ("poisson", 0.5, -2.0),
+        ("poisson", -1.0, -0.5),
+        ("poisson", 1.6, -3.0),
         ("poisson", 3.2, -6.4),
         ("poisson", 9.0, 3.0),
         ("exponential", -2.0, -9.0),

@@ -59,6 +59,7 @@ def fit_roots(
         model.hold_near_data(stabilize)
     else:
         model.make_normalisable()
+        model.hold_tails()
     pairwise.passes.verify()
 
     graph = sp.csr_array(abs(nodes.slopes) + abs(nodes.slopes.T))

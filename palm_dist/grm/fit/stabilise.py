@@ -16,6 +16,7 @@ from palm_dist.grm.fit.problem import RootProblem
 from palm_dist.sqr.distribution.gibbs import run_chain
 from palm_dist.sqr.distribution.normalisability import CERTAIN
 from palm_dist.sqr.fit.symmetrise import CAP_STEPS, TARGET_BOUND, Symmetriser
+from palm_dist.sqr.solver.problem import CURVATURE
 from palm_dist.sqr.solver.state import Solution
 
 WEAKENING = 0.85  # of the β in one step
@@ -25,6 +26,9 @@ SWEEPS = 40  # for a chain to come back from an extreme, and again to show that 
 FAR = 2.0  # standard deviations between a chain's mean z and the data's
 PRESENT = 0.9  # in z: a rare count is far only if it is hardly ever zero
 MOST_MENDS = 100
+TAIL_STATES = 1024  # each typical design twice
+TAIL_REACH = 3.0  # in a column's highest z; under a fitting tail, no chain gets there
+TAIL_STEP = 1.5  # in θ₁
 
 
 class RootSymmetriser(Symmetriser):
@@ -56,6 +60,21 @@ class RootSymmetriser(Symmetriser):
                 if not weaker.solution.loss.sum() < self.solution.loss.sum() - LEAST_GAIN:
                     break
                 self.solution, self.ceiling = weaker.solution, weaker.ceiling
+
+    def hold_tails(self) -> None:
+        """Lower θ₁ of the amounts that a chain takes far beyond the data, in rows of any design.
+
+        A heavy tail has next to no curvature, so its mode leaps as soon as η₂ is large enough.
+        """
+        adjustment, rng = self.fitter.preparation.adjustment, np.random.default_rng(0)
+        designs = adjustment.typical_design(TAIL_STATES, rng)
+        for _ in range(MOST_MENDS):
+            z = run_chain(self.joint, self.margins.mean.copy(), len(designs), 2, rng, designs)
+            is_far = (z.max(axis=0) > TAIL_REACH * self.margins.highest) & self.margins.varies
+            if not len(far := np.flatnonzero(is_far)):
+                return
+            self.ceiling[far] = TAIL_STEP * self.solution.node_terms[far, CURVATURE]
+            self.refit(far)
 
     def hold_near_data(self, may_mend: bool) -> None:
         """Lower θ₁ of the nodes that run away; only if that fails, weaken the sets among them."""

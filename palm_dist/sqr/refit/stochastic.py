@@ -41,6 +41,7 @@ WALLS_PER_STEP, KEPT_WALLS = 4, 24
 ESCAPE_RATIO, ESCAPE_LAG = 4.0, 3
 # Walls in one direction multiply. Beyond this, the sum would lose the likelihood's own curvature.
 MOST_STIFFNESS = 1e6
+REACH = 1.5  # in a column's highest z
 ROUNDING = 1e-6  # of a row's total
 
 
@@ -106,6 +107,8 @@ def _maximise(runner: Runner, statistics: Statistics, joint: Joint, independent:
         # The chains tell little about a joint that lies many nats from theirs.
         trusted = np.sqrt((1 + len(e) / 30) / max(step @ model.gradient, 1e-300))
         joint = model.sound_move(step * min(1 / max(averaged, 1 + lags), trusted))
+        if not joint.family.always_normalisable:
+            joint = _with_near_modes(joint, z, np.vstack(designs), statistics.margins)
         walls = model.walls
         if averaged == AVERAGING_STEPS:
             break
@@ -223,6 +226,20 @@ class Quadratic:
 def _have_escaped(z: Array, margins: Margins) -> bool:
     beyond = np.sum(np.square(z).sum(axis=1) > margins.largest_total + ROUNDING)
     return bool(beyond > ESCAPE_RATIO * (1 + len(z) / margins.n_rows))
+
+
+def _with_near_modes(joint: Joint, z: Array, designs: Array, margins: Margins) -> Joint:
+    """Lower the diagonal until no chain's conditional peaks beyond `REACH`.
+
+    A heavy tail has next to no curvature, so its mode leaps as soon as η₂ passes zero. It would
+    then keep down the neighbours that repel it, so those count at their lowest.
+    """
+    eta2 = np.minimum(z, margins.highest) @ joint.coupling.maximum(0)
+    eta2 += joint.theta + margins.lowest @ joint.coupling.minimum(0)
+    if joint.effects is not None:
+        eta2 += designs @ joint.effects.T
+    ceiling = -eta2.max(axis=0) / (2 * REACH * margins.highest)
+    return replace(joint, diagonal=np.minimum(joint.diagonal, ceiling))
 
 
 def _far_mode(joint: Joint, margins: Margins) -> Array:
