@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.battery.tensors import FAINT_GRAPHS, GRAPHS, NULLS, REAL_NULLS
 from benchmarks.harness import case, report
-from palm_dist import AlphaSearch, SearchWarning, SylvesterGraphicalModel
+from palm_dist import AlphaSearch, SearchWarning, SylvesterGraphicalModel, open_source
 from tests.oracles.sylvester import coverage, matthews, off_diagonals
 
 
@@ -22,6 +22,7 @@ def nulls(scratch, seeds=10):
         )
 
 
+FEWEST_FOR_STARS = 4  # samples
 SEARCHES = {"EBIC": {}, "StARS": {"criterion": "stars", "n_subsamples": 8}, "FDR": {"fdr": 0.1}}
 
 
@@ -36,6 +37,7 @@ def searches(scratch, seeds=2):
         counts = {
             kind: float(np.mean([len(searched(draw(s), **how).edges()) for s in range(seeds)]))
             for kind, how in SEARCHES.items()
+            if kind != "StARS" or len(open_source(draw(0))) >= FEWEST_FOR_STARS
         }
         report(name, **counts)
 
