@@ -161,8 +161,9 @@ def test_a_search_uses_the_same_noise(name):
 
 
 @pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning", "ignore:To make a sound")
-def test_heavy_tails_do_not_inflate_the_extended_bic():
-    assert len(tables.NULLS["log-normal"](0).fit(AlphaSearch).edges()) <= 5
+@pytest.mark.parametrize("name", ["log-normal", "depth, overdispersed"])
+def test_heavy_tails_do_not_inflate_the_extended_bic(name):
+    assert len(tables.NULLS[name](0).fit(AlphaSearch).edges()) <= 5
 
 
 @pytest.mark.parametrize("size", [0.5, 1.0])

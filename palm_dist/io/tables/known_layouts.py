@@ -11,6 +11,7 @@ from palm_dist.io.tables.cells import CellRows, is_date, is_number
 from palm_dist.io.tables.table import Table
 
 _SIGNATURE_ROWS, _SIGNATURE_CELLS = 3, 7  # the most that a signature spans
+_TELLING_CELLS = 3  # at the top of a column, to know it for one of numbers
 _RANKS = "dkpcofgs"  # MetaPhlAn's, down to the species.
 _LINEAGES = ("taxonomy", "consensus lineage", "consensuslineage")
 _HTSEQ_SUMMARIES = "(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
@@ -118,6 +119,8 @@ _ROW_NAMES = {
 def by_row_names(table: Table) -> KnownLayout | None:
     """The layout whose names fill most of a text column."""
     for position in (k for k, dtype in enumerate(table.head.dtypes) if dtype.kind == "O"):
+        if (top := table.cells(position, _TELLING_CELLS)) and all(map(is_number, top)):
+            continue  # a sheet's numbers are text too, in up to tens of thousands of columns
         cells = table.head.iloc[:, position].dropna().astype(str).str.strip()
         names = cells[cells.str.contains(r"\w")]
         for pattern, layout in _ROW_NAMES.items():
