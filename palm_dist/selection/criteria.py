@@ -21,7 +21,7 @@ PAIR = ["mode", "source", "target"]
 # Subsamples are drawn as whole blocks of neighbouring rows, which keeps their description small.
 MOST_BLOCKS = 1000
 STARS_FDR = 0.25  # on pure noise, it lets about half an edge through on average
-EBIC_FDR = 0.25  # loose enough to bind only where the likelihood misleads
+EBIC_FDR = 0.25  # it costs known graphs no edge; twice that lets overdispersed nulls through
 
 
 class Evidence(NamedTuple):

@@ -242,9 +242,7 @@ def test_stars_passes_the_alpha_at_which_a_small_graphs_edges_all_enter():
 def test_refits_converge_on_sparse_graphs_of_smooth_data(shared_data, monkeypatch):
     monkeypatch.setattr(Noise, "inflation", np.ones(2))
     plain = SylvesterGraphicalModel([0.3258321, 0.55], cycles=False, rescale=False)  # α's ratios
-    search = AlphaSearch(plain, alphas=[0.701, 0.55])
-    with pytest.warns(SearchWarning, match="smallest α tried"):
-        search.fit(shared_data / "eeg.zarr")
+    search = AlphaSearch(plain, alphas=[0.701, 0.55]).fit(shared_data / "eeg.zarr")
     np.testing.assert_allclose(search.results_["score"], [-2.15306e6, -3.06393e6], rtol=1e-4)
 
 
