@@ -59,9 +59,9 @@ def beside_glms(X, scratch, alphas):
         for peer in PEERS:
             for _ in range(3):
                 found = run_peer(peer, scratch, os.cpu_count(), X=dense, nodes=nodes, alpha=level)
-                if found is None or abs(np.log(ratio := found[1] / len(nodes) / degree)) < 0.15:
+                if found is None or 0.86 < (ratio := found[1] / len(nodes) / degree) < 1.16:
                     break
-                level *= ratio**0.5
+                level *= max(ratio, 0.5) ** 0.5  # a peer may find no neighbour at all
             if found is None:
                 report(peer, skipped=f"{peer.upper()}_PYTHON is not set")
                 continue
