@@ -25,10 +25,14 @@ EBIC_FDR = 0.25  # it costs known graphs no edge; twice that lets overdispersed 
 
 
 class Evidence(NamedTuple):
-    """The data, and how far their noise exceeds that of independent samples, by mode."""
+    """The data, and how far their noise exceeds that of independent samples, by mode.
+
+    `above_noise` counts the first fits, in which each pair's level is at least the default's.
+    """
 
     source: Source
     inflation: Array
+    above_noise: int = 0
 
     @property
     def pairs(self) -> int:
@@ -74,7 +78,8 @@ class ExtendedBIC(Criterion):
     A mode of a tensor is observed once per fibre of each sample. Overlapping windows count for
     their new part only, and the mean takes one sample. Noise that is τ times that of independent
     samples gains τ times as much likelihood by chance, so an edge then costs τ times as much.
-    A few rows or a shared cycle gain more still, so most of the edges must also pass for real.
+    A few rows or a shared cycle gain more still, so below the default's levels most of the edges
+    must also pass for real. Above, that test would only cut the collinear edges of smooth data.
     """
 
     gamma: float
@@ -94,7 +99,7 @@ class ExtendedBIC(Criterion):
 
     def choose(self, evidence: Evidence, scores: Array, fits: list[PathFit]) -> int:
         is_real = np.array([evidence.false_share(fit) for fit in fits]) <= EBIC_FDR
-        is_real[np.flatnonzero(~np.isnan(scores))[0]] = True
+        is_real[: evidence.above_noise] = is_real[np.flatnonzero(~np.isnan(scores))[0]] = True
         best = int(np.nanargmin(np.where(is_real, scores, np.nan)))
         # One graph has one refit. Its smallest α shrinks the weights least.
         if not (graph := _graph(fits[best])):

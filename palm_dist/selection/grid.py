@@ -44,10 +44,9 @@ class Grid:
     ) -> None:
         with stage(OPENING_PORTION):
             self.path = estimator._open_path(source, runner, [Split(), *criterion.splits(source)])
-        self._criterion, self._evidence = (
-            criterion,
-            Evidence(source, self.path.inflation),
-        )
+        self._criterion, self._evidence = criterion, Evidence(source, self.path.inflation)
+        has_levels = isinstance(estimator.get_params()["alpha"], str)
+        self._default_alpha = self.path.noise_alpha if has_levels else np.inf
         self.points: list[Point] = []
 
     def explore(self, count: int) -> None:
@@ -79,7 +78,9 @@ class Grid:
             reasons = {reason for reason in self.table()["error"] if reason}
             raise InputError(f"No α could be scored. {' '.join(sorted(reasons))}")
         fits = [point.whole for point in self.points]
-        return self.points[self._criterion.choose(self._evidence, scores, fits)]
+        above_noise = sum(point.alpha >= self._default_alpha for point in self.points)
+        evidence = self._evidence._replace(above_noise=above_noise)
+        return self.points[self._criterion.choose(evidence, scores, fits)]
 
     def is_cut_short(self) -> bool:
         """Whether a smaller α than any so far might be better."""

@@ -21,7 +21,8 @@ from palm_dist import (
     windows,
 )
 from palm_dist.errors import SearchWarning
-from palm_dist.selection.criteria import CrossValidation, StARS
+from palm_dist.model.path import PathFit
+from palm_dist.selection.criteria import CrossValidation, Evidence, ExtendedBIC, StARS
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.fit import path
 from palm_dist.tensor.solvers import surrogate
@@ -244,6 +245,14 @@ def test_refits_converge_on_sparse_graphs_of_smooth_data(shared_data, monkeypatc
     plain = SylvesterGraphicalModel([0.3258321, 0.55], cycles=False, rescale=False)  # α's ratios
     search = AlphaSearch(plain, alphas=[0.701, 0.55]).fit(shared_data / "eeg.zarr")
     np.testing.assert_allclose(search.results_["score"], [-2.15306e6, -3.06393e6], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("above_noise", "best"), [(0, 0), (2, 1), (3, 2)])
+def test_ebic_doubts_only_the_graphs_below_the_defaults_levels(above_noise, best):
+    edges = pd.DataFrame({"mode": 0, "source": 0, "target": [1, 2], "p_value": 0.5})
+    fits = [PathFit(edges[:count]) for count in range(3)]
+    evidence = Evidence(open_source(np.eye(9, 3)), np.ones(1), above_noise)
+    assert ExtendedBIC(0.5).choose(evidence, np.array([0.0, -1, -2]), fits) == best
 
 
 @pytest.mark.parametrize("name", ["twelve rows of yes or no", "undated, a tide"])
