@@ -50,16 +50,19 @@ def test_gaussian_nodes_with_covariates_are_lassos_on_the_residuals():
 
 
 @pytest.mark.usefixtures("short_chains")
-def test_layouts_and_task_graphs_give_one_answer(family, use_row_passes, monkeypatch):
+@pytest.mark.parametrize("refit", [False, True])
+def test_layouts_and_task_graphs_give_one_answer(family, refit, use_row_passes, monkeypatch):
     X = driven(family) * (np.random.default_rng(0).random((400, 5)) < 0.45)
     given = pd.DataFrame({"age": AGE, "group": GROUP})
-    model = SquareRootGraphicalModel(family, 0.05, tol=1e-9)
+    model = SquareRootGraphicalModel(family, 0.05, tol=1e-9, refit=refit)
     expected = model.fit(X, covariates=given).phi_, model.pseudo_score(X, covariates=given)
     monkeypatch.setattr(slabs, "SMALLEST_SLAB", 2**13)
     use_row_passes()
     model.fit(sp.csr_array(X), covariates=given)
     np.testing.assert_allclose(model.phi_, expected[0], atol=1e-6)
-    assert model.pseudo_score(sp.csr_array(X), covariates=given) == pytest.approx(expected[1])
+    # This exponential refit presses on the edge of normalisability, where steps magnify rounding.
+    close = pytest.approx(expected[1], 1e-4 if refit and family == "exponential" else 1e-6)
+    assert model.pseudo_score(sp.csr_array(X), covariates=given) == close
 
 
 def test_gaussian_scores_are_normal_densities_about_each_rows_mean():
