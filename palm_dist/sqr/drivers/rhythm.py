@@ -16,14 +16,13 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.sums import add, pairwise_sum
-from palm_dist.sqr.design.rows import Rows, with_constant
-from palm_dist.sqr.design.tiles import as_dense
+from palm_dist.sqr.design.rows import with_constant
+from palm_dist.sqr.refit.moments import bands
 from palm_dist.stats.series import sinusoids
 
 SINUSOID_VARIANCE = 0.5
 # Of a column's variance, so that one which is a pure cycle has a finite weight.
 LEAST_NOISE = 1e-4
-BAND_ENTRIES = 2**17
 
 Gains = NDArray[np.complex128]
 
@@ -79,16 +78,16 @@ class Rhythm(NamedTuple):
     def _attach_waves(self, gains: Gains, slab: Slab) -> Slab:
         """Each row's are a normal posterior mean, with the prior that the `gains` give."""
         variances = np.tile(SINUSOID_VARIANCE * (1 - np.abs(gains) ** 2), 2)
-        amplitudes, bands = self.amplitudes, []
+        amplitudes, parts = self.amplitudes, []
         outer = amplitudes.T[:, :, np.newaxis] * amplitudes.T[:, np.newaxis]
-        for waves, roots, is_seen in _bands(slab, self.periods, self.means):
+        for waves, roots, is_seen in _terms(slab, self.periods, self.means):
             cosines, sines = np.hsplit(waves, 2)
             turned = (cosines + 1j * sines) * gains
             prior = np.hstack([turned.real, turned.imag])
             scores = (roots / self.stds - prior @ amplitudes) * is_seen @ amplitudes.T
             systems = np.eye(len(variances)) + np.tensordot(is_seen, outer, 1) * variances
-            bands.append(prior + variances * np.linalg.solve(systems, scores[..., None])[..., 0])
-        return slab._replace(aligned={**slab.aligned, "waves": np.vstack(bands)})
+            parts.append(prior + variances * np.linalg.solve(systems, scores[..., None])[..., 0])
+        return slab._replace(aligned={**slab.aligned, "waves": np.vstack(parts)})
 
 
 def _moments(passes: Passes, periods: Array, means: Array | float) -> list[Array]:
@@ -102,19 +101,17 @@ def _sums(slab: Slab, periods: Array, means: Array | float) -> list[Array]:
         w = with_constant(waves)
         return [w.T @ w, w.T @ roots, np.square(roots).sum(axis=0), is_seen.sum(axis=0)]
 
-    total: list[Array] = pairwise_sum(add, (of_band(*b) for b in _bands(slab, periods, means)))
+    total: list[Array] = pairwise_sum(add, (of_band(*b) for b in _terms(slab, periods, means)))
     return total
 
 
-def _bands(
+def _terms(
     slab: Slab, periods: Array, means: Array | float
 ) -> Iterator[tuple[Array, Array, Array]]:
     """A few rows at a time: their sinusoids, centred roots (0 in a gap), and 1 where seen."""
-    step = max(1, BAND_ENTRIES // (slab.values.shape[1] + (2 * len(periods)) ** 2))
-    for values, design, start in Rows.of(slab).tiles():
-        for i in range(0, len(design), step):
-            x = as_dense(values[i : i + step])
-            is_seen = np.isfinite(x)
-            roots = np.where(is_seen, np.copysign(np.sqrt(np.abs(x)), x) - means, 0.0)
-            waves = sinusoids(start + i + np.arange(len(x)), tuple(periods))
-            yield waves, roots, is_seen.astype(np.float64)
+    start = slab.start
+    for x, _ in bands(slab):
+        is_seen = np.isfinite(x)
+        roots = np.where(is_seen, np.copysign(np.sqrt(np.abs(x)), x) - means, 0.0)
+        yield sinusoids(start + np.arange(len(x)), periods), roots, is_seen.astype(np.float64)
+        start += len(x)

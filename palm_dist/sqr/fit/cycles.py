@@ -27,15 +27,16 @@ def without_cycles(opener: Opener, budget: PassBudget, checkpoint: Checkpoint) -
     """
     first, passes = opener(budget, checkpoint, KnownCycles()), budget.passes
     noise, source = first.preparation.noise, passes.source
-    clock = np.asarray(source.aligned.get("days", np.arange(float(len(source)))))
-    roots, steps = noise.cyclic_roots, np.diff(clock)
     if (
-        roots is None
+        (roots := noise.cyclic_roots) is None
         or np.sort(roots)[-2:].prod() < HARMLESS / np.sqrt(len(source))
         or len(source) > LEADING_ROWS
-        or not (steps[0] and np.allclose(steps, steps[0], rtol=1e-4, atol=0))
         or budget.limit < LEAST_PASSES
     ):
+        return first
+    clock = np.asarray(source.aligned.get("days", np.arange(float(len(source)))))
+    steps = np.diff(clock)
+    if not (steps[0] and np.allclose(steps, steps[0], rtol=1e-4, atol=0)):
         return first
     periods = tuple((noise.periods * abs(steps.mean())).tolist())
     cycles = KnownCycles(periods, None if "days" in source.aligned else Rhythm.of(passes, periods))
