@@ -16,6 +16,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_choice
+from palm_dist.io.axes.dates import local_days
 from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Source
@@ -41,7 +42,6 @@ from palm_dist.sqr.refit.stochastic import MOST_LINKED, is_too_wide
 from palm_dist.sqr.schedule.snapshots import format_1_start
 from palm_dist.sqr.schedule.task_graph import PassBudget
 from palm_dist.sqr.solver.state import Solution, TraceEntry
-from palm_dist.stats.series import days
 
 DENSE_UP_TO = 2000  # variables; beyond, `phi_` and `node_phi_` are sparse
 
@@ -242,7 +242,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         self, source: Source, runner: Runner, checkpoint: Checkpoint, most_passes: float
     ) -> Fitter:
         if is_auto := self.alpha == "auto":  # a number asks for the stated objective, and no other
-            source = source.aligning(days=days(source.axes[0].labels))
+            source = source.aligning(days=local_days(source.axes[0].labels))
         budget = PassBudget(Passes(source, runner, checkpoint=checkpoint), most_passes)
         depth = "auto" if self.depth == "auto" else bool(self.depth)
         opener = partial(open_fitter, self.family, depth, self.tol, self.max_passes)

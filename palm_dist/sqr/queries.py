@@ -14,6 +14,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count, require_positive
+from palm_dist.io.axes.dates import local_days
 from palm_dist.model.base import GraphicalModel, root_seed
 from palm_dist.sqr import likelihood
 from palm_dist.sqr.copula.law import CopulaConditional
@@ -32,7 +33,6 @@ from palm_dist.sqr.parameters import Parameters
 from palm_dist.sqr.refit.pending import Refit
 from palm_dist.sqr.row_partitions import RowPartitions
 from palm_dist.sqr.solver.problem import Problem
-from palm_dist.stats.series import days
 
 # Between rows with different designs, a chain forgets its state over this many of its usual steps.
 SETTLING = 12
@@ -230,7 +230,7 @@ class SquareRootDistribution(GraphicalModel):
         if adjustment.exposure_unit is not None and "exposure" not in source.aligned:
             raise InputError("The model was fitted with an exposure. Give it for these data.")
         if adjustment.calendar is not None and adjustment.rhythm is None:
-            source = source.aligning(days=days(source.axes[0].labels))
+            source = source.aligning(days=local_days(source.axes[0].labels))
         passes = Passes(source, runner)
         if adjustment.mixing is None:
             return passes

@@ -12,9 +12,10 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.axes.dates import local_days, read_dates, year_length
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
-from palm_dist.stats.series import PERIODS, days, sinusoids
+from palm_dist.stats.series import PERIODS, sinusoids
 
 # Whole numbers with this few values may be codes for groups, so each gets its own effect.
 MOST_CODES = 12
@@ -48,15 +49,19 @@ class Term:
 
     @classmethod
     def of(cls, name: str, column: pd.Series) -> "Term":
-        if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind not in "iufM":
+        are_codes = column.nunique() <= min(MOST_CODES, len(column) / 4)
+        # A few dates in text each get an effect of their own, however they are spelled.
+        is_text = pd.api.types.is_string_dtype(column)
+        is_category = isinstance(column.dtype, pd.CategoricalDtype) or (is_text and are_codes)
+        dates = None if is_category else read_dates(column, name)
+        if is_category or (dates is None and column.dtype.kind not in "iuf"):
             return cls(name, "category", levels=tuple(sorted(set(_texts(column.unique())))))
-        term = cls(name, "date" if column.dtype.kind == "M" else "number")
+        term = cls(name, "number" if dates is None else "date")
         values = np.unique(term.codes(column))
-        ends = tuple(np.unique(values[[0, -1]]).tolist())
-        if len(values) <= min(MOST_CODES, len(column) / 4) and not (values % 1).any():
+        if are_codes and not (values % 1).any():
             return replace(term, knots=tuple(values.tolist()))
-        periods = _visible_periods(values, len(column)) if term.kind == "date" else ()
-        return replace(term, knots=ends, periods=periods)
+        periods = () if dates is None else _visible_periods(values, len(column), year_length(dates))
+        return replace(term, knots=tuple(np.unique(values[[0, -1]]).tolist()), periods=periods)
 
     @property
     def width(self) -> int:
@@ -73,9 +78,11 @@ class Term:
                     f"model has not seen. It knows {listing(self.levels)}."
                 )
             return np.asarray(positions[codes], np.float64)
-        if column.dtype.kind not in ("M" if self.kind == "date" else "iufb"):
-            raise InputError(f"The covariate {self.name!r} must hold {self.kind}s, as in the fit.")
-        return np.asarray(days(column) if self.kind == "date" else column.to_numpy(np.float64))
+        if self.kind == "number" and column.dtype.kind in "iufb":
+            return np.asarray(column.to_numpy(np.float64))
+        if self.kind == "date" and (days := local_days(read_dates(column, self.name))) is not None:
+            return days
+        raise InputError(f"The covariate {self.name!r} must hold {self.kind}s, as in the fit.")
 
     def columns(self, codes: Array) -> Array:
         """Shape (n, width)."""
@@ -203,13 +210,14 @@ def _texts(values: Any) -> list[str]:
     return [f"{value:.15g}" if isinstance(value, float) else str(value) for value in values]
 
 
-def _visible_periods(days: Array, rows: int) -> tuple[float, ...]:
+def _visible_periods(days: Array, rows: int, year: float) -> tuple[float, ...]:
     """The harmonics of the cycles that the dates span, and sample finely enough."""
     step, span = np.median(np.diff(days)) if len(days) > 1 else np.inf, days[-1] - days[0]
+    cycles = {year if p == PERIODS["yearly"] else p: count for p, count in DATE_CYCLES.items()}
     periods = [
         period / k
         for k in range(1, max(DATE_CYCLES.values()) + 1)
-        for period, harmonics in DATE_CYCLES.items()
+        for period, harmonics in cycles.items()
         if k <= harmonics and period / k > 2 * step and span + step >= 0.9 * period
     ]
     return tuple(periods[: rows // (2 * _ROWS_PER_DATE_COLUMN)])

@@ -9,10 +9,10 @@ import scipy.special
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.stats.series import PERIODS, days
+from palm_dist.io.axes.dates import local_days, year_length
+from palm_dist.stats.series import PERIODS
 
 HARMONICS = 3  # they span the days of the week, and follow a skewed day or year
-YEARS = {"360_day": 360.0, "noleap": 365.0, "all_leap": 366.0}
 # "auto" tries a cycle once the data span it this often: a few weeks of weather can mimic a weekly
 # one, while little mimics the seasons. It tries nothing on fewer times than this.
 LEAST_REPEATS, FEWEST_TIMES = {"daily": 3.0, "weekly": 8.0, "yearly": 0.9}, 24
@@ -61,7 +61,7 @@ class Cycles:
 
     def clock(self, labels: Array | None) -> Array | None:
         """The times of `labels`, if they are of the kind that these cycles were found in."""
-        return days(labels) if self.is_dated else _numbers(labels)
+        return local_days(labels) if self.is_dated else _numbers(labels)
 
     def columns(self, times: Array) -> Array:
         """Shape (*times.shape, width)."""
@@ -129,7 +129,7 @@ class Candidates(NamedTuple):
 def candidates(setting: Any, labels: Array | None, count: int) -> tuple[Candidates, Array] | None:
     """What the setting `cycles` asks of `count` samples with these labels, and their times."""
     is_auto = isinstance(setting, str) and setting == "auto"
-    times = days(labels)
+    times = local_days(labels)
     if setting is False or (is_auto and times is None):
         return None
     is_dated = times is not None
@@ -140,8 +140,7 @@ def candidates(setting: Any, labels: Array | None, count: int) -> tuple[Candidat
             return None
         raise InputError(f"cycles need samples at three times or more; there are {len(distinct)}.")
     step, span, highest = _extent(distinct)
-    calendar = getattr(labels[0], "calendar", "") if labels is not None else ""
-    named = PERIODS | {"yearly": YEARS.get(calendar, PERIODS["yearly"])}
+    named = PERIODS if labels is None else PERIODS | {"yearly": year_length(labels)}
     waves = []
     for entry in ["trend", *named] if is_auto else np.atleast_1d(np.asarray(setting, object)):
         if entry == "trend":
@@ -176,7 +175,7 @@ def candidates_at(periods: Array, labels: Array | None, count: int) -> tuple[Can
 
 def times_of_labels(labels: Array | None, count: int) -> Array:
     """Days, or else numeric labels, or else positions."""
-    choices = days(labels), _numbers(labels), np.arange(float(count))
+    choices = local_days(labels), _numbers(labels), np.arange(float(count))
     return next(times for times in choices if times is not None)
 
 

@@ -13,12 +13,12 @@ from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count
 from palm_dist.io.arrays.stack import VARIABLES
+from palm_dist.io.axes.dates import local_days
 from palm_dist.io.axes.time_steps import TimeStep, cut_windows, times_of
 from palm_dist.io.options import listing
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Axis, Source, find_axis, mode_position
 from palm_dist.io.write.arrays import VALID_TIME
-from palm_dist.stats.series import days
 from palm_dist.tensor import queries
 from palm_dist.tensor.fields.methods import FieldMethods
 from palm_dist.tensor.forecasting import evaluation, future
@@ -177,7 +177,7 @@ class ForecastMethods(FieldMethods):
     def _learn_time(self, source: Source, runner: Runner) -> None:
         """The last step of a fit to `source`."""
         self.step_ = TimeStep.of(times_of(source.array_axes[0])) if source.window else None
-        dates = days(source.array_axes[0].labels)
+        dates = local_days(source.array_axes[0].labels)
         self._period = None if dates is None else [float(dates.min()), float(dates.max())]
         field, may_correct = self._field(to_predict=True), self._predictive is not None
         self._calibration, self._correction = evaluation.from_training(
@@ -185,7 +185,7 @@ class ForecastMethods(FieldMethods):
         )
 
     def _warn_if_seen(self, source: Source) -> None:
-        if self._period is None or (dates := days(source.array_axes[0].labels)) is None:
+        if self._period is None or (dates := local_days(source.array_axes[0].labels)) is None:
             return
         if (share := np.mean((self._period[0] <= dates) & (dates <= self._period[1]))) > 0.5:
             warnings.warn(
