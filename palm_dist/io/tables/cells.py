@@ -4,8 +4,9 @@ import contextlib
 import functools
 import math
 import re
+import string
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,11 @@ CellRows = list[list[str]]
 # Enough of each row to judge it by, however wide the table is.
 CELLS_LOOKED_AT = 40
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"})
+# SAS and Stata export a gap as ".", or as ".a" to ".z"; SPSS exports it as "#NULL!".
+_MISSING = frozenset(
+    {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "#null!", "."}
+    | {f".{letter}" for letter in string.ascii_lowercase}
+)
 _WORDS = dict.fromkeys(_MISSING, math.nan) | {
     "true": 1.0,
     "false": 0.0,
@@ -115,6 +120,15 @@ def is_summary(label: str) -> bool:
 def is_quantity(cell: str) -> bool:
     """Whether `cell` is meant as a number, even one that cannot be read: `5 kg`, `$5`, `(5)`."""
     return is_number(cell) or (bool(_WITH_UNIT.fullmatch(_plain(cell))) and not is_date(cell))
+
+
+def are_quantities(cells: Sequence[str]) -> bool:
+    """Whether a column is one of numbers, so that any word in it is a fault.
+
+    It is one of text only if words are most of its cells and most of its distinct values:
+    `<LOD` may fill most of a column of numbers, and `-9999` may stand among words.
+    """
+    return any(2 * sum(map(is_quantity, found)) >= len(found) for found in (cells, set(cells)))
 
 
 def _plain(cell: str) -> str:

@@ -13,7 +13,14 @@ from palm_dist.io.axes.time_order import are_years, is_time_name
 from palm_dist.io.labels import numbered
 from palm_dist.io.options import ReadOptions, find_columns, listing, tidy
 from palm_dist.io.source import Schema
-from palm_dist.io.tables.cells import is_date, is_number, is_quantity, is_summary, is_text
+from palm_dist.io.tables.cells import (
+    are_quantities,
+    is_date,
+    is_number,
+    is_quantity,
+    is_summary,
+    is_text,
+)
 from palm_dist.io.tables.levels import find_levels
 from palm_dist.io.tables.table import Table
 
@@ -76,7 +83,8 @@ def column_roles(table: Table, options: ReadOptions, are_variables: bool = True)
         raise InputError(f"{table.name} has no column of numbers to use.")
     levels = {k: levels[k] for k in variables if k in levels}
     best = min(labels, key=lambda k: _rank_as_labels(table, k), default=None)
-    return Roles(variables, best, blank, aside, levels, _notes(table, variables, labels, levels))
+    notes = _notes(table, variables, labels, levels) if are_variables else []
+    return Roles(variables, best, blank, aside, levels, notes)
 
 
 def _chosen(
@@ -181,13 +189,12 @@ def _rank_as_labels(table: Table, position: int) -> tuple[bool, ...]:
 
 
 def _without_text(table: Table, variables: list[int], levels: dict[int, list[str]]) -> list[int]:
-    """A column with anything like a number in it is kept, so that its other cells are named."""
-
     def is_words(position: int) -> bool:
-        if any(map(is_quantity, table.cells(position, most=1))):
+        # A few cells, spread down the column, settle most of a table of thousands of columns.
+        spread = table.top_cells[:: 1 + len(table.head) // 4, position]
+        if all(is_quantity(str(cell)) for cell in spread):
             return False
-        cells = table.cells(position)
-        return bool(cells) and not any(is_quantity(c) or re.match(r"\W*\d", c) for c in cells)
+        return not are_quantities(table.cells(position))
 
     dtypes = list(table.head.dtypes)
     text = [k for k in variables if is_text(dtypes[k]) and k not in levels and is_words(k)]

@@ -5,16 +5,31 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from palm_dist.io.labels import numbered
 from palm_dist.io.tables.cells import CellRows, is_date, is_number
 from palm_dist.io.tables.table import Table
 
 _SIGNATURE_ROWS, _SIGNATURE_CELLS = 3, 7  # the most that a signature spans
 _TELLING_CELLS = 3  # at the top of a column, to know it for one of numbers
 _RANKS = "dkpcofgs"  # MetaPhlAn's, down to the species.
-_LINEAGES = ("taxonomy", "consensus lineage", "consensuslineage")
-_HTSEQ_SUMMARIES = "(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+_LINEAGES = "taxonomy|consensus ?lineage"
+# What BioMart, Salmon, RSEM, edgeR and their like put beside the samples.
+_GENE_FACTS = (
+    r"((ensembl|external|entrez|ncbi|hgnc|mgi|gene|transcript|exon|effective|percentage)[ _.]?)*"
+    r"(id|name|symbol|entrez|gene|(bio)?type|description|length|width|strand|gc([ _.]?content)?"
+    r"|chr(om(osome)?)?([ _.]name)?|seqnames|(start|end)([ _.]position)?)"
+)
+_QUALTRICS_RECORD = (
+    r"status|ipaddress|progress|duration \(in seconds\)|finished|recipient\w+|externalreference"
+    r"|location(lat|long)itude|distributionchannel|userlanguage|q_\w+score"
+)
+_UNASSIGNED_READS = (
+    "(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"  # HTSeq's
+    "|N_(unmapped|multimapping|noFeature|ambiguous)"  # STAR's
+)
 
 
 class RowFilter(NamedTuple):
@@ -25,16 +40,18 @@ class RowFilter(NamedTuple):
 
 
 def _genes(table: Table) -> RowFilter:
-    return RowFilter(f"(?s)(?!{_HTSEQ_SUMMARIES}$).*", "the counts of unassigned reads")
+    return RowFilter(f"(?s)(?!({_UNASSIGNED_READS})$).*", "the counts of unassigned reads")
 
 
 def _lowest_rank(table: Table) -> RowFilter | None:
     clades = pd.concat(block.iloc[:, 0].astype(str) for block in table.blocks([0]))
-    ranks = set(clades.str.extract(r"(?:^|\|)([a-z])__[^|]*$")[0])
+    ranks = set(clades.str.extract(r"(?:^|[|;]) ?([a-z])__[^|;]*$")[0])
     lowest = next((rank for rank in reversed(_RANKS) if rank in ranks), None)
     if lowest is None:
         return None
-    return RowFilter(rf"(.*\|)?{lowest}__[^|]*", f"every rank but {lowest}__, since ranks add up")
+    return RowFilter(
+        rf"(.*[|;] ?)?{lowest}__[^|;]*", f"every rank but {lowest}__, since ranks add up"
+    )
 
 
 def _first_cutoff(table: Table) -> RowFilter | None:
@@ -55,8 +72,10 @@ class KnownLayout(NamedTuple):
     header, own_row
         Its signature: a pattern, in any case, for the start of its header, with tabs between the
         cells, or for a row further down.
+    label_column
+        The position of the column that labels the rows; None to judge it as in any table.
     annotations
-        The columns that say something about a row, and hold no data, in lower case.
+        A pattern, in any case, for the columns that say something about a row and hold no data.
     rows
         Which rows hold data, if not all do.
     """
@@ -66,12 +85,13 @@ class KnownLayout(NamedTuple):
     header: str | None = None
     own_row: str | None = None
     variables_in_rows: bool = True
-    label_column: int = 0
-    annotations: tuple[str, ...] = ()
+    label_column: int | None = 0
+    annotations: str | None = None
     rows: Callable[[Table], RowFilter | None] | None = None
     short_label: Callable[[str], str] | None = None
 
 
+_GENES = KnownLayout("a table of genes", "gene", annotations=_GENE_FACTS)
 KNOWN_LAYOUTS = (
     KnownLayout(
         "a QIIME table",
@@ -85,26 +105,35 @@ KNOWN_LAYOUTS = (
         header=r"label\tGroup\tnum[ _]?(Otu|ASV)s\t",
         variables_in_rows=False,
         label_column=1,
-        annotations=("label", "numotus", "num_otus", "num otus", "numasvs"),
+        annotations="label|num[ _]?(otu|asv)s",
         rows=_first_cutoff,
     ),
     KnownLayout(
         "a MetaPhlAn table",
         "taxon",
-        header=r"#?clade[ _]name\t|ID\t.*\n(#SampleID.*\n)?k__",
-        annotations=("ncbi_tax_id", "ncbi tax id", "clade_taxid"),
+        header=r"#?clade[ _]name\t|ID\t.*\n(#SampleID.*\n)?[kd]__",
+        annotations="ncbi[ _]tax[ _]id|clade_taxid",
         rows=_lowest_rank,
-        short_label=lambda clade: clade.rpartition("|")[2],
+        short_label=lambda clade: re.split("[|;] ?", clade)[-1],
     ),
     KnownLayout(
         "featureCounts output",
         "gene",
         header=r"Geneid\tChr\tStart\tEnd\tStrand\tLength\t",
-        annotations=("chr", "start", "end", "strand", "length"),
+        annotations=_GENE_FACTS,
     ),
     KnownLayout("a GEO series matrix", "probe", header=r"ID_REF\t"),
+    _GENES._replace(
+        name="HTSeq counts", own_row='"?(__no_feature|alignment_not_unique)', rows=_genes
+    ),
+    _GENES._replace(name="STAR counts", own_row='"?N_(unmapped|noFeature)', rows=_genes),
     KnownLayout(
-        "HTSeq counts", "gene", own_row='"?(__no_feature|alignment_not_unique)', rows=_genes
+        "a Qualtrics export",
+        "variable",
+        header=r'.*\n.*\n\{"ImportId"',
+        variables_in_rows=False,
+        label_column=None,
+        annotations=_QUALTRICS_RECORD,
     ),
 )
 # Tables from many tools, which only the names of their rows give away.
@@ -112,12 +141,14 @@ _ROW_NAMES = {
     r"(ASV|z?OTU)[ _.-]?\d+|[ACGT]{50,}": KnownLayout(
         "a table of taxa", "taxon", annotations=_LINEAGES
     ),
-    r"ENS[A-Z]*G\d{11}[.\d]*": KnownLayout("a table of genes", "gene"),
+    r"ENS[A-Z]*G\d{11}[.\d]*": _GENES,
 }
+_GENE_HEADING = r"(gene|hugo|hgnc)s?[ _.]?(id|name|symbol)?"
+_SAMPLE_NAME = r"sample[ _.-]?\d+|(GSM|[SED]RR)\d+|TCGA[-.].+"
 
 
-def by_row_names(table: Table) -> KnownLayout | None:
-    """The layout whose names fill most of a text column."""
+def by_names(table: Table) -> KnownLayout | None:
+    """The layout that the names of most rows give away or, failing that, the header does."""
     for position in (k for k, dtype in enumerate(table.head.dtypes) if dtype.kind == "O"):
         if (top := table.cells(position, _TELLING_CELLS)) and all(map(is_number, top)):
             continue  # a sheet's numbers are text too, in up to tens of thousands of columns
@@ -126,6 +157,17 @@ def by_row_names(table: Table) -> KnownLayout | None:
         for pattern, layout in _ROW_NAMES.items():
             if names.str.fullmatch(pattern, case=False).mean() > 0.5:
                 return layout._replace(label_column=position)
+    header, rows = table.head.columns.astype(str), table.cells(0)
+    # A label that repeats is a property of a sample, such as the gene that was knocked out.
+    if len(header) < 3 or 2 * len(set(rows)) <= len(rows):
+        return None
+    if re.fullmatch(_GENE_HEADING, header[0], re.IGNORECASE):
+        return _GENES
+    are_samples = header[1:].str.fullmatch(_SAMPLE_NAME, case=False).mean() > 0.5
+    if are_samples and not any(is_number(name) or is_date(name) for name in rows):
+        return KnownLayout(
+            "a table with a column for each sample", "variable", annotations=_GENE_FACTS
+        )
     return None
 
 
@@ -164,18 +206,25 @@ def without_other_rows(table: Table, layout: KnownLayout) -> Table:
 
 
 def sample_annotations(rows: CellRows) -> pd.DataFrame:
-    """GEO's `!Sample_` rows, by accession. `tissue: liver` gives a column `tissue`."""
+    """GEO's `!Sample_` rows, by accession.
+
+    `tissue: liver` gives a column `tissue` or, in the second channel, `tissue_ch2`. A field that
+    a sample has twice becomes `tissue (2)`.
+    """
     fields = [
         (row[0].removeprefix("!Sample_"), row[1:])
         for row in rows
         if row and row[0].startswith("!Sample_")
     ]
     accessions = dict(fields).get("geo_accession", [])
-    samples: dict[str, dict[str, str]] = {accession: {} for accession in accessions}
+    samples: dict[str, list[tuple[str, str]]] = {accession: [] for accession in accessions}
     for name, cells in fields:
+        channel = name.removeprefix("characteristics").removesuffix("_ch1")
         for sample, cell in zip(samples.values(), cells, strict=False):
-            key, is_keyed, value = cell.partition(": ")
-            sample |= (
-                {key: value} if is_keyed and name.startswith("characteristics") else {name: cell}
-            )
-    return pd.DataFrame.from_dict(samples, orient="index")
+            key, is_keyed, value = cell.partition(":")
+            is_trait = is_keyed and name.startswith("characteristics")
+            sample.append((key + channel, value.strip()) if is_trait else (name, cell))
+    records = (np.array(pairs, object).T for pairs in samples.values())
+    return pd.DataFrame(
+        [dict(zip(numbered(keys)[0], values, strict=True)) for keys, values in records], [*samples]
+    )

@@ -1,5 +1,6 @@
 """Read a table the way round that the user, or the tool that wrote it, means."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 from palm_dist.errors import InputError
 from palm_dist.io.axes.sample_axis import SampleAxis
 from palm_dist.io.axes.time_order import has_times, is_time_name
-from palm_dist.io.options import ReadOptions, tidy
+from palm_dist.io.options import ReadOptions, listing, tidy
 from palm_dist.io.source import Source
-from palm_dist.io.tables.known_layouts import KnownLayout, by_row_names, without_other_rows
+from palm_dist.io.tables.known_layouts import KnownLayout, by_names, without_other_rows
 from palm_dist.io.tables.long_form import pivoted, refuse_long_table
 from palm_dist.io.tables.table import HEAD_ROWS, Table
 from palm_dist.io.tables.to_source import table_source
@@ -30,15 +31,18 @@ def oriented_source(
     if layout is None and is_open:
         if options.columns is None and options.like is None and not options.aside:
             refuse_long_table(table)
-        layout = by_row_names(table) if table.is_sheet else None
+        layout = by_names(table) if table.is_sheet else None
     is_transposed = str(sample_axis) in ("1", "-1")
     if layout is not None and layout.variables_in_rows:
         is_transposed |= sample_axis in ("auto", "sample")
     options, left = _split(options, table) if is_transposed else (options, ReadOptions())
-    if layout is not None:
-        return _known_source(table, layout, options, is_transposed, scratch), left
-    source = table_source(table, options, scratch, are_variables=not is_transposed)
-    if not is_open or options.like is not None:
+    if layout is None:
+        source = table_source(table, options, scratch, are_variables=not is_transposed)
+    else:
+        source = _known_source(table, layout, options, is_transposed, scratch)
+    if is_transposed:
+        return _noting_transposed(source, left), left
+    if layout is not None or not is_open or options.like is not None:
         return source, left
     _refuse_matrix_of_pairs(source)
     rows, columns = source.axes
@@ -65,10 +69,21 @@ def _known_source(
     is_transposed: bool,
     scratch: Path | None,
 ) -> Source:
-    extra = [name for name in map(tidy, table.head.columns) if name.lower() in layout.annotations]
-    options = replace(options, aside=[*options.aside, *extra])
-    if options.row_labels is None:
+    if options.row_labels is None and layout.label_column is not None:
         options = replace(options, row_labels=table.head.columns[layout.label_column])
+    fitted = None if options.like is None else options.like.variables
+    asked = {
+        *map(
+            tidy,
+            [options.row_labels, *(options.columns or ()), *(() if fitted is None else fitted)],
+        )
+    }
+    extra = [
+        name
+        for name in map(tidy, table.head.columns)
+        if layout.annotations and name not in asked and re.fullmatch(layout.annotations, name, re.I)
+    ]
+    options = replace(options, aside=[*options.aside, *extra])
     source = table_source(without_other_rows(table, layout), options, scratch, not is_transposed)
     rows, columns = source.axes
     names = (
@@ -81,15 +96,25 @@ def _known_source(
         annotations[names[1]] = table.column_annotations.reindex(columns.labels).copy
     if layout.short_label is not None and rows.labels is not None:
         rows = rows._replace(labels=np.array(list(map(layout.short_label, rows.labels)), object))
-    source = replace(
+    if extra:
+        source = source.noting(f"Not data, but about each {names[0]}: {listing(extra)}.")
+    return replace(
         source,
         array_axes=(rows._replace(name=names[0]), columns._replace(name=names[1])),
         annotations=annotations,
         usual_sample_axis=names.index("sample"),
     )
-    if not is_transposed:
+
+
+def _noting_transposed(source: Source, left: ReadOptions) -> Source:
+    rows, columns = source.axes
+    samples, variables = (listing(list(a.labels_or_positions())) for a in (columns, rows))
+    source = source.noting(
+        f"The {columns.size:,} columns of {source.name} are the samples: {samples}."
+    )
+    if left.columns is not None or left.drop:  # the variables are named once they are chosen
         return source
-    return source.noting(f"Its {rows.size:,} rows are the variables, and its columns the samples.")
+    return source.noting(f"Its {rows.size:,} rows are the variables: {variables}.")
 
 
 def _refuse_matrix_of_pairs(source: Source) -> None:

@@ -110,3 +110,16 @@ def test_a_parquet_folder_has_its_partitions_and_not_its_drafts(tmp_path):
     source = open_source(folder)
     assert (names(source), source.levels) == (list(frame), {"arm": ["a b", "c"]})
     assert_array_equal(source, [[5, 1, 0], [3, 1, 1], [4, 20, 1]])
+
+
+@pytest.mark.parametrize("odd", ["-9999", "10 minutes is too long"])
+def test_a_number_among_words_does_not_make_a_variable(stored, odd):
+    frame = pd.DataFrame({"a": COUNTS[:, 0], "hand": [odd] + ["L", "R", "both"] * 99 + [odd] * 2})
+    with pytest.warns(UserWarning, match="hold text: 'hand'"):
+        assert names(open_source(stored(frame))) == ["a"]
+
+
+def test_one_word_in_most_cells_does_not_hide_a_variable(stored):
+    frame = pd.DataFrame({"a": COUNTS[:30, 0], "lead": ["1.5", "2", "0.7"] + ["<LOD"] * 27})
+    with pytest.raises(InputError, match=r"'lead' .* '<LOD'"):
+        open_source(stored(frame))

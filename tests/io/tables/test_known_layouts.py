@@ -129,3 +129,78 @@ def test_pivoting_shuffled_rows_with_gaps_and_two_values():
     assert "20 of the 120" in source.notes[-1]
     with pytest.raises(InputError, match=r"several rows for day 2020.*, site"):
         open_source(long, pivot=keys[:2], columns=["value"])
+
+
+def written(tmp_path, table, **options):
+    table.to_csv(tmp_path / "a.txt", **options)
+    return tmp_path / "a.txt"
+
+
+@pytest.mark.parametrize("separator", "\t,")
+def test_lists_within_cells_do_not_choose_the_separator(tmp_path, separator):
+    table = pd.read_csv(INPUTS / "featurecounts.txt", sep="\t", skiprows=1).iloc[:, :9]
+    table[["Chr", "Start", "End"]] = ";".join(["1100"] * 20)
+    assert_array_equal(
+        open_source(written(tmp_path, table, sep=separator, index=False)), COUNTS[:3]
+    )
+
+
+def test_ranks_as_gtdb_writes_them(tmp_path):
+    text = (INPUTS / "metaphlan.txt").read_text().replace("|", ";").replace("k__", "d__")
+    (tmp_path / "a.txt").write_text(text)
+    assert list(open_source(tmp_path / "a.txt").axes[1].labels) == [
+        "s__A1",
+        "s__A2",
+        "s__C1",
+        "s__C2",
+    ]
+
+
+def test_star_counts_without_their_unassigned_reads(tmp_path):
+    rows = ["N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous", *"ABCD"]
+    table = pd.DataFrame(COUNTS.T, rows).add_prefix("S")
+    assert_array_equal(open_source(written(tmp_path, table)), COUNTS[:, 4:])
+
+
+@pytest.mark.filterwarnings("error")
+def test_facts_about_genes_are_not_samples(tmp_path):
+    table = pd.DataFrame(COUNTS.T, [f"ENSG0000000000{k}" for k in range(8)]).add_prefix("S")
+    facts = {"length": 900, "entrez_id": [7157, None] * 4, "gene_name": list("abcdefgh")}
+    source = open_source(written(tmp_path, table.assign(**facts)))
+    assert_array_equal(source, COUNTS)
+    assert list(source.annotations["gene"]()) == list(facts)
+
+
+@pytest.mark.parametrize(
+    ("corner", "prefix", "options"),
+    [("Gene", "mouse", {}), ("", "Sample_", {}), ("x", "GSM", {}), ("x", "S", {"transpose": True})],
+)
+def test_a_header_may_say_that_the_rows_are_the_variables(tmp_path, corner, prefix, options):
+    table = pd.DataFrame(COUNTS.T, list("ABCDEFGH")).add_prefix(prefix)
+    source = open_source(path := written(tmp_path, table, index_label=corner), **options)
+    assert_array_equal(source, COUNTS)
+    assert f"are the samples: '{prefix}0'" in source.notes[-2]
+    assert "8 rows are the variables: 'A'" in source.notes[-1]
+    assert_array_equal(open_source(path, sample_axis=0), COUNTS.T)
+
+
+def test_a_gene_that_repeats_describes_the_samples(tmp_path):
+    table = pd.DataFrame(COUNTS, ["TP53", "MYC", "none"] * 10).add_prefix("x")
+    assert_array_equal(open_source(written(tmp_path, table, index_label="gene")), COUNTS)
+
+
+def test_a_qualtrics_export_is_named_by_its_first_row(tmp_path):
+    table = pd.DataFrame(COUNTS).add_prefix("q").assign(Progress=range(30))
+    table.columns = [list(table), [f"How is {q}?" for q in table], ['{"ImportId":"QID"}'] * 9]
+    source = open_source(path := written(tmp_path, table, index=False))
+    assert_array_equal(source, COUNTS)
+    assert source.axes[1].labels[0] == "q0"
+    assert open_source(path, columns=["q0", "Progress"]).shape == (30, 2)
+
+
+def test_geo_channels_and_repeated_fields_keep_their_own_columns(tmp_path):
+    rows = [("ch1", "tissue: liver"), ("ch2", "tissue: pool"), ("ch1", "tissue: left lobe")]
+    text = "".join(f"!Sample_characteristics_{ch}" + f'\t"{cell}"' * 30 + "\n" for ch, cell in rows)
+    (tmp_path / "a.txt").write_text(text + (INPUTS / "geo_series_matrix.txt").read_text())
+    first = open_source(tmp_path / "a.txt").annotations["sample"]().iloc[0]
+    assert list(first[["tissue", "tissue_ch2", "tissue (2)"]]) == ["liver", "pool", "left lobe"]

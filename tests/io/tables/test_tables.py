@@ -91,6 +91,12 @@ def test_compressed_and_remote_files(read, tmp_path):
         (CLEAN.encode("cp1252"), "not UTF-8", {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), "not UTF-8", {"encoding": "utf-16"}),
         (CLEAN.replace("c\n", "c\n,min,min,min\n"), "Rows 1 and 2", {"header_row": 1}),
+        (CLEAN.replace("c\n", "c\n,x,y,z\n,s,s,s\n"), "Rows 1, 2 and 3", {"header_row": 1}),
+        (
+            "id,site,age\ns1,a,about 6\ns2,b,7\ns3,a,9\ns4,c,8\n",
+            "'age' .* 'about 6' in row 2",
+            None,
+        ),
         (CLEAN.replace("date,Zürich,b,c", "when,101,205,7"), "header or data", None),
         (CLEAN.replace(",4,", ",4 min,"), "'b' .* '4 min' in row 3", None),
         (CLEAN.replace(",4,", ",4,5,"), "Row 3 .* no name above", None),
@@ -133,7 +139,7 @@ def test_faults_far_down_a_file_are_placed_exactly(read, any_block_size):
     assert read(top + "1.5,2\n")[-1, 0] == 1.5
 
 
-@pytest.mark.parametrize("gaps", [",,", "NA,NA,NA", "1,,", ",,n/a"])
+@pytest.mark.parametrize("gaps", [",,", "NA,NA,NA", "1,,", ",,n/a", ".,.a,#NULL!"])
 @pytest.mark.parametrize("label", ["2001-01-01", "first"])
 def test_gaps_in_the_first_row_do_not_lose_it(read, gaps, label):
     source = read(CLEAN.replace("2001-01-01,1.5,3,-1200", f"{label},{gaps}"))

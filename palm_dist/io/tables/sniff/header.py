@@ -103,6 +103,11 @@ def _recurs(top: list[str], below: CellRows) -> bool:
     return 2 * repeats > len(top)
 
 
+def _resembles(row: list[str], below: CellRows) -> bool:
+    """Whether most of its cells have the form of some cell in the same column."""
+    return _recurs(list(map(_pattern, row)), [list(map(_pattern, other)) for other in below])
+
+
 def _data_rows(rows: CellRows, first: int) -> list[int]:
     """The rows that have numbers, or the marks of missing ones, where most rows have numbers."""
     width = max(map(len, rows))
@@ -121,12 +126,15 @@ def _data_rows(rows: CellRows, first: int) -> list[int]:
         return 2 * numbers >= len(numeric) and numbers >= max(1, text)
 
     found = [i for i in range(first, len(rows)) if is_data(i)]
-    # Gaps in the first rows of data must not pass for a title. Those rows come after a header.
+    # Gaps or slips in the first rows of data must not pass for a title. They follow a header.
     while found and (above := _row_above(rows, found[0])) >= first:
         held = [cells[above][k] for k in numeric if not is_missing(cells[above][k])]
         words = sum(not is_quantity(cell) for cell in held)
         follows_header = any(2 * _filled(row) > len(filled) for row in rows[:above])
-        if not follows_header or words > (len(held) > 1):
+        is_like_data = words <= (len(held) > 1) or _resembles(
+            cells[above], [cells[i] for i in found]
+        )
+        if not (follows_header and is_like_data):
             break
         found.insert(0, above)
     return found
@@ -148,9 +156,10 @@ def _header_position(rows: CellRows, data: list[int], width: int, holder: str) -
         return data[0] if is_header else -1
     wide = [i for i in wide if not rows[i][0].startswith("#q2:")] or wide
     wide = [i for i in wide if not rows[i][0].startswith("#")] or wide[-1:]
-    if len(wide) > 1 and wide[-2] == wide[-1] - 1:
+    *others, last = (i + 1 for k, i in enumerate(wide) if wide[-1] - i == len(wide) - 1 - k)
+    if others:
         raise InputError(
-            f"Rows {wide[-2] + 1} and {wide[-1] + 1} of {holder} could both be its header. "
+            f"Rows {', '.join(map(str, others))} and {last} of {holder} could each be its header. "
             "Say which one names the columns, with --header-row."
         )
     if len(wide) > 1 and wide[0] == 0 and _filled(rows[0]) > _filled(rows[wide[-1]]):
