@@ -19,6 +19,14 @@ FORMATS = {
     ".xlsm": "Excel",
     ".parquet": "Parquet",
     ".pq": "Parquet",
+    ".sav": "SPSS",
+    ".zsav": "SPSS",
+    ".dta": "Stata",
+    ".sas7bdat": "SAS",
+    ".xpt": "SAS",
+    ".rds": "R",
+    ".rdata": "R",
+    ".rda": "R",
     ".mtx": "Matrix Market",
     ".npz": "npz",
     ".npy": "npy",
@@ -27,6 +35,7 @@ FORMATS = {
     ".hdf5": "HDF5",
     ".loom": "loom",
     ".biom": "BIOM",
+    ".qza": "QIIME 2",
     ".mat": "MATLAB",
     ".nii": "NIfTI",
     ".nc": "NetCDF",
@@ -61,6 +70,8 @@ _EXTRAS = {
     "openpyxl": "excel",
     "pyarrow": "parquet",
     "pymatreader": "matlab",
+    "pyreadstat": "readstat",
+    "rdata": "rdata",
 }
 
 

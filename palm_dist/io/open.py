@@ -17,6 +17,7 @@ from palm_dist.io.options import ReadOptions
 from palm_dist.io.readers import opened
 from palm_dist.io.source import Schema, Source
 from palm_dist.io.sparse.pieces import in_bands
+from palm_dist.io.tables.frames import as_pandas
 from palm_dist.io.tables.orientation import oriented_source
 from palm_dist.io.tables.table import Table
 
@@ -49,10 +50,11 @@ def open_source(
     Parameters
     ----------
     data
-        A NumPy, dask, zarr or xarray array, a DataFrame, a scipy sparse matrix or an AnnData
-        object; or the path or URL of a file or folder in one of the formats of docs/data.md.
+        A NumPy, dask, zarr or xarray array, a scipy sparse matrix, an AnnData object, or a frame
+        of pandas, polars, Arrow or dask; or the path or URL of a file or folder in one of the
+        formats of docs/data.md.
     variable
-        Which array, sheet or AnnData layer to use, where `data` holds several. Several variables
+        Which array, sheet, R object or layer to use, where `data` holds several. Several variables
         of a Dataset, a NetCDF file or a zarr group become a last axis, `variable`; by default, all
         those do that have every dimension.
     sample_axis
@@ -69,7 +71,7 @@ def open_source(
     decimal : {".", ","}
         The decimal mark, where the numbers leave it in doubt.
     encoding
-        That of a text file, if it is not UTF-8.
+        That of a text file that is not UTF-8, or of an SPSS, Stata or SAS file that misstates it.
     pivot
         The columns of a long table that become the axes, with the samples' first.
     like
@@ -103,6 +105,7 @@ def open_source(
         variable, columns, drop, row_labels, header_row, decimal, encoding, aside, pivot, schema
     )
     sample_axis = 1 if transpose else sample_axis
+    data = as_pandas(data)
     with opened(data, options, scratch) as stored:
         if isinstance(stored, Table):
             folder = None if isinstance(data, pd.DataFrame) else scratch
@@ -118,7 +121,9 @@ def open_source(
         elif source is not data:
             source = with_usual_sample_axis(source, schema)
         _require_real_samples(source, fewest_axes=1 if is_series else 2)
-        source, used = with_row_data(source, covariates, exposure, metadata)
+        is_by_row = isinstance(data, pd.DataFrame) and source.sample_axis == 0 and not pivot
+        index = data.index[: len(source)] if is_by_row else None
+        source, used = with_row_data(source, covariates, exposure, metadata, index)
         if used:
             options = replace(options, drop=[*(options.drop or ()), *used])
         if options.columns is not None or options.drop:

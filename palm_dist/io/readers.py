@@ -26,9 +26,12 @@ from palm_dist.io.formats import format_of, unknown_format
 from palm_dist.io.omics import anndata, cell_ranger
 from palm_dist.io.omics.biom import biom_source
 from palm_dist.io.omics.loom import loom_source
+from palm_dist.io.omics.qiime import artifact_table
 from palm_dist.io.options import ReadOptions
 from palm_dist.io.paths import exists, explained_access, on_disk
 from palm_dist.io.source import Source
+from palm_dist.io.tables.packages.r import r_table
+from palm_dist.io.tables.packages.readstat import readstat_table
 from palm_dist.io.tables.parquet import parquet_table
 from palm_dist.io.tables.sheets import excel_table, text_table
 from palm_dist.io.tables.table import Table
@@ -37,6 +40,10 @@ _TABLE_READERS = {
     "text": text_table,
     "Excel": excel_table,
     "Parquet": parquet_table,
+    "SPSS": readstat_table,
+    "Stata": readstat_table,
+    "SAS": readstat_table,
+    "R": r_table,
 }
 
 
@@ -59,6 +66,10 @@ def opened(data: Any, options: ReadOptions, scratch: Path | None) -> Iterator[Ta
         if kind in _TABLE_READERS:
             with _TABLE_READERS[kind](path, options) as table:
                 yield table
+        elif kind == "QIIME 2":
+            with artifact_table(path) as copy, opened(copy, options, scratch) as inside:
+                notes = tuple(note.replace(copy, path) for note in inside.notes)
+                yield replace(inside, name=path, notes=notes)
         else:
             yield replace(_from_files(files, kind, options, scratch, path), name=path)
 

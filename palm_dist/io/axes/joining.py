@@ -1,7 +1,9 @@
 """What it takes to join a second table to the data by label."""
 
+import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
@@ -9,6 +11,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.labels import plain_labels, typed_labels
 from palm_dist.io.options import ReadOptions, tidy
 from palm_dist.io.readers import opened
+from palm_dist.io.source import Axis
 from palm_dist.io.tables.table import Table
 
 
@@ -16,7 +19,7 @@ def read_cells(path: Any, what: str) -> tuple[pd.DataFrame, Table]:
     """A file's cells before their types are known, so that a join sees "007" as text."""
     with opened(path, ReadOptions(), None) as table:
         if not isinstance(table, Table):
-            raise InputError(f"{what} must be a DataFrame, or a CSV, Excel or Parquet file.")
+            raise InputError(f"{what} must be a DataFrame, or a file that holds a table.")
         width = table.head.shape[1]
         cells = pd.concat(table.blocks(list(range(width)))).iloc[:, :width]
     cells.columns = [table.column_name(k) for k in range(width)]
@@ -37,3 +40,36 @@ def join_keys(labels: Array) -> pd.Index:
     if index.dtype.kind == "f":
         return index.map("{:.15g}".format)
     return index.map(tidy)
+
+
+def keys_for_index(own: pd.Index, rows: Axis, index: pd.Index | None, subject: str) -> Array | None:
+    """What to look up in the index `own`, for each of `rows`; None to go by position.
+
+    The `index` of the frame that holds the rows comes first, as in pandas, and then their labels.
+    An index that only counts may have been reset, so a match that rests on one gets a warning.
+    """
+    if index is not None and index.names == own.names:
+        is_shared = _counts(own) if _counts(index) else index.isin(own).all()
+        if is_shared:
+            return None if _counts(index) else plain_labels(index)
+    if rows.labels is not None and not isinstance(own, pd.RangeIndex):
+        return rows.labels
+    if not _is_reordering(own, rows.labels_or_positions()):
+        return None
+    if rows.labels is None:
+        doubt = "is shuffled, but the samples have no labels, so it goes by position"
+        warnings.warn(f"{subject} {doubt}. Otherwise give its .sort_index().", stacklevel=2)
+    elif rows.name not in (None, own.name):
+        doubt = f"holds the same numbers as {rows.name!r}, so it is joined by those"
+        warnings.warn(f"{subject} {doubt}. To go by position, give an array.", stacklevel=2)
+    return rows.labels
+
+
+def _counts(index: pd.Index) -> bool:
+    return isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+
+
+def _is_reordering(own: pd.Index, labels: Array) -> bool:
+    if labels.dtype.kind not in "iu" or own.dtype.kind not in "iu":
+        return False
+    return np.array_equal(np.sort(own), np.sort(labels)) and not np.array_equal(own, labels)

@@ -1,6 +1,8 @@
 """Find the covariates and the exposure of each sample: as given, or by name."""
 
 import os
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,17 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.joining import join_keys, key_columns, read_cells
+from palm_dist.io.axes.joining import join_keys, key_columns, keys_for_index, read_cells
 from palm_dist.io.labels import plain_labels
 from palm_dist.io.options import find_columns, listing, tidy
 from palm_dist.io.source import Axis, Source
+from palm_dist.io.tables.cells import NumberStyle, are_quantities, is_number
+from palm_dist.io.tables.frames import as_pandas
+from palm_dist.io.tables.levels import with_one_spelling
 
 _ENTRIES_AT_ONCE = 2**22  # when a column is taken from a stored matrix
+# Up to so many values, such as the stages 1, 2, 3 and 3b, are levels even if most are numbers.
+_MOST_LEVELS = 12
 
 
 def names_in(given: Any) -> list[str]:
@@ -25,11 +32,12 @@ def names_in(given: Any) -> list[str]:
 
 
 def with_row_data(
-    source: Source, covariates: Any, exposure: Any, metadata: Any
+    source: Source, covariates: Any, exposure: Any, metadata: Any, index: pd.Index | None
 ) -> tuple[Source, list[str]]:
     """`source` with the aligned table `covariates` and vector `exposure`, where they are given.
 
-    Also returns the names that were taken from among its variables.
+    `index` is that of the DataFrame whose rows are the samples, if there is one. Also returns the
+    names that were taken from among the variables.
     """
     covariates = None if isinstance(covariates, list | tuple) and not covariates else covariates
     names = [*names_in(covariates), *names_in(exposure)]
@@ -44,7 +52,7 @@ def with_row_data(
     named, used = _named_columns(source, names, metadata) if names else (pd.DataFrame(), [])
 
     def table(given: Any, what: str) -> pd.DataFrame:
-        found = named[names_in(given)] if names_in(given) else _by_row(given, source, what)
+        found = named[names_in(given)] if names_in(given) else _by_row(given, source, index, what)
         return _complete(found.loc[:, ~found.columns.duplicated()], source, what)
 
     if covariates is not None:
@@ -65,7 +73,7 @@ def _named_columns(
     if "covariates" in source.aligned:
         tables.append(source.aligned["covariates"])
     if metadata is not None:
-        tables.append(_metadata_rows(metadata, source))
+        tables.append(_metadata_rows(as_pandas(metadata), source))
     for table in tables:
         known |= {tidy(name): column.array for name, column in table.items()}
     used = [name for name in dict.fromkeys(names) if name not in known]
@@ -130,7 +138,7 @@ def _join(columns: dict[str, Array], name: str, source: Source) -> Array:
 
 def covariate_table(given: Any) -> pd.DataFrame:
     """Values as a table. A column with no name is called `#0`, `#1`, and so on."""
-    if isinstance(given, xr.DataArray):
+    if isinstance(given := as_pandas(given), xr.DataArray):
         given = given.to_pandas().rename(given.name) if given.ndim == 1 else given.to_pandas()
     elif isinstance(given, dict) and not any(map(np.ndim, given.values())):
         given = [given]
@@ -140,12 +148,18 @@ def covariate_table(given: Any) -> pd.DataFrame:
     return table.rename(columns=lambda name: tidy(name) if isinstance(name, str) else f"#{name}")
 
 
-def _by_row(given: Any, source: Source, what: str) -> pd.DataFrame:
-    """Labelled values are joined by label if the samples have labels; others go by position."""
+def _by_row(given: Any, source: Source, index: pd.Index | None, what: str) -> pd.DataFrame:
+    """Values with an index are joined by it to the samples' index or labels; others by position."""
+    given = as_pandas(given) if hasattr(given, "index") else given  # polars and Arrow have none
     table, rows = covariate_table(given), source.array_axes[0]
-    is_labelled = rows.labels is not None and not isinstance(table.index, pd.RangeIndex)
-    if is_labelled and not np.array_equal(plain_labels(table.index), rows.labels_or_positions()):
-        return table.iloc[_join({"": plain_labels(table.index)}, f"The {what}'s index", source)]
+    own, subject = table.index, f"The {what}'s index"
+    parts = given.values() if isinstance(given, dict) else [given]
+    is_pandas = any(isinstance(part, pd.Series | pd.DataFrame) for part in parts)
+    has_index = is_pandas or not isinstance(own, pd.RangeIndex)
+    keys = keys_for_index(own, rows, index, subject) if has_index else None
+    if keys is not None and not np.array_equal(plain_labels(own), keys):
+        keyed = replace(source, array_axes=(rows._replace(labels=keys),))
+        return table.iloc[_join({"": plain_labels(own)}, subject, keyed)]
     if len(table) != rows.size:
         unit = "steps in its series" if source.window else "samples"
         raise InputError(
@@ -163,7 +177,30 @@ def _complete(table: pd.DataFrame, source: Source, what: str) -> pd.DataFrame:
                 f"The {what} {name!r} is missing or infinite in {is_bad.sum()} row(s), the first "
                 f"being {_row(source.array_axes[0], is_bad)}. Fill them, or leave them out."
             )
+        if pd.api.types.infer_dtype(column) in ("string", "mixed", "mixed-integer"):
+            table[name] = _levels(column, source.array_axes[0], f"The {what} {name!r}")
     return table
+
+
+def _levels(column: pd.Series, rows: Axis, subject: str) -> pd.Series:
+    """Text is judged as in a table of data: a word among numbers is a fault, and case is none."""
+    text = column.astype(str)
+    refused = NumberStyle().parse_column(text)[1]
+    if len(refused) and text.nunique() > _MOST_LEVELS and are_quantities(text.tolist()):
+        k = min(refused, key=lambda k: is_number(text[k]))  # a word before a decimal comma
+        raise InputError(
+            f"{subject} holds {text[k][:60]!r} for the sample {rows.describe(k)}, which cannot be "
+            "read as a number. Write plain numbers there. If they name groups, put a letter "
+            "before each, or make the column a pandas Categorical."
+        )
+    levels = with_one_spelling(column)
+    if (differs := levels != column).any():
+        warnings.warn(
+            f"{subject} has levels that differ only in case or spaces, which were joined: "
+            f"{column[differs].iloc[0]!r} is read as {levels[differs].iloc[0]!r}.",
+            stacklevel=2,
+        )
+    return levels
 
 
 def _positive(table: pd.DataFrame, source: Source) -> Array:

@@ -1,5 +1,6 @@
 """Open a BIOM table of taxa × samples, in JSON (version 1) or HDF5 (version 2)."""
 
+import functools
 import json
 from typing import Any
 
@@ -12,6 +13,8 @@ from palm_dist.io.formats import import_extra
 from palm_dist.io.paths import open_file
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.sparse.pieces import require_pointers
+from palm_dist.io.tables.cells import NumberStyle
+from palm_dist.io.tables.table import typed_cells
 
 # The library asks for these, which say nothing of the data, and not every program writes them.
 _PROVENANCE = dict.fromkeys(("date", "generated_by", "type"))
@@ -22,8 +25,8 @@ def biom_source(path: str) -> Source:
     taxa, samples = (np.asarray(table.ids(axis), object) for axis in ("observation", "sample"))
     axes = Axis(len(taxa), "taxon", taxa), Axis(len(samples), "sample", samples)
     annotations = {
-        axes[0].name: _annotations(table.metadata(axis="observation")).copy,
-        axes[1].name: _annotations(table.metadata(axis="sample")).copy,
+        axes[0].name: functools.partial(_annotations, table.metadata(axis="observation")),
+        axes[1].name: functools.partial(_annotations, table.metadata(axis="sample")),
     }
     matrix = canonical_csr(table.matrix_data, path)
     return Source(matrix, axes, annotations=annotations, usual_sample_axis=1)
@@ -51,6 +54,7 @@ def _table(path: str) -> Any:
 
 
 def _annotations(records: Any) -> pd.DataFrame:
-    """A lineage, which is a list, becomes one text."""
+    """A lineage, which is a list, becomes one text. Numbers are mostly stored as text."""
     table = pd.DataFrame([dict(record or {}) for record in records or ()])
-    return table.map(lambda value: "; ".join(map(str, value)) if isinstance(value, list) else value)
+    cells = table.map(lambda cell: "; ".join(map(str, cell)) if isinstance(cell, list) else cell)
+    return typed_cells(cells, NumberStyle())

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.io.labels import numbered
-from palm_dist.io.tables.cells import CellRows, is_date, is_number
-from palm_dist.io.tables.table import Table
+from palm_dist.io.tables.cells import CellRows, NumberStyle, is_date, is_number
+from palm_dist.io.tables.table import Table, typed_cells
 
 _SIGNATURE_ROWS, _SIGNATURE_CELLS = 3, 7  # the most that a signature spans
 _TELLING_CELLS = 3  # at the top of a column, to know it for one of numbers
@@ -225,6 +225,5 @@ def sample_annotations(rows: CellRows) -> pd.DataFrame:
             is_trait = is_keyed and name.startswith("characteristics")
             sample.append((key + channel, value.strip()) if is_trait else (name, cell))
     records = (np.array(pairs, object).T for pairs in samples.values())
-    return pd.DataFrame(
-        [dict(zip(numbered(keys)[0], values, strict=True)) for keys, values in records], [*samples]
-    )
+    named = [dict(zip(numbered(keys)[0], values, strict=True)) for keys, values in records]
+    return typed_cells(pd.DataFrame(named, [*samples]), NumberStyle())

@@ -49,6 +49,15 @@ def encode(column: pd.Series, levels: Sequence[str]) -> tuple[Array, Array]:
     return values, np.flatnonzero(values == -1)
 
 
+def with_one_spelling(column: pd.Series) -> pd.Series:
+    """Each level in its commonest spelling, unless case is all that varies, as in AA, Aa and aa."""
+    spellings = column.value_counts().index
+    usual = {_key(cell): cell for cell in spellings[::-1]}
+    if len(usual) in (1, len(spellings)):
+        return column
+    return column.map({cell: usual[_key(cell)] for cell in spellings})
+
+
 def _with_two_at_most(seen: dict[int, dict[str, str]]) -> dict[int, dict[str, str]]:
     return {
         k: found

@@ -89,11 +89,11 @@ def _known_source(
     names = (
         (layout.variables, "sample") if layout.variables_in_rows else ("sample", layout.variables)
     )
-    annotations: dict[str | None, Any] = {}
-    if rows.name in source.annotations:
-        annotations[names[0]] = source.annotations[rows.name]
-    if table.column_annotations is not None and columns.labels is not None:
-        annotations[names[1]] = table.column_annotations.reindex(columns.labels).copy
+    annotations: dict[str | None, Any] = {
+        name: source.annotations[axis.name]
+        for name, axis in zip(names, source.axes, strict=True)
+        if axis.name in source.annotations and (axis is rows or axis.name)
+    }
     if layout.short_label is not None and rows.labels is not None:
         rows = rows._replace(labels=np.array(list(map(layout.short_label, rows.labels)), object))
     if extra:

@@ -1,4 +1,4 @@
-"""`Table`: what the readers of CSV, Excel and Parquet files hand over."""
+"""`Table`: what the readers of tables hand over."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -12,6 +12,7 @@ from palm_dist.arrays import Array
 from palm_dist.io.labels import typed_labels
 from palm_dist.io.options import listing
 from palm_dist.io.tables.cells import NumberStyle, is_missing, is_missing_word
+from palm_dist.io.tables.packages.codebook import with_value_labels
 
 if TYPE_CHECKING:
     from palm_dist.io.tables.known_layouts import KnownLayout
@@ -43,7 +44,8 @@ class Table:
     layout
         That of the tool which wrote it, if it was recognised.
     column_annotations
-        What the rows above the header say, with a row for each column's name.
+        What the file says about its columns, with a row for each name: the rows above GEO's
+        header, or a `codebook`.
     """
 
     name: str
@@ -56,8 +58,8 @@ class Table:
     column_annotations: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> "Table":
-        return cls("X", frame.iloc[:HEAD_ROWS], lambda _: [frame])
+    def of(cls, frame: pd.DataFrame, name: str = "X", book: pd.DataFrame | None = None) -> "Table":
+        return cls(name, frame.iloc[:HEAD_ROWS], lambda _: [frame], column_annotations=book)
 
     @functools.cached_property
     def top_cells(self) -> Array:
@@ -78,15 +80,11 @@ class Table:
         return self.style.parse_column(self.head.iloc[:, position])[0]
 
     def typed(self, cells: pd.DataFrame) -> pd.DataFrame:
-        """Some columns of its blocks, each as numbers or dates if it holds nothing else."""
-        return cells.apply(self._typed_column) if self.is_sheet else cells
-
-    def _typed_column(self, column: pd.Series) -> pd.Series:
-        numbers, refused = self.style.parse_column(column)
-        if not len(refused):
-            return pd.Series(numbers, column.index)
-        present = column[column.notna() & ~column.map(str).map(is_missing_word)]
-        return pd.Series(typed_labels(present.to_numpy()), present.index).reindex(column.index)
+        """Some columns of its blocks, as what they hold: numbers, dates, text or categories."""
+        if self.is_sheet:
+            return typed_cells(cells, self.style)
+        book = self.column_annotations
+        return cells if book is None else with_value_labels(cells, book)
 
     def column_name(self, position: int) -> str:
         name = self.head.columns[position]
@@ -95,3 +93,16 @@ class Table:
 
     def listing(self, positions: Iterable[int]) -> str:
         return listing([self.column_name(position) for position in positions])
+
+
+def typed_cells(cells: pd.DataFrame, style: NumberStyle) -> pd.DataFrame:
+    """Each column of text as numbers or dates if it holds nothing else, with `NA` as a gap."""
+
+    def typed(column: pd.Series) -> pd.Series:
+        numbers, refused = style.parse_column(column)
+        if not len(refused):
+            return pd.Series(numbers, column.index)
+        present = column[column.notna() & ~column.map(str).map(is_missing_word)]
+        return pd.Series(typed_labels(present.to_numpy()), present.index).reindex(column.index)
+
+    return cells.apply(typed)

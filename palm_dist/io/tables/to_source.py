@@ -59,6 +59,7 @@ def table_source(
     axes = Axis(values.shape[0], _axis_name(name), joined), _variables(table, roles.variables)
     levels = {table.column_name(k): found for k, found in roles.levels.items()}
     source = Source(values, axes, name=table.name, notes=tuple(notes), levels=levels)
+    source = _with_column_annotations(source, table)
     if (
         joined is not None
         and len(joined) > 1
@@ -72,7 +73,20 @@ def table_source(
     # Footers are the only rows that were set aside and then left out.
     cells = pd.concat(aside).iloc[: len(source)]
     cells.columns = [table.column_name(k) for k in roles.aside]
-    return replace(source, annotations={axes[0].name: table.typed(cells).copy})
+    return replace(
+        source, annotations={**source.annotations, axes[0].name: table.typed(cells).copy}
+    )
+
+
+def _with_column_annotations(source: Source, table: Table) -> Source:
+    rows, columns = source.axes
+    if table.column_annotations is None or table.column_annotations.empty:
+        return source
+    name = "column" if rows.name == "variable" else "variable"
+    said = table.column_annotations.reindex(columns.labels)
+    return replace(
+        source, array_axes=(rows, columns._replace(name=name)), annotations={name: said.copy}
+    )
 
 
 def _blocks(

@@ -1,4 +1,5 @@
 import shutil
+import zipfile
 from pathlib import Path
 
 import biom
@@ -104,3 +105,30 @@ def test_h5ad_from_before_version_0_7(tmp_path):
     source = open_source(tmp_path / "a.h5ad", variable="raw")
     assert_array_equal(np.asarray(source), COUNTS)
     assert list(source.axes[1].labels) == list("abcdefgh")
+
+
+def test_biom_annotations_are_typed(tmp_path):
+    records = [{"age": "31.5", "site": "gut"}, {"age": "4", "site": "NA"}]
+    table = biom.Table(COUNTS[:3, :2], list("xyz"), ["a", "b"], None, records)
+    (tmp_path / "a.biom").write_text(table.to_json("a test"))
+    source = open_source(tmp_path / "a.biom", covariates="age")
+    assert list(source.aligned["covariates"].age) == [31.5, 4]
+    with pytest.raises(InputError, match=r"'site' is missing .*'b'"):
+        open_source(tmp_path / "a.biom", covariates="site")
+
+
+def test_a_qiime_artifact(tmp_path):
+    def artifact(name, content):
+        with zipfile.ZipFile(tmp_path / "a.qza", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("45c1/provenance/action/metadata.tsv", "id\n")
+            archive.writestr(f"45c1/data/{name}", content)
+        return tmp_path / "a.qza"
+
+    source = open_source(artifact("feature-table.biom", (INPUTS / "table.biom").read_bytes()))
+    assert_array_equal(np.asarray(source), COUNTS)
+    assert source.name.endswith("a.qza")
+    path = artifact("stats.tsv", "sample-id\tinput\n#q2:types\tnumeric\nb\t70\na\t90\n")
+    data = pd.DataFrame({"x": [1, 2]}, ["a", "b"])
+    assert list(open_source(data, exposure="input", metadata=path).aligned["exposure"]) == [90, 70]
+    with pytest.raises(InputError, match=r"holds 'tree\.nwk', and not one table"):
+        open_source(artifact("tree.nwk", "(a,b);"))

@@ -204,3 +204,11 @@ def test_geo_channels_and_repeated_fields_keep_their_own_columns(tmp_path):
     (tmp_path / "a.txt").write_text(text + (INPUTS / "geo_series_matrix.txt").read_text())
     first = open_source(tmp_path / "a.txt").annotations["sample"]().iloc[0]
     assert list(first[["tissue", "tissue_ch2", "tissue (2)"]]) == ["liver", "pool", "left lobe"]
+
+
+def test_geo_characteristics_are_typed(tmp_path):
+    cells = [f'"age: {age}"' for age in ["NA", *range(29)]]
+    text = "\t".join(["!Sample_characteristics_ch1", *cells]) + "\n"
+    (tmp_path / "a.txt").write_text(text + (INPUTS / "geo_series_matrix.txt").read_text())
+    ages = open_source(tmp_path / "a.txt").annotations["sample"]().age
+    assert_array_equal(ages, [np.nan, *range(29)])
