@@ -51,7 +51,8 @@ def find_columns(names: Sequence[Any], labels: Iterable[Any], holder: str) -> li
     found = []
     for name in map(tidy, names):
         if name not in positions:
-            close = difflib.get_close_matches(name, positions)
+            folded = {label.casefold(): label for label in positions}
+            close = [folded[key] for key in difflib.get_close_matches(name.casefold(), folded)]
             hint = (
                 f"Did you mean {listing(close)}?" if close else f"It has {listing([*positions])}."
             )

@@ -1,6 +1,8 @@
 """What it takes to join a second table to the data by label."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,13 +19,26 @@ from palm_dist.io.tables.table import Table
 
 def read_cells(path: Any, what: str) -> tuple[pd.DataFrame, Table]:
     """A file's cells before their types are known, so that a join sees "007" as text."""
-    with opened(path, ReadOptions(), None) as table:
+    with _without_options(what), opened(path, ReadOptions(), None) as table:
         if not isinstance(table, Table):
             raise InputError(f"{what} must be a DataFrame, or a file that holds a table.")
         width = table.head.shape[1]
         cells = pd.concat(table.blocks(list(range(width)))).iloc[:, :width]
     cells.columns = [table.column_name(k) for k in range(width)]
     return cells.reset_index(drop=True) if table.is_sheet else cells, table
+
+
+@contextlib.contextmanager
+def _without_options(what: str) -> Iterator[None]:
+    """The readers' messages offer options, which only the data take."""
+    try:
+        yield
+    except InputError as error:
+        if " --" not in str(error):
+            raise
+        raise InputError(
+            f"{error} That option is for the data only, so for {what} change the file itself."
+        ) from error
 
 
 def key_columns(table: pd.DataFrame) -> dict[str, Array]:

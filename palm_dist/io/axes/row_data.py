@@ -196,7 +196,7 @@ def _levels(column: pd.Series, rows: Axis, subject: str) -> pd.Series:
     levels = with_one_spelling(column)
     if (differs := levels != column).any():
         warnings.warn(
-            f"{subject} has levels that differ only in case or spaces, which were joined: "
+            f"{subject} has levels that differ only in how they are typed, which were joined: "
             f"{column[differs].iloc[0]!r} is read as {levels[differs].iloc[0]!r}.",
             stacklevel=2,
         )

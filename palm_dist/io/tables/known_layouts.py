@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from palm_dist.io.labels import numbered
-from palm_dist.io.tables.cells import CellRows, NumberStyle, is_date, is_number
+from palm_dist.io.tables.cells import CellRows, NumberStyle, is_date, is_number, is_quantity
 from palm_dist.io.tables.table import Table, typed_cells
 
 _SIGNATURE_ROWS, _SIGNATURE_CELLS = 3, 7  # the most that a signature spans
@@ -143,12 +143,15 @@ _ROW_NAMES = {
     ),
     r"ENS[A-Z]*G\d{11}[.\d]*": _GENES,
 }
+_BY_SAMPLE = _GENES._replace(name="a table with a column for each sample", variables="variable")
 _GENE_HEADING = r"(gene|hugo|hgnc)s?[ _.]?(id|name|symbol)?"
 _SAMPLE_NAME = r"sample[ _.-]?\d+|(GSM|[SED]RR)\d+|TCGA[-.].+"
 
 
 def by_names(table: Table) -> KnownLayout | None:
     """The layout that the names of most rows give away or, failing that, the header does."""
+    header, found = table.head.columns.astype(str), None
+    are_samples = header.str.fullmatch(_SAMPLE_NAME, case=False).mean() > 0.5
     for position in (k for k, dtype in enumerate(table.head.dtypes) if dtype.kind == "O"):
         if (top := table.cells(position, _TELLING_CELLS)) and all(map(is_number, top)):
             continue  # a sheet's numbers are text too, in up to tens of thousands of columns
@@ -157,18 +160,14 @@ def by_names(table: Table) -> KnownLayout | None:
         for pattern, layout in _ROW_NAMES.items():
             if names.str.fullmatch(pattern, case=False).mean() > 0.5:
                 return layout._replace(label_column=position)
-    header, rows = table.head.columns.astype(str), table.cells(0)
-    # A label that repeats is a property of a sample, such as the gene that was knocked out.
-    if len(header) < 3 or 2 * len(set(rows)) <= len(rows):
-        return None
-    if re.fullmatch(_GENE_HEADING, header[0], re.IGNORECASE):
-        return _GENES
-    are_samples = header[1:].str.fullmatch(_SAMPLE_NAME, case=False).mean() > 0.5
-    if are_samples and not any(is_number(name) or is_date(name) for name in rows):
-        return KnownLayout(
-            "a table with a column for each sample", "variable", annotations=_GENE_FACTS
-        )
-    return None
+        # A name that repeats is a property of a sample, such as the gene that was knocked out.
+        if found or 2 * names.nunique() <= len(table.head) or any(map(is_quantity, top)):
+            continue
+        if re.fullmatch(_GENE_HEADING, header[position], re.IGNORECASE):
+            found = _GENES._replace(label_column=position)
+        elif are_samples and not any(map(is_date, top)):
+            found = _BY_SAMPLE._replace(label_column=position)
+    return found
 
 
 def recognise(rows: CellRows, lines: Iterable[str]) -> tuple[KnownLayout | None, int | None]:

@@ -3,6 +3,7 @@
 Their values become the codes 0, 1, ..., which for two levels follow the alphabet: no, yes.
 """
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -73,4 +74,4 @@ def _spellings(cells: Any) -> dict[str, str]:
 
 
 def _key(cell: Any) -> str:
-    return tidy(cell).casefold()
+    return unicodedata.normalize("NFKC", tidy(cell)).casefold().removesuffix(".")

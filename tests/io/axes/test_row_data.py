@@ -110,9 +110,10 @@ def test_a_few_codes_may_have_words_among_them(from_file):
     assert list(source.aligned["covariates"].stage) == stages
 
 
-def test_case_makes_no_level_unless_nothing_else_does(from_file):
-    with pytest.warns(UserWarning, match="'FEMALE' is read as 'female'"):
-        assert_array_equal(from_file("sex", {"s0": "FEMALE"}).aligned["covariates"].sex, SHEET.sex)
+@pytest.mark.parametrize("slip", ["FEMALE", "female.", "\uff46emale"])
+def test_typing_makes_no_level_unless_nothing_else_does(from_file, slip):
+    with pytest.warns(UserWarning, match=f"'{slip}' is read as 'female'"):
+        assert_array_equal(from_file("sex", {"s0": slip}).aligned["covariates"].sex, SHEET.sex)
     genotypes = np.array(["AA", "Aa", "aa", "Aa"] * 10)
     assert_array_equal(
         open_source(FRAME, covariates=genotypes).aligned["covariates"]["#0"], genotypes
@@ -126,3 +127,10 @@ def test_dates_with_the_day_first(from_file):
         for form in ("%Y-%m-%d", "%d/%m/%Y")
     )
     assert iso == day_first and iso[0].kind == "date"
+
+
+def test_messages_about_metadata_offer_what_helps(from_file):
+    with pytest.raises(InputError, match=r"not UTF-8.*for metadata change the file itself"):
+        from_file("sex", {}, encoding="utf-16")
+    with pytest.raises(InputError, match="Did you mean 'AGE'"):
+        open_source(NAMED, covariates="age", metadata=SHEET.rename(columns=str.upper))

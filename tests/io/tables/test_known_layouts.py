@@ -184,6 +184,11 @@ def test_a_header_may_say_that_the_rows_are_the_variables(tmp_path, corner, pref
     assert_array_equal(open_source(path, sample_axis=0), COUNTS.T)
 
 
+def test_the_genes_may_be_named_in_any_column(tmp_path):
+    table = pd.DataFrame(COUNTS.T).add_prefix("mouse").assign(gene_symbol=list("ABCDEFGH"))
+    assert_array_equal(open_source(written(tmp_path, table, index=False)), COUNTS)
+
+
 def test_a_gene_that_repeats_describes_the_samples(tmp_path):
     table = pd.DataFrame(COUNTS, ["TP53", "MYC", "none"] * 10).add_prefix("x")
     assert_array_equal(open_source(written(tmp_path, table, index_label="gene")), COUNTS)
