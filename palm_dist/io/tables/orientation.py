@@ -110,7 +110,7 @@ def _noting_transposed(source: Source, left: ReadOptions) -> Source:
     rows, columns = source.axes
     samples, variables = (listing(list(a.labels_or_positions())) for a in (columns, rows))
     source = source.noting(
-        f"The {columns.size:,} columns of {source.name} are the samples: {samples}."
+        f"Using {columns.size:,} columns of {source.name} as the samples: {samples}."
     )
     if left.columns is not None or left.drop:  # the variables are named once they are chosen
         return source

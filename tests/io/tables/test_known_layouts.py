@@ -179,7 +179,7 @@ def test_a_header_may_say_that_the_rows_are_the_variables(tmp_path, corner, pref
     table = pd.DataFrame(COUNTS.T, list("ABCDEFGH")).add_prefix(prefix)
     source = open_source(path := written(tmp_path, table, index_label=corner), **options)
     assert_array_equal(source, COUNTS)
-    assert f"are the samples: '{prefix}0'" in source.notes[-2]
+    assert f"as the samples: '{prefix}0'" in source.notes[-2]
     assert "8 rows are the variables: 'A'" in source.notes[-1]
     assert_array_equal(open_source(path, sample_axis=0), COUNTS.T)
 

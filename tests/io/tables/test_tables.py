@@ -93,7 +93,7 @@ def test_compressed_and_remote_files(read, tmp_path):
         (CLEAN.replace("c\n", "c\n,min,min,min\n"), "Rows 1 and 2", {"header_row": 1}),
         (CLEAN.replace("c\n", "c\n,x,y,z\n,s,s,s\n"), "Rows 1, 2 and 3", {"header_row": 1}),
         (
-            "id,site,age\ns1,a,about 6\ns2,b,7\ns3,a,9\ns4,c,8\n",
+            "id,site,age\ns1,a,about 6\ns2,b,7\ns3,a,9\ns4,b,8\n",
             "'age' .* 'about 6' in row 2",
             None,
         ),
