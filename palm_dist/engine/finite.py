@@ -14,6 +14,9 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
 
+# Sums of fourth powers overflow not far beyond. A Python float would be cast to the data's type.
+LARGEST = np.float64(1e60)
+
 
 class BadValues(NamedTuple):
     """The first bad value, its index with the sample first, and how many there are."""
@@ -38,6 +41,11 @@ def find_bad_values(
         row, *rest = np.unravel_index(first, values.shape)
     place = tuple(map(int, (start + row, *rest)))
     return BadValues(float(stored.flat[first]), place, good.size - int(good.sum()))
+
+
+def is_in_range(values: Array) -> Array:
+    """False for NaN and infinity too."""
+    return np.asarray(np.abs(values) <= LARGEST)
 
 
 def is_not_infinite(values: Array) -> Array:

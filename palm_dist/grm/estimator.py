@@ -213,7 +213,9 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         if isinstance(fitted, RootParameters) and fitted.statistics is not None:
             # A pair that only a larger set brought in has no penalised strength to start from.
             strengths = table["strength"]
-            table["strength"] = strengths.where(strengths != 0, fitted.statistics.strength)
+            table["strength"] = strengths.where(
+                strengths != 0, fitted.statistics.strength.clip(-1, 1)
+            )
         return table
 
     def _graphs(self, table: pd.DataFrame | None = None) -> list[ModeGraph]:

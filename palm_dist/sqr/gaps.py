@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.engine.finite import BadValues, find_bad_values
+from palm_dist.engine.finite import LARGEST, BadValues, find_bad_values, is_in_range
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError, require_room
@@ -37,7 +37,7 @@ def by_band(passes: Passes, label: str, family: Family, function: BandFunction |
             raise InputError(
                 f"{passes.source.name} holds {found.first:.15g} in column "
                 f"{columns.describe(column)}, row {rows.describe(row)}, but the model takes "
-                f"{family.support}, and NaN for a gap."
+                f"{family.support} up to a size of {LARGEST:g}, and NaN for a gap."
             )
         results += found
     return results
@@ -99,7 +99,7 @@ def _on_bands(slab: Slab, family: Family, function: BandFunction | None) -> list
 
 
 def _is_allowed(family: Family, x: Array) -> Array:
-    return np.asarray(np.isnan(x) | (np.isfinite(x) & family.allows(x)))
+    return np.asarray(np.isnan(x) | (is_in_range(x) & family.allows(x)))
 
 
 def _fills(predictor: Imputer, x: Array, design: Array) -> Array:

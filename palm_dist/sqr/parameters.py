@@ -264,6 +264,8 @@ def edge_table(
         if cyclic is not None:
             # However many rows there are, a cycle that both follow adds up to this to a strength.
             table["stderr"] = np.hypot(statistics.stderr, cyclic[rows] * cyclic[columns])
+    # The two ends' variances come from separate regressions, so their product can overshoot.
+    table["strength"] = np.clip(table["strength"], -1.0, 1.0)
     return pd.DataFrame(table | {"both": (one != 0) & (other != 0)})
 
 

@@ -213,8 +213,11 @@ def test_a_bad_setting_is_named(setting):
 def test_tensors_and_absurd_scales_are_refused():
     with pytest.raises(InputError, match="SylvesterGraphicalModel"):
         SquareRootGraphicalModel("poisson").fit(np.ones((4, 3, 2)))
+    for family in ("gaussian", "copula"):
+        with pytest.raises(InputError, match=r"1e\+300 in column 1, row 1"):
+            SquareRootGraphicalModel(family).fit(np.eye(3) * [1, 1e300, 1])
     with pytest.raises(InputError, match=r"Column 1 .*Rescale"):
-        SquareRootGraphicalModel("gaussian").fit(np.eye(3) * [1, 1e200, 1])
+        SquareRootGraphicalModel("gaussian").fit(np.eye(3) * [1, 1e-200, 1])
 
 
 @pytest.mark.parametrize("dense_up_to", [2000, 5])

@@ -164,19 +164,15 @@ class Cells:
         extent = np.where(right > left, right - left, 1.0)
         tails = [is_bottom * (first != 0) / 4, is_top / 4]  # a least value of zero is a floor
         inner = 1 - tails[0] - tails[1]
-
-        def spread_below(value: Array) -> tuple[Array, Array]:
-            under, over = (
-                extent / (extent + np.maximum(d, 0)) for d in (left - value, value - right)
-            )
-            level = tails[0] * under + inner * np.clip((value - left) / extent, 0, 1)
-            slope = np.select(
-                [value < left, value > right], [tails[0] * under**2, tails[1] * over**2], inner
-            )
-            return level + tails[1] * (1 - over), slope / extent
-
-        level, density = spread_below(np.where(whole, np.floor(x), x))
-        density = np.where(whole, (level - spread_below(x - 1)[0]) * (x == np.floor(x)), density)
+        # A whole number stands for the unit interval below it, and any other for a point.
+        end = np.where(whole, np.floor(x), x)
+        ends = np.array([end - whole, end])
+        under, over = (extent / (extent + np.maximum(d, 0)) for d in (left - ends, ends - right))
+        level = tails[0] * under[1] + inner * np.clip((end - left) / extent, 0, 1)
+        level += tails[1] * (1 - over[1])
+        # The rise in level over that interval, as a product: a difference would cancel.
+        in_tails = [tails[0] * under.prod(axis=0), tails[1] * over.prod(axis=0)]
+        density = np.select([ends[0] < left, end > right], in_tails, inner) / extent * (x == end)
         counts = self.counts[cells]
         tied = np.where((first == last) & (counts > 1), counts / (counts + 1), 0.0)
         at_tie = (x == first) & (tied > 0)

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
+from palm_dist.engine.finite import is_in_range
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
@@ -102,7 +103,7 @@ def _pairs_of(graph: sp.csr_array) -> Array:
 def _tallied(passes: Passes) -> Cells:
     """The columns' cells, from one pass."""
     tally: Tally = passes.reduce("cells", tally_of)
-    if np.isinf([tally.first, tally.last]).any():
+    if not is_in_range(np.append(tally.first, tally.last)).all():
         require_allowed(passes, GAUSSIAN)
     return Cells.of(tally)
 

@@ -154,8 +154,10 @@ class Copula:
 
     def _log_within(self, found: Array, x: Array) -> Array:
         is_known = (found != GAP) & ~np.isnan(self.cells.first[found])
-        with np.errstate(divide="ignore"):
-            return np.where(is_known, np.log(self.cells.within(found, x)[1]), 0.0)
+        masses = np.ones(x.shape)
+        masses[is_known] = self.cells.within(found[is_known], x[is_known])[1]
+        with np.errstate(divide="ignore"):  # a value that its column cannot take
+            return np.log(masses)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.engine.finite import LARGEST
 from palm_dist.engine.passes import Passes
 from palm_dist.errors import InputError
 from palm_dist.sqr.design.margins import Margins
@@ -16,7 +17,6 @@ from palm_dist.sqr.fit.validation import checked
 
 # The sample has a sixteenth of the rows, or the usual number, as far as these limits allow.
 SAMPLED_SHARE, USUAL_ROWS, FEWEST_ROWS, MOST_ENTRIES = 1 / 16, 2048, 256, 2**20
-EXTREME = 1e60  # a fourth power beyond this, or below its inverse, would overflow
 CHANCE_SHARE = 0.05  # of the empty rows: if chance would give no more, they are failed samples
 
 
@@ -78,16 +78,14 @@ def survey(passes: Passes, family: Family, positions: Any = ()) -> ColumnSurvey:
     """Check every value against the family, and summarise the table, in one pass."""
     found = checked(passes, "survey", family, _survey_tile, family, np.asarray(positions, int))
     extent = np.maximum(found.margins.highest, -found.margins.lowest)
-    extreme = (extent > EXTREME) | ((extent > 0) & (extent < 1 / EXTREME))
-    if extreme.any():
-        column = passes.source.axes[1].describe(int(extreme.argmax()))
-        raise InputError(f"Column {column} is too large or too small to work with. Rescale it.")
+    if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
+        column = passes.source.axes[1].describe(int(is_tiny.argmax()))
+        raise InputError(f"Column {column} is too small to work with. Rescale it.")
     return found
 
 
 def margins_of(values: Table, family: Family) -> Margins:
-    with np.errstate(over="ignore", invalid="ignore"):  # `survey` names such a column
-        return Margins.of(entrywise(family.root, values))
+    return Margins.of(entrywise(family.root, values))
 
 
 def _survey_tile(tile: Rows, family: Family, positions: Array) -> ColumnSurvey:

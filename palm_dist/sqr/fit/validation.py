@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from palm_dist.engine.finite import find_bad_values
+from palm_dist.engine.finite import LARGEST, find_bad_values, is_in_range
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
@@ -85,7 +85,7 @@ def _check_slab(
 
 
 def _first_fault(tile: Table, start: int, family: Family) -> Fault | None:
-    bad = find_bad_values(tile, start, lambda values: np.isfinite(values) & family.allows(values))
+    bad = find_bad_values(tile, start, lambda values: is_in_range(values) & family.allows(values))
     if bad is None:
         return None
     values = tile if isinstance(tile, np.ndarray) else tile.data
@@ -106,13 +106,12 @@ def _merge(combine: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 def _describe(fault: Fault, family: Family, source: Source) -> str:
     rows, columns = source.axes
     place = f"column {columns.describe(fault.column)}, row {rows.describe(fault.row)}"
-    if not np.isfinite(fault.value):
-        if np.isnan(fault.value):
-            return (
-                f"{source.name} holds NaN in {place}. Only the copula family takes missing values."
-            )
+    if np.isnan(fault.value):
+        return f"{source.name} holds NaN in {place}. Only the copula family takes missing values."
+    if abs(fault.value) > LARGEST:
         return (
-            f"{source.name} holds {fault.value} in {place}. No family allows it: fill or drop it."
+            f"{source.name} holds {fault.value:g} in {place}. No family allows values of over "
+            f"{LARGEST:g}: rescale the column, or fill or drop the value."
         )
     # scikit-learn's users, and its checks, know this phrase.
     opening = "Negative values in data: " if fault.value < 0 else ""

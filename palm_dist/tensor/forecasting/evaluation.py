@@ -11,6 +11,7 @@ import scipy.special
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
+from palm_dist.errors import InputError
 from palm_dist.io.axes.time_steps import times_of, unbroken_runs
 from palm_dist.io.source import Axis, Source, Window
 from palm_dist.tensor import queries
@@ -89,7 +90,12 @@ def skill_table(
         groups = pd.Index(by[1].labels_or_positions(), name=by[1].name or f"mode_{by[0]}")
         index = pd.MultiIndex.from_product([index, groups])
     counts, squares, variances = (total.ravel() for total in skill.errors)
-    known = np.where(counts > 0, counts, np.nan)
+    if not counts.any():
+        raise InputError(
+            f"{source.name} has no value to hold a forecast against. The last frame along mode "
+            f"{predictor.mode} is missing, or has no observed past, or was constant in the fit."
+        )
+    known = np.maximum(counts, 1)
     columns = {
         "rmse": np.sqrt(squares / known),
         "persistence_rmse": np.sqrt(skill.persistence.ravel() / known),
@@ -98,7 +104,7 @@ def skill_table(
         "level": level,
         "count": counts.astype(np.int64),
     }
-    return pd.DataFrame(columns, index)
+    return pd.DataFrame(columns, index)[counts > 0]
 
 
 def continued(windows: Source, length: int, stride: int) -> Source:

@@ -72,7 +72,7 @@ class ForecastMethods(FieldMethods):
         The values are a lazy dask array unless `past` is in memory.
         """
         source = self._open_samples(past, covariates, is_series=True)
-        k = mode_position(self.axes_, mode)
+        k = self._forecast_mode(mode)
         if is_series := k == 0 and self._is_series(source):
             source = future.pasts_of(source, self.axes_[0].size - 1)
         leads = 1 if steps is None else steps
@@ -130,8 +130,9 @@ class ForecastMethods(FieldMethods):
         DataFrame, by lead
             `rmse`; `persistence_rmse`, of each entry's last observed value; `std`, the root mean
             square of the stated spread; `coverage` beside its `level`; and the `count` of values.
+            Constant slices are not compared, and a row with no value to compare is left out.
         """
-        source, k = self._open_series(series, covariates), mode_position(self.axes_, mode)
+        source, k = self._open_series(series, covariates), self._forecast_mode(mode)
         if not (isinstance(level, Real) and 0 < level < 1):
             raise InputError(f"level must lie between 0 and 1; got {level!r}.")
         is_series = source.window is not None and k == 0
@@ -163,7 +164,7 @@ class ForecastMethods(FieldMethods):
 
         It takes what `backtest` takes, and replaces the calibration that the fit made.
         """
-        source, k = self._open_series(series, covariates), mode_position(self.axes_, mode)
+        source, k = self._open_series(series, covariates), self._forecast_mode(mode)
         with Runner() as runner:
             field = self._field(to_predict=True)
             found = evaluation.calibrated(field, self._correction, source, k, runner)
@@ -183,6 +184,14 @@ class ForecastMethods(FieldMethods):
         self._calibration, self._correction = evaluation.from_training(
             field, source, self.effective_samples_, may_correct, runner
         )
+
+    def _forecast_mode(self, mode: int | str) -> int:
+        if self.axes_[k := mode_position(self.axes_, mode)].size < 2:
+            raise InputError(
+                f"Mode {mode!r} has one frame, so there is no past to forecast from. Give another "
+                "mode, or fit to windows of the series."
+            )
+        return k
 
     def _warn_if_seen(self, source: Source) -> None:
         if self._period is None or (dates := local_days(source.array_axes[0].labels)) is None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.engine.finite import require_finite
+from palm_dist.engine.finite import LARGEST, require_finite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
@@ -82,13 +82,18 @@ def observe(stored: Passes, center: bool, candidates: Candidates | None) -> Obse
         is_steady = divided(found.squares, unit**2).sum() >= (1 - REGRESSION_TOL) * before
         if is_steady or found.counts.min() == len(source):
             break
-    return found._replace(squares=found.squares * (found.squares > ROUNDING * plain.squares))
+    if not (is_left := found.squares > ROUNDING * plain.squares).any():
+        raise InputError(
+            f"The covariates and cycles leave no variance in the {len(source)} samples of "
+            f"{source.name}, so there is nothing to fit. Give fewer of them, or more samples."
+        )
+    return found._replace(squares=found.squares * is_left)
 
 
 def _surveyed(stored: Passes, center: bool, mean: Mean) -> Observed:
     source = stored.source
     survey: EntrySurvey = stored.reduce("survey", _survey, mean, combine=EntrySurvey.merge)
-    if not np.isfinite(survey.squares.sum()):
+    if survey.extent > LARGEST**2:  # only squares are summed in the data's unit
         require_finite(source, stored.runner, allow_nan=True)
         raise InputError(f"The squares of the values of {source.name} overflow. Rescale them.")
     level = None if center else 0.0

@@ -36,6 +36,13 @@ class EntrySurvey(NamedTuple):
         lowest, highest = np.fmin(self.lowest, other.lowest), np.fmax(self.highest, other.highest)
         return EntrySurvey(counts, mean, squares, lowest, highest)
 
+    @property
+    def extent(self) -> float:
+        """The largest absolute value."""
+        return float(
+            np.max(np.abs([self.lowest, self.highest]), where=self.counts > 0, initial=0.0)
+        )
+
     def about(self, level: float | None) -> tuple[Array, Array]:
         """Each entry's sum of squares, and its degrees of freedom, about `level` or its own mean.
 

@@ -1,0 +1,58 @@
+"""Whatever is combined, the outcome is a finite result or one of our own errors."""
+
+import numpy as np
+import pytest
+
+from benchmarks.combinations import combination, faults
+from palm_dist import InputError, SquareRootGraphicalModel, SylvesterGraphicalModel
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape)
+
+
+@pytest.mark.parametrize("seed", [3, 22, 27, 35, 53, 65, 114, 171, 195])
+def test_a_combination_has_no_fault(seed, tmp_path):
+    found, _ = faults(seed, tmp_path)
+    assert not found, f"python -m benchmarks.combinations {seed}\n{combination(seed)}"
+
+
+def test_a_mode_of_one_frame_has_no_past():
+    model = SylvesterGraphicalModel().fit(X := normal(30, 1, 3))
+    with pytest.raises(InputError, match="Mode 0 has one frame"):
+        model.backtest(X)
+    assert model.backtest(X, mode=1)["count"].item() == 30
+
+
+def test_a_backtest_has_rows_only_for_what_it_compared():
+    X = normal(30, 4, 3)
+    X[:, -1] = 1.0
+    model = SylvesterGraphicalModel().fit(X)
+    with pytest.raises(InputError, match="was constant in the fit"):
+        model.backtest(X)
+    assert model.backtest(X, mode=1, by=0)["count"].to_dict() == {(1, k): 30 for k in range(3)}
+
+
+def test_cycles_that_leave_no_variance_are_refused():
+    X = normal(4, 4, 3)
+    X[X > 0.7] = np.nan
+    with pytest.raises(InputError, match="cycles leave no variance in the 4 samples"):
+        SylvesterGraphicalModel(cycles=[7]).fit(X)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_a_gap_in_a_constant_column_is_summed_out(columns):
+    X = normal(50, columns)
+    X[:, -1], X[3, -1] = 1.0, np.nan
+    model = SquareRootGraphicalModel().fit(X)
+    gap, filled = model.score_samples(np.array([X[3], np.nan_to_num(X[3], nan=1.0)]))
+    assert filled - gap == pytest.approx(np.log((49 + 1 / 2) / 50))
+
+
+def test_whole_numbers_far_apart_keep_their_probability():
+    counts = np.random.default_rng(0).poisson(3, (50, 2))
+    model = SquareRootGraphicalModel("copula").fit(counts)
+    near, far = model.score_samples(np.array([[3, 1e9], [3, 1e12]]))
+    assert near - far == pytest.approx(2 * np.log(1e3))  # the tail falls as 1/distance²
