@@ -12,6 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from palm_dist.arrays import Array
+from palm_dist.errors import InputError
+from palm_dist.io.axes.dates import is_zoned, read_dates
+from palm_dist.io.axes.time_order import has_times
+from palm_dist.io.axes.zones import restored_times, stored_times
 from palm_dist.io.options import tidy
 from palm_dist.io.source import Axis
 from palm_dist.io.write.spreadsheets import unescape
@@ -27,25 +31,26 @@ def levels_in(attributes: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def plain_labels(index: Any) -> Array:
-    """A pandas index as one array; times with a zone become UTC."""
+    """A pandas index as one array."""
     if isinstance(index, pd.MultiIndex):
         index = index.map(lambda parts: " ".join(map(str, parts)))
-    elif isinstance(index, pd.DatetimeIndex) and index.tz is not None:
-        index = index.tz_convert(None)
+    elif index.inferred_type == "date" and (dates := read_dates(index)) is not None:
+        return dates
     return np.asarray(index.to_numpy())
 
 
 def typed_labels(cells: Array) -> Array:
     """Cells as text, or as dates or whole numbers where that loses and guesses nothing."""
     index = pd.Index(cells, tupleize_cols=False).infer_objects()
-    if index.dtype.kind != "O":
+    if index.dtype.kind != "O" or (has_times(Axis(len(cells), None, cells)) and not index.hasnans):
         return plain_labels(index)
     text = [str(cell).strip() for cell in index.fillna("").to_numpy()]
     if all(map(_WHOLE_NUMBER.fullmatch, text)):
         return np.array(text, dtype=object).astype(np.int64)
     if all(map(_ISO_DATE.match, text)):
-        with contextlib.suppress(ValueError):
-            return plain_labels(pd.to_datetime(text, format="ISO8601", utc=True))
+        with contextlib.suppress(InputError):  # it is raised again where the dates matter
+            if (dates := read_dates(text)) is not None:
+                return dates
     return np.array([unescape(tidy(cell)) for cell in text], dtype=object)
 
 
@@ -70,7 +75,10 @@ def labelled(values: Any, axes: Sequence[Axis], name: str | None = None) -> xr.D
         dim = axis.name or default
         dims.append(f"{dim}_{len(dims)}" if dim in dims else dim)
     labels = {dim: a.labels for dim, a in zip(dims, axes, strict=True) if a.labels is not None}
-    array = xr.DataArray(values, labels, dims)
+    zoned = {
+        dim: pd.Index(dates).infer_objects() for dim, dates in labels.items() if is_zoned(dates)
+    }
+    array = xr.DataArray(values, labels | zoned, dims)
     array.name = name  # xarray would take it from dask's key
     return array
 
@@ -80,14 +88,14 @@ def axis_variables(axis: Axis, dimension: str) -> dict[str, xr.Variable]:
     if axis.labels is None:
         return {}
     labels = pd.Index(axis.labels, tupleize_cols=False).infer_objects().to_numpy()
-    if labels.dtype == object:
+    if labels.dtype == object and not (is_zoned(labels) or hasattr(labels[0], "calendar")):
         labels = np.array([str(label) for label in labels], dtype=object)
-    return {dimension: xr.Variable(dimension, labels)}
+    return {dimension: stored_times(dimension, labels)}
 
 
 def stored_axis(content: xr.Dataset, dimension: str, name: str | None) -> Axis:
     """The inverse of `axis_variables`."""
-    labels = content[dimension].to_numpy() if dimension in content.coords else None
-    if labels is not None and labels.dtype.kind == "T":
-        labels = labels.astype(object)
-    return Axis(content.sizes[dimension], name, labels)
+    if dimension not in content.coords:
+        return Axis(content.sizes[dimension], name)
+    labels = restored_times(content[dimension].to_numpy(), content[dimension].attrs)
+    return Axis(len(labels), name, labels.astype(object) if labels.dtype.kind == "T" else labels)

@@ -43,7 +43,7 @@ def dressed(
         if set(coordinate.dims) <= whole and (coordinate.dims or key not in result.dims):
             shown = result[key].variable if key in result.coords else coordinate.to_base_variable()
             attributes = _described(coordinate.attrs) if shown.dtype.kind in "iuf" else {}
-            result = result.assign_coords({key: (shown.dims, shown.values, attributes)})
+            result = result.assign_coords({key: (shown.dims, shown.data, attributes)})
     keys = ("units",) if is_spread else DESCRIPTIONS
     described = {key: _described(part.attrs, keys) for key, part in outline.items()}
     if not (is_stacked(source) and VARIABLES in result.dims):

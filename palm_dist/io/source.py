@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.axes.dates import is_zoned
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,7 +68,8 @@ class Schema(NamedTuple):
         """The labels by which to pick the columns of a table, or of a series for windows."""
         *others, last = self.axes
         is_table = not others or (len(others) == 1 and others[0].labels is None)
-        return last.labels if is_table and np.asarray(last.labels).dtype.kind != "M" else None
+        are_dates = np.asarray(last.labels).dtype.kind == "M" or is_zoned(last.labels)
+        return last.labels if is_table and not are_dates else None
 
 
 class Window(NamedTuple):

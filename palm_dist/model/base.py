@@ -23,6 +23,7 @@ from palm_dist.graphs.mode_graph import ModeGraph, split_by_mode
 from palm_dist.graphs.node_data import node_data_from_dataset, node_data_in, node_data_to_dataset
 from palm_dist.graphs.tables import labelled_edges
 from palm_dist.io.axes.row_data import covariate_table
+from palm_dist.io.axes.zones import UNRECORDED
 from palm_dist.io.open import open_source
 from palm_dist.io.options import listing
 from palm_dist.io.paths import PathLike
@@ -30,7 +31,7 @@ from palm_dist.io.source import Axis, Schema, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.io.store.model import write_model
 from palm_dist.model.graph_estimator import GraphEstimator
-from palm_dist.model.matching import require_same_axes, require_same_levels
+from palm_dist.model.matching import require_same_axes, require_same_levels, with_clock, zone_in
 from palm_dist.model.path import Path
 from palm_dist.model.residuals import Residuals
 from palm_dist.progress.timeline import fall_short
@@ -70,6 +71,7 @@ class GraphicalModel(GraphEstimator):
     _node_data: Mapping[int, pd.DataFrame] = {}
     _levels: Mapping[str, Sequence[str]] = {}  # as in `Source.levels`
     _covariates: Covariates | None = None
+    _zone: str | None = None  # of the training data's dates, if they had any
     _stability: Array | None = None  # in the order of `_edge_table`
 
     @abstractmethod
@@ -131,6 +133,7 @@ class GraphicalModel(GraphEstimator):
         content.attrs |= {
             "notes": self.notes_,
             "levels": dict(self._levels),
+            "time_zone": self._zone,
             "model": type(self).__name__,
             "parameters": plain_parameters(self._fitted_params),
             "converged": bool(self.converged_),
@@ -148,6 +151,7 @@ class GraphicalModel(GraphEstimator):
         )
         model._covariates = Covariates.from_dataset(content)
         model._levels = content.attrs.get("levels", {})
+        model._zone = content.attrs.get("time_zone", UNRECORDED)
         model._node_data = node_data_from_dataset(content)
         model._read_dataset(content)
         model.notes_ = content.attrs.get("notes", [])
@@ -224,7 +228,7 @@ class GraphicalModel(GraphEstimator):
         """
         self._require_codes_suit(source.levels)
         self._node_data, self._levels = node_data_in(source), source.levels
-        self._covariates = Covariates.of(source)
+        self._covariates, self._zone = Covariates.of(source), zone_in(source)
         return source if self._covariates is None else self._covariates.attach(source)
 
     def _open_new(
@@ -239,6 +243,7 @@ class GraphicalModel(GraphEstimator):
                 raise InputError("The model was fitted with covariates. Give them for these data.")
             covariates = known.names
         source = open_source(X, like=self, covariates=covariates, exposure=exposure, **reading)
+        source = with_clock(source, self._zone)
         if "covariates" not in source.aligned:
             return source
         if known is None:

@@ -1,13 +1,16 @@
 """Check that new data have the axes, labels and codes that a model was fitted to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.axes.dates import date_readings
 from palm_dist.io.axes.time_order import has_times, require_forward, runs_forward
+from palm_dist.io.axes.zones import on_clock, zone_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Axis, Source
 
@@ -50,6 +53,30 @@ def require_same_levels(source: Source, levels: Mapping[str, Sequence[str]]) -> 
             )
 
 
+def zone_in(source: Source) -> str | None:
+    """The zone of its dates, if it has any."""
+    return next((zone_of(dates) for _, dates in _dated_axes(source)), None)
+
+
+def with_clock(source: Source, zone: str | None) -> Source:
+    """New data, with their dates on the clock of a model that was fitted in `zone`."""
+    if zone is None or (found := next(_dated_axes(source), None)) is None:
+        return source
+    (k, dates), axes = found, list(source.array_axes)
+    if (moved := on_clock(dates, zone, source.name)) is dates:
+        return source
+    axes[k], table = axes[k]._replace(labels=moved), source.aligned.get("covariates", ())
+    if (name := axes[0].name) in table and name not in source.annotations:  # the labels themselves
+        source = source.aligning(covariates=table.assign(**{name: axes[0].labels}))
+    return replace(source, array_axes=tuple(axes))
+
+
+def _dated_axes(source: Source) -> Iterator[tuple[int, Array]]:
+    for k, axis in enumerate(source.array_axes):
+        if has_times(axis):
+            yield from ((k, dates) for dates in date_readings(axis.labels, axis.name))
+
+
 def _require_same_shape(source: Source, needed: tuple[int, ...], model: str) -> None:
     found = source.shape[1:]
     if len(found) == len(needed) == 1 and found != needed:
@@ -64,7 +91,7 @@ def _require_same_shape(source: Source, needed: tuple[int, ...], model: str) -> 
 
 
 def _are_dates(theirs: Axis, ours: Axis) -> bool:
-    """A saved model holds cftime's dates and periods as text. Durations do not move on."""
+    """A saved model may hold periods and cftime's dates as text. Durations do not move on."""
     kind = np.asarray(ours.labels).dtype.kind
     return kind == "M" or (kind == "O" and has_times(theirs))
 

@@ -13,6 +13,7 @@ import xarray as xr
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.axes.dates import local_days, read_dates, year_length
+from palm_dist.io.axes.zones import UNRECORDED, is_named, on_clock, zone_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
 from palm_dist.stats.series import PERIODS, sinusoids
@@ -39,6 +40,8 @@ class Term:
         Of a linear spline in the number, or in the date's days. Two knots make a straight line.
     periods
         Those of a date's sines and cosines, in days.
+    zone
+        That of the dates, as `zone_of` gives it.
     """
 
     name: str
@@ -46,6 +49,7 @@ class Term:
     levels: tuple[str, ...] = ()
     knots: tuple[float, ...] = ()
     periods: tuple[float, ...] = ()
+    zone: str = ""
 
     @classmethod
     def of(cls, name: str, column: pd.Series) -> "Term":
@@ -56,7 +60,7 @@ class Term:
         dates = None if is_category else read_dates(column, name)
         if is_category or (dates is None and column.dtype.kind not in "iuf"):
             return cls(name, "category", levels=tuple(sorted(set(_texts(column.unique())))))
-        term = cls(name, "number" if dates is None else "date")
+        term = cls(name, "number") if dates is None else cls(name, "date", zone=zone_of(dates))
         values = np.unique(term.codes(column))
         if are_codes and not (values % 1).any():
             return replace(term, knots=tuple(values.tolist()))
@@ -80,9 +84,12 @@ class Term:
             return np.asarray(positions[codes], np.float64)
         if self.kind == "number" and column.dtype.kind in "iufb":
             return np.asarray(column.to_numpy(np.float64))
-        if self.kind == "date" and (days := local_days(read_dates(column, self.name))) is not None:
-            return days
-        raise InputError(f"The covariate {self.name!r} must hold {self.kind}s, as in the fit.")
+        if self.kind == "number" or (dates := read_dates(column, self.name)) is None:
+            raise InputError(f"The covariate {self.name!r} must hold {self.kind}s, as in the fit.")
+        # A stored model that names no zone was fitted to the local clock of a column that has one.
+        if not (self.zone == UNRECORDED and is_named(zone_of(dates))):
+            dates = on_clock(dates, self.zone, f"the covariate {self.name!r}")
+        return np.asarray(local_days(dates))
 
     def columns(self, codes: Array) -> Array:
         """Shape (n, width)."""
@@ -164,7 +171,12 @@ class Covariates:
         if "covariates" not in content.attrs:
             return None
         terms = tuple(
-            Term(term["name"], term["kind"], *(tuple(term[k]) for k in _TERM_LISTS))
+            Term(
+                term["name"],
+                term["kind"],
+                *(tuple(term[k]) for k in _TERM_LISTS),
+                term.get("zone", UNRECORDED),
+            )
             for term in content.attrs["covariates"]
         )
         return cls(terms, content["covariate_mean"].values, content["covariate_whitening"].values)

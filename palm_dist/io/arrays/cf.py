@@ -5,6 +5,7 @@ xarray decodes them. It leaves out two kinds of missing value that the netCDF li
 """
 
 import contextlib
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 
+TIMES = xr.coders.CFDatetimeCoder(time_unit="us")  # nanoseconds end in 2262
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
 _MARKS = ("_FillValue", "missing_value")
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
@@ -91,8 +93,13 @@ def decode(variable: xr.Variable) -> xr.Variable:
 def decode_time(variable: xr.Variable) -> xr.Variable:
     """Dates where the units give them. `months since` and year 0 do not, and stay numbers."""
     if " since " in str(variable.attrs.get("units")):
-        with contextlib.suppress(ValueError, OverflowError, ImportError):
-            content = xr.decode_cf(xr.Dataset({"": variable}), decode_coords=False)
+        with (
+            contextlib.suppress(ValueError, OverflowError, ImportError),
+            warnings.catch_warnings(action="ignore", category=xr.SerializationWarning),
+        ):
+            content = xr.decode_cf(
+                xr.Dataset({"": variable}), decode_times=TIMES, decode_coords=False
+            )
             return content.variables[""].load()
     return variable
 

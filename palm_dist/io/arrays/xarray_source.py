@@ -15,6 +15,7 @@ from palm_dist.io.arrays.absent_chunks import with_chunks_checked
 from palm_dist.io.arrays.memory import array_source
 from palm_dist.io.arrays.stack import variables_source
 from palm_dist.io.axes.sample_axis import declared_sample_axis
+from palm_dist.io.axes.zones import restored_times
 from palm_dist.io.labels import levels_in, plain_labels
 from palm_dist.io.outline import outline_of
 from palm_dist.io.private_api import is_loaded
@@ -39,7 +40,7 @@ def data_variables(dataset: xr.Dataset) -> list[str]:
 
 def xarray_source(data: xr.DataArray) -> Source:
     axes = tuple(
-        Axis(size, str(name), plain_labels(data[name].to_index()) if name in data.coords else None)
+        Axis(size, str(name), _labels(data[name].variable) if name in data.coords else None)
         for name, size in data.sizes.items()
     )
     name = str(data.name or "X")
@@ -92,5 +93,11 @@ class _VariableRegion(Region):
         return self._read() if self.validity is None else self.validity.apply(self._read())
 
 
+def _labels(coordinate: xr.Variable) -> Array:
+    return restored_times(plain_labels(coordinate.to_index()), coordinate.attrs)
+
+
 def _coordinates(variables: Mapping[Any, xr.Variable], dimension: Any) -> pd.DataFrame:
-    return pd.DataFrame({str(n): v.values for n, v in variables.items() if v.dims == (dimension,)})
+    return pd.DataFrame(
+        {str(n): _labels(v) for n, v in variables.items() if v.dims == (dimension,)}
+    )

@@ -19,6 +19,7 @@ from palm_dist.io.arrays.absent_chunks import lacks_chunks, reopened
 from palm_dist.io.arrays.stack import variables_source
 from palm_dist.io.arrays.zarr_region import ZarrRegion, cf_attributes, refuse_pickle
 from palm_dist.io.axes.sample_axis import declared_sample_axis
+from palm_dist.io.axes.zones import restored_times
 from palm_dist.io.labels import levels_in
 from palm_dist.io.outline import outline_of
 from palm_dist.io.paths import absolute, explained_access, zarr_store
@@ -195,4 +196,4 @@ def _labels(array: "zarr.Array[Any] | None", size: int) -> Array | None:
     unwritten = np.count_nonzero((values == array.fill_value) | (values != values))
     if unwritten > 1 and lacks_chunks(array):
         raise InputError(f"A chunk of the labels in {array.store_path} is missing.")
-    return _decoded(array, "position", values).to_numpy()
+    return restored_times(_decoded(array, "position", values).to_numpy(), array.attrs)

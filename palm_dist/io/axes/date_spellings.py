@@ -14,7 +14,7 @@ _FORMS = (
     *("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%Y/%m", "%m/%Y"),
     *("%Y/%b/%d", "%d/%b/%Y", "%b/%d/%Y", "%d/%b/%y", "%Y/%b", "%b/%Y"),
 )
-_ISO = re.compile(r"\d{4}-(\d\d-\d\d|W\d\d)")
+_ISO = re.compile(r"(\d{4}-(?:\d\d-\d\d|W\d\d(?:-\d)?)(?:[T ][^/]+)?)(?:/\d{4}-.*)?")
 _DIGITS = re.compile(r"(\d{4})(\d\d)(\d\d)?(\d\d)?(\d\d)?(\d\d)?(?:\.0)?")
 _CLOCK = re.compile(
     r"(?i)[T ,_]+(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AP]M)? ?(Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?)?$"
@@ -39,8 +39,8 @@ def spelled_dates(cells: pd.Index) -> list[list[datetime]]:
 
 
 def _iso(text: str) -> datetime:
-    _require(_ISO.match(text))
-    return datetime.fromisoformat(text)
+    """An interval stands for its start."""
+    return datetime.fromisoformat(_require(_ISO.fullmatch(text))[1])
 
 
 def _digits(text: str) -> datetime:

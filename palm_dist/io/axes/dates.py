@@ -144,12 +144,12 @@ def _array(moments: list[Any], is_known: Array, name: object) -> Array:
 
 
 def _is_even(dates: Array) -> bool:
-    """Whether one step, a span or a number of months, fills most of the time that they cover."""
+    """Whether their least step, a span or some months, fills most of the time they cover."""
     times = np.unique(local_clock(dates[pd.notna(dates)]))
     months = times.astype("M8[M]")
     distances = np.diff(times if np.ptp(times - months) else months).astype(np.int64)
-    steps, counts = np.unique(distances, return_counts=True)
-    return bool(((counts > 1) & (2 * counts * steps > distances.sum())).any())
+    steps = distances[distances == distances.min(initial=np.iinfo(np.int64).max)]
+    return bool(len(steps) > 1 and 2 * steps.sum() > distances.sum())
 
 
 def _subject(name: object) -> str:

@@ -10,6 +10,8 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.axes.dates import in_utc, is_zoned
+from palm_dist.io.axes.zones import in_zone
 from palm_dist.io.labels import plain_labels, typed_labels
 from palm_dist.io.options import ReadOptions, tidy
 from palm_dist.io.readers import opened
@@ -51,7 +53,9 @@ def key_columns(table: pd.DataFrame) -> dict[str, Array]:
 
 def join_keys(labels: Array) -> pd.Index:
     """Labels as text that is equal where people would say they are: 7, 7.0 and " 7"."""
-    index = pd.Index(typed_labels(labels), tupleize_cols=False)
+    if is_zoned(labels := typed_labels(labels)):  # one instant has a spelling in each zone
+        labels = in_zone(in_utc(labels), "UTC")
+    index = pd.Index(labels, tupleize_cols=False)
     if index.dtype.kind == "f":
         return index.map("{:.15g}".format)
     return index.map(tidy)

@@ -2,14 +2,13 @@
 
 import datetime
 import re
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.axes.dates import date_readings, in_utc
 from palm_dist.io.source import Axis
 
 TIME_NAME = re.compile(
@@ -19,8 +18,6 @@ TIME_NAME = re.compile(
 # These count time in a series, but make no good guess for the samples of a tensor.
 _STEP_NAME = re.compile(r"(?i)(step|frame|epoch|period)")
 _YEARS = (1500, 2300)
-_TEXT_FORMATS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d/%b/%Y", "%d/%b/%y", "%b/%Y")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S")
 
 
 def has_times(axis: Axis) -> bool:
@@ -58,36 +55,25 @@ def _place_of_disorder(axis: Axis) -> int:
     return max(places) if places and all(places) else 0
 
 
-def time_readings(axis: Axis) -> Iterator[Any]:
+def time_readings(axis: Axis) -> list[Array]:
     """Each way to read the labels as times."""
-    labels = axis.labels
-    if labels is None or axis.size < 2:
-        return
+    if (labels := axis.labels) is None:
+        return []
+    if dates := date_readings(labels, axis.name):
+        return dates
     if has_times(axis):
-        yield labels
-    elif labels.dtype.kind in "iuf":
-        if is_time_name(axis.name) or are_years(labels):
-            yield labels
-    elif isinstance(labels[0], str):
-        yield from _text_readings(pd.Index(labels).astype(str))
+        return [np.asarray(pd.Index(labels))]
+    is_time = labels.dtype.kind in "iuf" and (is_time_name(axis.name) or are_years(labels))
+    return [labels] if is_time and axis.size > 1 else []
 
 
-def _text_readings(text: pd.Index) -> Iterator[Any]:
-    if text[0][:4].isdecimal() and text.str.fullmatch(r"\d{4}(\D{1,2}\d[\d\W T]*)").all():
-        # The year comes first, as in 2001-02, 2001Q1 and 2001/2/1 6:00.
-        yield text.str.replace(r"\d+", lambda digits: digits[0].zfill(9), regex=True)
-        return
-    slashed = text.str.replace(r"[-.]|(?<=[A-Za-z]) | (?=[A-Za-z])", "/", regex=True)
-    for form in (day + clock for day in _TEXT_FORMATS for clock in _CLOCKS):
-        if pd.notna(pd.to_datetime(slashed[0], format=form, errors="coerce")):
-            times = pd.to_datetime(slashed, format=form, errors="coerce")
-            if times.notna().all():
-                yield times
+def forward_readings(axis: Axis) -> list[Array]:
+    return [times for times in time_readings(axis) if not _first_step_back(times)]
 
 
-def _first_step_back(times: Any) -> int:
+def _first_step_back(times: Array) -> int:
     """0 if there is none."""
     known = np.flatnonzero(pd.notna(times))
-    times = np.asarray(times)[known]
+    times = in_utc(times)[known]
     back = np.flatnonzero(times[1:] < times[:-1])
     return int(known[back[0] + 1]) if len(back) else 0

@@ -1,5 +1,7 @@
 """The step of a series, the gaps in its time, and the times that follow it."""
 
+import datetime
+import functools
 import itertools
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,7 +12,9 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.time_order import time_readings
+from palm_dist.io.axes.dates import in_utc, local_clock, only_reading, utc_offsets
+from palm_dist.io.axes.time_order import forward_readings, has_times
+from palm_dist.io.axes.zones import in_zone, zone_of
 from palm_dist.io.source import Axis, Source, Window
 
 DAY = 86_400.0
@@ -46,11 +50,12 @@ class TimeStep:
         if labels.dtype.kind in "iuf":
             is_regular = np.mean(np.abs(distances / size - 1) < SAME_STEP) > 0.5
             return cls(size, "") if is_regular and (distances >= 0).all() else None
-        if labels.dtype.kind == "M" and size == DAY and _skips_weekends(labels):
+        clock = local_clock(labels)
+        if clock.dtype.kind == "M" and size == DAY and _skips_weekends(clock):
             return cls(1.0, "weekday")
         months = round(size / MONTH)
         is_monthly = months and abs(size - months * MONTH) < 3 * DAY and labels.dtype.kind != "m"
-        if is_monthly and _days_of_month_stay(labels):  # a step of four weeks is no month
+        if is_monthly and _days_of_month_stay(clock):  # a step of four weeks is no month
             return cls(float(months), "month")
         return cls(size, "second")
 
@@ -68,9 +73,11 @@ class TimeStep:
             return False
         return abs((_usual(self._distances(labels)) or 0.0) - 1) > SAME_STEP
 
-    def after(self, labels: Array, leads: Array) -> Array:
-        """Shape (labels, leads): the time that is so many steps after each label."""
-        return np.stack([self._moved(labels, int(lead)) for lead in leads], axis=1)
+    def after(self, labels: Array, leads: Array, starts: Any = slice(None)) -> Array:
+        """Shape (starts, leads): the time that is so many steps after each of `labels[starts]`."""
+        zone = zone_of(labels)
+        move = functools.partial(self._moved_in, zone) if zone else self._moved
+        return np.stack([move(labels[starts], int(lead)) for lead in leads], axis=1)
 
     def __str__(self) -> str:
         size, unit = self.size, self.unit
@@ -81,19 +88,32 @@ class TimeStep:
 
     def _distances(self, labels: Array) -> Array:
         """Between neighbours, in steps."""
-        if self.unit == "weekday" and labels.dtype.kind == "M":
-            days = labels.astype("datetime64[D]")
+        if self.unit == "weekday" and (clock := local_clock(labels)).dtype.kind == "M":
+            days = clock.astype("datetime64[D]")
             return np.asarray(np.busday_count(days[:-1], days[1:]) / self.size)
         span = {"month": MONTH, "weekday": DAY}.get(self.unit, 1.0)
         return np.diff(np.asarray(_ticks(labels))) / (self.size * span)
+
+    def _moved_in(self, zone: str, labels: Array, lead: int) -> Array:
+        """Hours elapse. Days and months keep their time of day when summer time comes."""
+        if self.unit == "second" and self.size % DAY:
+            return in_zone(self._moved(in_utc(labels), lead), zone)
+        clock = self._moved(local_clock(labels), lead)
+        near = in_zone(clock - utc_offsets(labels), zone)
+        exact = in_zone(clock - utc_offsets(near), zone)
+        return np.where(local_clock(exact) == clock, exact, near)  # the clock may skip that hour
 
     def _moved(self, labels: Array, lead: int) -> Array:
         amount = lead * self.size
         if not self.unit:
             return labels + (round(amount) if labels.dtype.kind in "iu" else amount)
+        if labels.dtype.kind == "m":
+            return np.asarray(labels + pd.Timedelta(seconds=amount).to_numpy())
+        if labels.dtype.kind == "M":
+            labels = labels.astype("M8[us]")  # nanoseconds end in 2262
         if self.unit == "second":
-            span = pd.Timedelta(seconds=amount)
-            return np.asarray(labels + (span if labels.dtype == object else span.to_numpy()))
+            span = datetime.timedelta(seconds=amount)
+            return np.asarray(labels + (span if labels.dtype == object else np.timedelta64(span)))
         if labels.dtype == object:  # calendars that pandas does not know
             years, months = np.divmod([t.month - 1 + int(amount) for t in labels], 12)
             moves = zip(labels, years, months, strict=True)
@@ -109,16 +129,24 @@ class TimeStep:
 
 
 def times_of(axis: Axis) -> Array | None:
-    """The labels of `axis` as `TimeStep` takes them, if they are times or count time."""
-    for reading in time_readings(axis):
-        index = pd.Index(reading)
-        if isinstance(index, pd.PeriodIndex):
-            index = index.to_timestamp()
-        elif index.inferred_type == "date":
-            index = pd.to_datetime(index)
-        if index.inferred_type != "string" and index.dropna().is_monotonic_increasing:
-            return np.asarray(index)
-    return axis.labels if axis.labels is not None and axis.labels.dtype.kind in "Mm" else None
+    """The labels of `axis` as `TimeStep` takes them, if they are beyond doubt times or count it."""
+    try:
+        return only_reading(forward_readings(axis), axis.labels, axis.name)
+    except InputError:
+        return None
+
+
+def dated(series: Source, step: TimeStep | None = None) -> Source:
+    """With dates for the labels that spell them, since a part may not tell its days from months.
+
+    Where the whole does not either, their order or else the expected `step` may.
+    """
+    time, *others = series.array_axes
+    readings = [] if has_times(time) else forward_readings(time)
+    fitting = [times for times in readings if step is not None and not step.contradicts(times)]
+    if (times := only_reading(fitting or readings, time.labels, time.name)) is None:
+        return series
+    return replace(series, array_axes=(time._replace(labels=times), *others))
 
 
 def unbroken_runs(series: Source) -> list[tuple[int, int]]:
@@ -132,6 +160,7 @@ def unbroken_runs(series: Source) -> list[tuple[int, int]]:
 
 def cut_windows(series: Source, length: int, stride: int) -> Source:
     """The windows of `series` that span no gap in time."""
+    series = dated(series)
     runs, time = unbroken_runs(series), series.array_axes[0]
     step = TimeStep.of(times_of(time))
     if step is not None and step.unit == "weekday":
@@ -158,7 +187,7 @@ def _ticks(labels: Array) -> Array | None:
     """The labels as numbers: seconds, if they are times."""
     if labels.dtype.kind in "iuf":
         return labels.astype(np.float64)
-    if labels.dtype.kind in "Mm":
+    if (labels := in_utc(labels)).dtype.kind in "Mm":
         return np.asarray((labels - labels[0]) / np.timedelta64(1, "s"))
     if hasattr(labels[0], "calendar"):
         return np.asarray(_index(labels).asi8 / 1e6)

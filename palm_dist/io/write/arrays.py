@@ -17,6 +17,7 @@ from zarr.codecs import BloscCodec
 
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.arrays.stack import VARIABLES
+from palm_dist.io.axes.zones import stored_times
 from palm_dist.io.formats import compression_of, import_extra, suffix_of
 from palm_dist.io.labels import axis_variables
 from palm_dist.io.paths import PathLike, open_file, zarr_store
@@ -124,8 +125,10 @@ def _storable(data: Result) -> xr.Dataset:
         data = data.to_dataset(name="values" if is_taken else str(data.name))
     data = data.drop_encoding()
     for name in data.indexes.keys() & set(data.dims):
-        axis = Axis(data.sizes[name], labels=data[name].to_numpy())
+        axis = Axis(data.sizes[name], labels=data.indexes[name].to_numpy())
         data = data.assign_coords(axis_variables(axis, str(name)))
+    if VALID_TIME in data.coords and (valid := data[VALID_TIME]).dtype.kind in "OM":
+        data = data.assign_coords({VALID_TIME: stored_times(valid.dims, valid.to_numpy())})
     slashed = [name for name in (*data.dims, *data.variables) if "/" in str(name)]
     return data.rename({name: str(name).replace("/", "_") for name in slashed})
 
@@ -200,9 +203,7 @@ def _write_text(data: Result, draft: Path) -> None:
 def _write_parquet(tables: Iterable[pd.DataFrame], draft: Path) -> None:
     arrow, parquet = import_extra("pyarrow"), import_extra("pyarrow.parquet")
     parts = (
-        arrow.Table.from_pandas(
-            table.rename(columns=str), preserve_index=not _only_counts(table.index)
-        )
+        arrow.Table.from_pandas(_for_arrow(table), preserve_index=not _only_counts(table.index))
         for table in tables
     )
     first = next(parts)
@@ -210,6 +211,14 @@ def _write_parquet(tables: Iterable[pd.DataFrame], draft: Path) -> None:
         writer.write_table(first)
         for part in parts:
             writer.write_table(part)
+
+
+def _for_arrow(table: pd.DataFrame) -> pd.DataFrame:
+    """Labels that pandas holds as objects go as text: Arrow has one offset, and one calendar."""
+    for k in range(table.index.nlevels):
+        if table.index.get_level_values(k).dtype == object:
+            table = table.rename(index=str, level=k)
+    return table.rename(columns=str)
 
 
 def _first(data: xr.DataArray | xr.Dataset) -> xr.DataArray:

@@ -4,7 +4,6 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
@@ -49,10 +48,7 @@ class Clock(NamedTuple):
         """Rows like those of `training`, which `count` draws take in turn."""
         if times is None:
             return self.training
-        labels = np.atleast_1d(times)
-        if labels.dtype.kind == "U":
-            labels = pd.to_datetime(labels, errors="coerce").to_numpy()
-        starts = self.cycles.clock(labels)
+        starts = self.cycles.clock(np.atleast_1d(times))
         if starts is None or len(starts) not in (1, count):
             kind = "dates" if self.cycles.is_dated else "numbers"
             raise InputError(f"times must be {kind}: one for all the samples, or {count}.")

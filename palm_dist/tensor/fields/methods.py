@@ -15,7 +15,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.stack import with_variables
-from palm_dist.io.axes.time_steps import TimeStep, cut_windows, times_of
+from palm_dist.io.axes.time_steps import TimeStep, cut_windows, dated, times_of
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
@@ -89,6 +89,8 @@ class FieldMethods(GraphicalModel):
         source = with_variables(source, self.axes_[-1])
         axes = list(source.axes[1:])
         if source.window is not None or self._is_series(source):
+            if times_of(source.array_axes[0]) is None:
+                source = dated(source, self.step_)
             axes = list(source.array_axes)
         for k, axis in enumerate(axes[: len(self.axes_)]):
             step, times = self._step_along(k), times_of(axis)

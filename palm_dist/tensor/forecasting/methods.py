@@ -229,8 +229,8 @@ class ForecastMethods(FieldMethods):
         if times is None or step is None:
             return None
         if not is_series:
-            return np.asarray(step.after(times[-1:], np.arange(1, leads + 1))[0])
-        return step.after(times[future.last_steps(source)], np.arange(1, leads + 1))
+            return np.asarray(step.after(times, np.arange(1, leads + 1), [-1])[0])
+        return step.after(times, np.arange(1, leads + 1), future.last_steps(source))
 
     def _time_dataset(self) -> xr.Dataset:
         content = xr.Dataset()

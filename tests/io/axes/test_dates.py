@@ -10,7 +10,7 @@ from palm_dist.stats.covariates import Term
 
 DAYS = pd.date_range("2001-01-30", periods=5)
 HOURS = pd.date_range("2001-01-30 22:00", periods=20, freq="h")
-MONTHS = pd.date_range("2000-01-01", periods=15, freq="MS")
+MONTHS = pd.date_range("2000-01-01", periods=40, freq="MS")
 SPRING = pd.date_range("2021-03-13", periods=72, freq="h", tz="America/Chicago")
 
 
@@ -21,6 +21,7 @@ SPRING = pd.date_range("2021-03-13", periods=72, freq="h", tz="America/Chicago")
         *((DAYS, form) for form in ("%B %d, %Y", "%d%b%Y", "%Y-%m-%d")),
         *((HOURS, form) for form in ("%Y%m%d%H", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT%H:%M:%S")),
         *((MONTHS, form) for form in ("%m/%d/%Y", "%d/%m/%Y", "%Y-%m", "%Y%m", "%b %Y", "%YM%m")),
+        (DAYS, "%Y-%m-%d/2002-01-01"),
         (MONTHS.delete([4, 5]), "%m/%d/%Y"),
     ],
 )

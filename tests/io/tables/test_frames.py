@@ -28,7 +28,7 @@ def read(request, tmp_path, monkeypatch):
     ("column", "labels"),
     [
         (DAYS, DAYS),
-        (DAYS.tz_localize("UTC"), DAYS),
+        (DAYS.tz_localize("Asia/Tokyo"), DAYS.tz_localize("Asia/Tokyo")),
         (DAYS.date, DAYS),
         (["x", "y", "z"], ["x", "y", "z"]),
         (pd.array(["x", "y", "z"], "string"), ["x", "y", "z"]),
