@@ -41,9 +41,10 @@ def dressed(
     whole = {d for d, size in outline.sizes.items() if result.sizes.get(d) == size and d != lags}
     for key, coordinate in outline.coords.variables.items():
         if set(coordinate.dims) <= whole and (coordinate.dims or key not in result.dims):
-            shown = result[key].variable if key in result.coords else coordinate.to_base_variable()
-            attributes = _described(coordinate.attrs) if shown.dtype.kind in "iuf" else {}
-            result = result.assign_coords({key: (shown.dims, shown.data, attributes)})
+            if key not in result.coords:
+                result = result.assign_coords({key: (coordinate.dims, coordinate.values)})
+            if result[key].dtype.kind in "iuf":
+                result[key].attrs = _described(coordinate.attrs)
     keys = ("units",) if is_spread else DESCRIPTIONS
     described = {key: _described(part.attrs, keys) for key, part in outline.items()}
     if not (is_stacked(source) and VARIABLES in result.dims):

@@ -11,6 +11,7 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
+from palm_dist.io.arrays import cf
 from palm_dist.io.arrays.memory import read_if_small
 from palm_dist.io.formats import import_extra
 from palm_dist.io.options import choose_variable
@@ -48,7 +49,11 @@ def datasets(group: Any) -> dict[str, Any]:
 
 def hdf5_region(path: str, dataset: Any) -> Region:
     require_written(dataset, path)
-    array = _Hdf5Array(absolute(path), dataset.name, dataset.shape, dataset.dtype, dataset.chunks)
+    attributes = cf.value_attributes(dataset.attrs, dataset.dtype)
+    dtype = cf.decoded_values(np.zeros(1, dataset.dtype), attributes).dtype
+    array = _Hdf5Array(
+        absolute(path), dataset.name, dataset.shape, dtype, dataset.chunks, attributes
+    )
     return Region.whole(array, path)
 
 
@@ -85,7 +90,8 @@ class _Hdf5Array:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunks: tuple[int, ...] | None
+    attributes: dict[str, Any]
 
     def __getitem__(self, box: tuple[slice, ...]) -> Any:
         with hdf5_file(self.path) as root:
-            return root[self.key][box]
+            return cf.decoded_values(root[self.key][box], self.attributes)

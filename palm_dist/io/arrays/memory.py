@@ -21,6 +21,8 @@ SMALL_FILE = 32 * 2**20
 
 def array_source(data: Any, name: str = "X") -> Source:
     """A masked value becomes NaN."""
+    if isinstance(data, da.Array) and scipy.sparse.issparse(meta_from_array(data)):
+        data = data.compute()  # like any sparse matrix, it is held in memory
     if scipy.sparse.issparse(data):
         data = canonical_csr(data, name)
     elif isinstance(data, da.Array):

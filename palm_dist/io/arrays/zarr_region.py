@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 import zarr
 
 from palm_dist.arrays import Array
@@ -51,12 +50,7 @@ class ZarrRegion(Region):
         return self._decoded(values)
 
     def _decoded(self, stored: Array) -> Array:
-        attributes = cf_attributes(self.array)
-        if not cf.is_encoded(attributes) and attributes.keys().isdisjoint(cf.RANGE_ATTRIBUTES):
-            return stored
-        variable = cf.decode(xr.Variable("value", stored.ravel(), attributes))
-        values, validity = variable.to_numpy().reshape(stored.shape), cf.Validity.of(variable)
-        return values if validity is None else validity.apply(values)
+        return cf.decoded_values(stored, cf_attributes(self.array))
 
     def _read_patiently(self) -> Array:
         try:

@@ -33,10 +33,17 @@ def memory_source(data: Any, variable: str | None, name: str = "the AnnData obje
     present = [key for key, matrix in matrices.items() if key and matrix is not None]
     chosen, notes = choose_layer(present, "X", variable, name)
     matrix = matrices[chosen]
-    source = array_source(matrix.to_memory() if hasattr(matrix, "to_memory") else matrix)
+    if hasattr(matrix, "file") and hasattr(matrix, "attrs"):  # backed and dense: the tasks read it
+        region = hdf5_region(matrix.file.filename, matrix)
+        source = read_if_small(Source(region, tuple(map(Axis, region.shape))))
+    else:
+        source = array_source(_in_memory(matrix))
     cells, genes = data.obs, (data.raw if chosen == "raw" else data).var
     axes = _axes(cells.index, genes.index)
-    annotations: dict[str | None, Any] = {"cell": cells.copy, "gene": genes.copy}
+    annotations: dict[str | None, Any] = {
+        "cell": functools.partial(_copied, cells),
+        "gene": functools.partial(_copied, genes),
+    }
     return replace(source, array_axes=axes, notes=notes, annotations=annotations)
 
 
@@ -82,6 +89,15 @@ def stored_source(
     )
     array = Region.whole(matrix.pieces(), name) if in_pieces else canonical_csr(matrix.whole())
     return Source(array, axes, notes=notes, annotations=annotations)
+
+
+def _in_memory(element: Any) -> Any:
+    """Backed and lazy objects have classes of their own for sparse matrices and for tables."""
+    return element.to_memory() if hasattr(element, "to_memory") else element
+
+
+def _copied(table: Any) -> Any:
+    return _in_memory(table).copy()
 
 
 def _read_table(store: str | zarr.Group, place: str) -> Any:

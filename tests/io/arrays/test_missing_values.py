@@ -1,6 +1,7 @@
 """What the netCDF library masks is the reference."""
 
 import dask.array as da
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -95,3 +96,30 @@ def test_zero_is_missing_in_zarr_format_2_only_where_it_was_made_so(tmp_path, en
 )
 def test_masks_are_kept(data):
     assert_array_equal(open_source(data), GAPS)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "wanted"),
+    [
+        ({"valid_max": np.int16(255)}, STORED % 256),
+        ({"valid_range": np.int16([1, 200])}, np.where(STORED == 0, np.nan, STORED % 256)),
+        ({"valid_max": np.int16(200), "scale_factor": np.float32(-0.1)}, STORED % 256 * -0.1),
+        ({"valid_range": np.int16([-300, 255])}, STORED),
+    ],
+)
+def test_a_range_up_to_255_makes_bytes_unsigned(tmp_path, attributes, wanted):
+    path = written(tmp_path / "a.nc", "i1", "NETCDF3_CLASSIC", **attributes)
+    listed = {key: value.tolist() for key, value in attributes.items()}
+    array = zarr.create_array({}, data=STORED.astype("i1"), attributes=listed)
+    for data in (path, xr.load_dataset(path), array):
+        assert_allclose(open_source(data)[:2], wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("small", [0, 2**20])
+@pytest.mark.parametrize("mark", [np.float32(-9999.9), [-9999.9]])
+def test_plain_hdf5_has_fill_values_too(tmp_path, monkeypatch, mark, small):
+    monkeypatch.setattr(memory, "SMALL_FILE", small)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["a"] = MASKED.astype("f4").filled(-9999.9)
+        file["a"].attrs["_FillValue"] = mark
+    assert_array_equal(open_source(tmp_path / "a.h5"), GAPS)

@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import fsspec
 import h5py
 import nibabel
 import numpy as np
@@ -45,9 +46,11 @@ def test_matlab_7_3_stores_its_axes_in_reverse(tmp_path):
     assert_array_equal(open_source(path), TENSOR)
 
 
-@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
-def test_the_volumes_of_a_nifti_series_are_scaled_samples(tmp_path, name):
-    nibabel.Nifti1Image(TENSOR / 7, np.eye(4), dtype=np.int16).to_filename(tmp_path / name)
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nii.bz2", "a.nii.xz"])
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_the_volumes_of_a_nifti_series_are_scaled_samples(tmp_path, kind, name):
+    with fsspec.open(tmp_path / name, "wb", compression="infer") as file:
+        file.write(kind(TENSOR / 7, np.eye(4), dtype=np.int16).to_bytes())
     part = pickle.loads(pickle.dumps(open_source(tmp_path / name).select(1, 4)))
     assert_allclose(part, np.moveaxis(TENSOR, 3, 0)[1:4] / 7, atol=1e-3)
 

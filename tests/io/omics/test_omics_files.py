@@ -2,6 +2,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import anndata
 import biom
 import fsspec
 import h5py
@@ -132,3 +133,20 @@ def test_a_qiime_artifact(tmp_path):
     assert list(open_source(data, exposure="input", metadata=path).aligned["exposure"]) == [90, 70]
     with pytest.raises(InputError, match=r"holds 'tree\.nwk', and not one table"):
         open_source(artifact("tree.nwk", "(a,b);"))
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
+def test_lazy_and_backed_anndata(tmp_path, form):
+    cells = pd.DataFrame({"batch": pd.Categorical(list("ab") * 15)}, [f"c{k}" for k in range(30)])
+    data = anndata.AnnData(form(COUNTS), cells)
+    data.write_h5ad(tmp_path / "a.h5ad")
+    backed = anndata.read_h5ad(tmp_path / "a.h5ad", backed="r")
+    lazy = anndata.experimental.read_lazy(tmp_path / "a.h5ad")
+    for whole in (backed, lazy):
+        for given, rows in ((whole, slice(None)), (whole[3:20], slice(3, 20))):
+            source = open_source(given, covariates="batch")
+            assert_array_equal(np.asarray(source), COUNTS[rows])
+            assert list(source.axes[0].labels) == list(cells.index[rows])
+            assert list(source.aligned["covariates"].batch) == list(cells.batch[rows])
+            assert len(source.annotations["gene"]()) == 8
+        whole.file.close()
