@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from palm_dist import InputError, windows
-from palm_dist.io.axes.time_steps import TimeStep
+from palm_dist import InputError, open_source, windows
+from palm_dist.io.axes.time_steps import DAY, TimeStep, dated
 
 
 def series(times):
@@ -80,3 +80,32 @@ def test_periods_and_dates_in_text_have_gaps_too(labels):
 def test_gaps_that_leave_no_window_are_explained():
     with pytest.raises(InputError, match=r"step of 1, but 1 gap.*before 3.*longest run has 3"):
         windows(series([0, 1, 2, 10, 11, 12]), 4)
+
+
+@pytest.mark.parametrize(
+    ("freq", "form", "following"),
+    [
+        ("MS", "%m/%d/%Y", "2003-05-01"),
+        ("D", "%Y%m%d", "2000-02-10"),
+        ("MS", "%Y-%m", "2003-05-01"),
+    ],
+)
+def test_windows_of_spelled_dates(tmp_path, freq, form, following):
+    times = pd.date_range("2000-01-01", periods=40, freq=freq, name="date").delete([20, 21])
+    pd.DataFrame({"a": 0.5}, times).to_csv(tmp_path / "a.csv", date_format=form)
+    source = windows(tmp_path / "a.csv", 3)
+    labels = source.array_axes[0].labels
+    assert len(source) == 18 + 16
+    assert TimeStep.of(labels).after(labels[-1:], [1]) == np.datetime64(following)
+
+
+def test_days_that_could_be_months_stop_only_what_needs_them():
+    table = pd.DataFrame({"a": 0.5}, [f"0{day}/03/2020" for day in range(1, 8)])
+    assert len(source := open_source(table)) == 7
+    with pytest.raises(InputError, match="01/03/2020 is 2020-03-01 or 2020-01-03"):
+        windows(table, 3)
+    for step, last in (
+        (TimeStep(DAY, "second"), "2020-03-07"),
+        (TimeStep(1, "month"), "2020-07-03"),
+    ):
+        assert dated(source, step).axes[0].labels[-1] == np.datetime64(last)

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.axes.dates import in_utc, is_zoned
-from palm_dist.io.axes.zones import in_zone
+from palm_dist.io.axes.zones import in_zone, require_joinable
 from palm_dist.io.labels import plain_labels, typed_labels
 from palm_dist.io.options import ReadOptions, tidy
 from palm_dist.io.readers import opened
@@ -59,6 +59,14 @@ def join_keys(labels: Array) -> pd.Index:
     if index.dtype.kind == "f":
         return index.map("{:.15g}".format)
     return index.map(tidy)
+
+
+def require_joinable_keys(labels: Array, columns: Iterable[Array], holder: str, other: str) -> None:
+    """Raise if `labels` and some `columns` are times, but only one side has a zone."""
+    ours, *theirs = map(typed_labels, (labels, *columns))
+    zones = {is_zoned(keys) for keys in theirs if is_zoned(keys) or keys.dtype.kind == "M"}
+    if len(zones) == 1 and (is_zoned(ours) or ours.dtype.kind == "M"):
+        require_joinable(ours, holder, zones.pop(), f"those of {other.replace('The ', 'the ')}")
 
 
 def keys_for_index(own: pd.Index, rows: Axis, index: pd.Index | None, subject: str) -> Array | None:

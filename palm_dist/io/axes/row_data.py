@@ -11,7 +11,13 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.joining import join_keys, key_columns, keys_for_index, read_cells
+from palm_dist.io.axes.joining import (
+    join_keys,
+    key_columns,
+    keys_for_index,
+    read_cells,
+    require_joinable_keys,
+)
 from palm_dist.io.labels import plain_labels
 from palm_dist.io.options import find_columns, listing, tidy
 from palm_dist.io.source import Axis, Source
@@ -122,6 +128,7 @@ def _join(columns: dict[str, Array], name: str, source: Source) -> Array:
     first, *rivals = (k for k in matches if matches[k] == max(matches.values()))
     keys = candidates[first]
     if len(absent := wanted[~wanted.isin(keys)]):
+        require_joinable_keys(rows.labels, columns.values(), source.name, name)
         raise InputError(
             f"{name} has no row for {len(absent)} sample(s) of {source.name}: {listing(absent)}."
         )
