@@ -66,7 +66,7 @@ def with_clock(source: Source, zone: str | None) -> Source:
     if (moved := on_clock(dates, zone, source.name)) is dates:
         return source
     axes[k], table = axes[k]._replace(labels=moved), source.aligned.get("covariates", ())
-    if (name := axes[0].name) in table and name not in source.annotations:  # the labels themselves
+    if (name := str(axes[0].name)) in table and name not in source.annotations:  # it is the labels
         source = source.aligning(covariates=table.assign(**{name: axes[0].labels}))
     return replace(source, array_axes=tuple(axes))
 

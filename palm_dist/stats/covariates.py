@@ -170,15 +170,11 @@ class Covariates:
     def from_dataset(cls, content: xr.Dataset) -> Self | None:
         if "covariates" not in content.attrs:
             return None
-        terms = tuple(
-            Term(
-                term["name"],
-                term["kind"],
-                *(tuple(term[k]) for k in _TERM_LISTS),
-                term.get("zone", UNRECORDED),
-            )
+        stored: list[Any] = [
+            {"zone": UNRECORDED} | term | {key: tuple(term[key]) for key in _TERM_LISTS}
             for term in content.attrs["covariates"]
-        )
+        ]
+        terms = tuple(Term(**term) for term in stored)
         return cls(terms, content["covariate_mean"].values, content["covariate_whitening"].values)
 
 

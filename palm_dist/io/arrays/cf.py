@@ -71,7 +71,7 @@ class Validity(NamedTuple):
                 if count / 2 <= (high or 0) < count:
                     first, last = sorted(offset + scale * np.array([-count, -0.5]))
                     wrap = first, last, scale * count
-                    high = high + 0.5  # so that rounding cannot take the greatest value past it
+                    high = np.add(high or 0, 0.5)  # rounding must not take the greatest past it
             low, high = (None if limit is None else unpacked(limit) for limit in (low, high))
             if scale < 0:
                 low, high = high, low

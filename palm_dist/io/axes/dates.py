@@ -120,7 +120,7 @@ def year_length(dates: Array) -> float:
     return _YEARS.get(getattr(dates[0], "calendar", ""), 365.2425)
 
 
-def _moment(cell: Any) -> datetime.datetime | None:
+def _moment(cell: Any) -> Any:
     if isinstance(cell, pd.Period):  # its own `start_time` ends in 2262
         return pd.Timestamp(np.datetime64(cell.asfreq("us", "start").ordinal, "us"))
     if isinstance(cell, datetime.date | np.datetime64):
