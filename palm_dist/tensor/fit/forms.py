@@ -34,8 +34,9 @@ from palm_dist.tensor.solvers.surrogate import (
     next_round,
 )
 
-# A pilot on working sets takes no more steps than this, however smooth the data.
-PILOT_STEPS = 20
+# The noise is measured at a pilot, which must therefore be an optimum, and not wherever a solver
+# happens to stand. It is solved to this share of α, whatever `tol` is.
+PILOT_TOL = 0.05
 # A refit that needs more steps than this has next to no optimum.
 REFIT_STEPS = 30
 # On working sets each step costs a pass. So many must halve the residual, or the refit is pressed
@@ -142,12 +143,13 @@ class WorkingSets:
         return WorkingSetSolver() if isinstance(chosen, SurrogateSolver) else SparsePalmSolver()
 
     def first_pilot(self, objective: Objective, tol: float, known: Samples) -> WorkingIterate:
-        return solved(known, Goal(objective, tol), None, PILOT_STEPS, is_rough=True)
+        """Levels that may be far too low would fill the working set, so it is not renewed."""
+        return solved(known, _pilot_goal(objective, tol), None, np.inf, is_rough=True)
 
     def next_pilot(
         self, before: Objective, goal: Goal, pilot: WorkingIterate, product: Array, known: Samples
     ) -> WorkingIterate:
-        return solved(known, goal, pilot, PILOT_STEPS, is_rough=True)
+        return solved(known, _pilot_goal(*goal), pilot, np.inf)
 
     def start_at(self, data: LongData, point: Array, pilot: Any, tol: float) -> WorkingIterate:
         return WorkingIterate(Progress(point, np.nan, np.inf))
@@ -175,6 +177,10 @@ class WorkingSets:
                 working = WorkingSet.of(data.packing, run.point)
                 losses.append(evaluated(samples(run.number), goal, working, run.point, 0.0).loss)
         return losses
+
+
+def _pilot_goal(objective: Objective, tol: float) -> Goal:
+    return Goal(objective, PILOT_TOL * min(objective.alphas) or tol)
 
 
 def _loss(objective: Objective, point: Array, product: Array) -> float:

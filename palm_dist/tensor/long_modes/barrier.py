@@ -31,6 +31,7 @@ from palm_dist.tensor.long_modes.spectra import (
     may_be_dense,
 )
 from palm_dist.tensor.long_modes.working_set import Entries
+from palm_dist.tensor.solvers.barriers import ROUNDING
 
 # Measured seconds: per column, degree and group of a sweep; and per d³ of finding eigenvectors.
 SWEEP_SECONDS, EIGEN_SECONDS = 3e-10, 1.5e-10
@@ -88,6 +89,16 @@ class SparseBarrier:
             return np.inf
         sums, weights = self._sums(0)
         return -float(self.spectra[0].weights @ np.log(sums) @ weights)
+
+    @property
+    def value_error(self) -> float:
+        """Each series' own bound, since its errors need not cancel where eigenvalues crowd."""
+        series = sum(isinstance(spectrum, Polynomial) for spectrum in self.spectra)
+        return max(ROUNDING, self.error * series / self._lowest_degree) if series else ROUNDING
+
+    @property
+    def _lowest_degree(self) -> int:
+        return min(s.degree for s in self.spectra if isinstance(s, Polynomial))
 
     def gradient(self) -> list[Array]:
         return [-s.entries(self.summed(k)) for k, s in enumerate(self.spectra)]

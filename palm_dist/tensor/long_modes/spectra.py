@@ -69,7 +69,7 @@ class Polynomial:
     ) -> None:
         self._factor, self._interval, self._entries = factor, interval, entries
         self._moments, self._upper = moments, np.flatnonzero(entries.rows <= entries.columns)
-        self._vectors, self._terms = low[1], len(moments)
+        self._vectors, self._terms, self.degree = low[1], len(moments), len(moments) - 1
         self._at_low = chebvander(interval.mapped(low[0]), len(moments) - 1)
         diagonals = moments[:, (entries.rows == entries.columns)[self._upper]].T
         self._diagonals = diagonals - self._vectors**2 @ self._at_low

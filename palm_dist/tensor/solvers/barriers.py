@@ -17,6 +17,8 @@ from palm_dist.tensor.algebra.modes import (
 
 # At the optimum a multiplier is its argument's reciprocal. It stays within these multiples of that.
 MULTIPLIER_RANGE = (0.5, 1e3)
+# Below this, per entry of a sample, a difference of two exact barriers may be mostly rounding.
+ROUNDING = 1e-10
 
 
 class Curvature(NamedTuple):
@@ -39,6 +41,10 @@ class Barrier(Protocol):
     value: float
     margin: float
 
+    @property
+    def value_error(self) -> float:
+        """How far `value` may err, per entry of a sample."""
+
     def gradient(self) -> list[Array]: ...
 
     def curvature(self, multipliers: Array | None = None) -> Curvature:
@@ -57,6 +63,8 @@ class Barrier(Protocol):
 class LogDeterminant:
     """−log det(⊕ B_k) = −Σ log(λ_1[i_1] + … + λ_K[i_K]), for the likelihood."""
 
+    value_error = ROUNDING
+
     def __init__(self, factors: list[Array]) -> None:
         self._systems = [Eigensystem(factor) for factor in factors]
         eigenvalues = [system.eigenvalues for system in self._systems]
@@ -67,7 +75,7 @@ class LogDeterminant:
         return [-system.with_eigenvalues(marginal(self._inverse, k)) for k, system in modes]
 
     def curvature(self, multipliers: Array | None = None) -> Curvature:
-        inverse, duals = self._inverse, _bounded(multipliers, self._inverse)
+        inverse, duals = self._inverse, bounded_multipliers(multipliers, self._inverse)
         scales = [symmetric(mode_gram(duals, inverse, k)) for k in range(inverse.ndim)]
         diagonals = [np.zeros(size) for size in inverse.shape]
         bases = [system.basis for system in self._systems]
@@ -85,6 +93,8 @@ class LogDeterminant:
 class LogDiagonal:
     """−Σ log(B_1[i_1,i_1] + … + B_K[i_K,i_K]), for the pseudolikelihood."""
 
+    value_error = ROUNDING
+
     def __init__(self, factors: list[Array]) -> None:
         self.value, self.margin, self._inverse = _log_barrier(
             [factor.diagonal() for factor in factors]
@@ -95,7 +105,10 @@ class LogDiagonal:
 
     def curvature(self, multipliers: Array | None = None) -> Curvature:
         """Leaves out the coupling of the modes, which is good enough to choose steps with."""
-        shape, squares = self._inverse.shape, self._inverse * _bounded(multipliers, self._inverse)
+        shape, squares = (
+            self._inverse.shape,
+            self._inverse * bounded_multipliers(multipliers, self._inverse),
+        )
         return Curvature(
             bases=[np.eye(size) for size in shape],
             scales=[np.zeros((size, size)) for size in shape],
@@ -109,14 +122,14 @@ class LogDiagonal:
         return _newton_multipliers(before._inverse, multipliers, [b.diagonal() for b in steps])
 
 
-def _bounded(multipliers: Array | None, inverse: Array) -> Array:
+def bounded_multipliers(multipliers: Array | None, inverse: Array) -> Array:
     low, high = MULTIPLIER_RANGE
     return inverse if multipliers is None else np.clip(multipliers, low * inverse, high * inverse)
 
 
 def _newton_multipliers(inverse: Array, multipliers: Array | None, moves: list[Array]) -> Array:
     """Newton's step for z · x = 1, where x moves by the outer sum of `moves`."""
-    shares = 1 - _bounded(multipliers, inverse) * outer_sum(moves)
+    shares = 1 - bounded_multipliers(multipliers, inverse) * outer_sum(moves)
     return np.asarray(inverse * np.maximum(shares, MULTIPLIER_RANGE[0]))
 
 

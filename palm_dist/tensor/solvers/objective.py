@@ -16,8 +16,6 @@ from palm_dist.penalties import L1, Penalty, is_l1
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.solvers.barriers import Barrier
 
-# Below this, per entry of a sample, a difference of two values of F may be mostly rounding.
-ROUNDING = 1e-10
 # An α that no gradient reaches, and that single precision can still hold.
 BARRED = 1e20
 
@@ -64,8 +62,6 @@ class Objective:
         If given, each entry's α is its mode's times this: packed, or with long modes `PairScales`.
     support
         If given, all other entries are held at zero.
-    rounding
-        How far the barrier's value may err, per entry of a sample.
     """
 
     packing: Packing
@@ -75,7 +71,6 @@ class Objective:
     penalty: Penalty = L1()  # noqa: RUF009  (frozen)
     pair_scales: Any = None
     support: Array | None = None
-    rounding: float = ROUNDING
 
     def with_l1(self) -> "Objective":
         return replace(self, penalty=L1())
@@ -147,7 +142,8 @@ class Iterate:
         step = self.point - other.point
         in_data = float(step @ self.data_gradient + step @ other.data_gradient) / 2
         rise = self.barrier.value - other.barrier.value + in_data + self.penalty - other.penalty
-        if abs(rise) > self.objective.rounding * self.objective.packing.entries:
+        rounding = max(self.barrier.value_error, other.barrier.value_error)
+        if abs(rise) > rounding * self.objective.packing.entries:
             return rise
         bend = step @ (self.gradient - other.gradient)
         bend += (np.abs(self.point) - np.abs(other.point)) @ (self.weights - other.weights)

@@ -13,6 +13,7 @@ from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.modes import marginal, mode_gram, outer_sum, pair_marginals
 from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.working_set import WorkingSet
+from palm_dist.tensor.solvers.barriers import bounded_multipliers
 
 # The boundary is near once m_k · margin² is below this. Then so many eigenvectors of a mode count.
 STIFF, LOWEST = 3.0, 4
@@ -85,5 +86,6 @@ class Boundary:
         used = -outer_sum([changes[squares] for squares in self._squares]) / self._slacks
         if used.max() <= MOST_USED:
             return False
-        self._forces = self._forces * np.maximum(1.0, used / AIMED) ** HASTE
+        raised = self._forces * np.maximum(1.0, used / AIMED) ** HASTE
+        self._forces = bounded_multipliers(raised, 1 / self._slacks)
         return True

@@ -13,7 +13,6 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.solvers import boundary
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.admm import RELAXATION, proximal_point
@@ -91,14 +90,22 @@ class RowMetric:
         self._identities = self._rotated(modes * (working.rows == working.columns) * self._units**2)
         self.rho_scale, self._secants = 1.0, list[Any]()
 
-    def step_from(self, current: Any, secants: Secants, length: float, is_full: bool) -> Array:
+    def step_from(
+        self, current: Any, secants: Secants, length: float, is_full: bool, power: int
+    ) -> Array:
         """The end of a proximal step, for which P stands for `length` times the Hessian.
 
         P takes in what S does not know: the barrier's usual curvature, if it `is_full` and not of
         the diagonals only; its curvature near the boundary; and the `secants`, by a BFGS update.
         """
-        working, ridge = self._working, self._ridge(current.barrier) * is_full
-        self._powers, traces = self._gram_powers + ridge, self._traces + ridge * self._identities
+        working, gain = self._working, 1.0
+        curvature = self._curvature(current)
+        ridge = self._row_means(curvature / self._units**2) * is_full
+        if power == 1:  # all is the barrier's, and S only tells how a row's entries correlate
+            variances = self.grams[working.diagonal][working.columns]
+            gain, ridge = self._row_means(curvature / variances) / 2, ridge / 2
+        self._powers = gain * self._gram_powers + ridge
+        traces = gain * self._traces + ridge * self._identities
         # Scaled so that P stays positive where rows were cut, or eigenvalues raised.
         sizes = np.sqrt(np.einsum("ke,ke->k", traces, traces / self._powers))
         coupling = (1 - GAUGE) * (1 - np.eye(len(sizes))) / np.outer(sizes, sizes)
@@ -154,17 +161,17 @@ class RowMetric:
         gradient, weights = length * current.gradient, length * current.weights
         return proximal_point(self, current.point, gradient, weights)
 
-    def _ridge(self, barrier: SparseBarrier) -> Array:
-        """Each row's mean of the barrier's usual curvature, m_k / (L_aa L_bb).
+    def _curvature(self, current: Any) -> Array:
+        """The barrier's usual curvature in each entry, m_k v_a v_b, where −m_k v is its slope.
 
         Where a strong penalty keeps the factors small, it is many times S's.
         """
-        working, diagonals = self._working, [factor.diagonal() for factor in barrier.factors]
-        level = sum(diagonal.mean() for diagonal in diagonals)
-        sums = np.concatenate([diagonal - diagonal.mean() + level for diagonal in diagonals])
-        curvature = working.broadcast(working.fibres) / sums[working.rows] / sums[working.columns]
-        ratios = self._row_sums((curvature / self._units**2)[self._order]) / self._widths
-        return np.repeat(ratios, self._widths)
+        working = self._working
+        slopes = (current.data_gradient - current.gradient)[working.diagonal]
+        return np.asarray(slopes[working.rows] * slopes[working.columns] / current.objective.fibres)
+
+    def _row_means(self, values: Array) -> Array:
+        return np.repeat(self._row_sums(values[self._order]) / self._widths, self._widths)
 
     def _rotated_secant(self, step: Array, change: Array) -> tuple[Array, Array]:
         return self._rotation @ (self._units * step), self._rotated(change)

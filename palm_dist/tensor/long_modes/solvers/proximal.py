@@ -25,13 +25,11 @@ from palm_dist.tensor.long_modes.spectra import diagonal_part
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.barriers import LogDiagonal
 from palm_dist.tensor.solvers.driver import Goal, Progress, Run, drive
-from palm_dist.tensor.solvers.objective import ROUNDING, DataTerm, Iterate, LinearTerm, Objective
+from palm_dist.tensor.solvers.objective import DataTerm, Iterate, LinearTerm, Objective
 from palm_dist.tensor.solvers.proximal_gradient import line_search
 
 # A sweep may err by this share of the residual, and in the end by this share of `tol`.
 ERROR_OF_RESIDUAL, ERROR_OF_TOL, LOOSEST_ERROR, LEAST_ERROR = 0.01, 0.2, 1e-3, 1e-14
-# The errors of the polynomial oscillate, so in log det they cancel: to this share at best.
-VALUE_ERROR = 0.02
 # A scan may err by this share of α.
 SCAN_ERROR = 0.002
 # Pairs beyond this share of their α all join. Of the other near ones, so many for each edge do:
@@ -80,7 +78,7 @@ class WorkingIterate:
 
 @dataclass(frozen=True)
 class WorkingSetSolver:
-    """With `is_rough` it stops where it would make its second scan."""
+    """With `is_rough` it keeps to the working set of its first scan."""
 
     is_rough: bool = False
 
@@ -91,7 +89,7 @@ class WorkingSetSolver:
     def step(self, data: Any, runs: list[Run]) -> None:
         for run in runs:
             samples, state = data.samples[run.number], run.state
-            if _is_solved(state.current, max(run.goal.tol, state.scan_at)):
+            if not self.is_rough and _is_solved(state.current, max(run.goal.tol, state.scan_at)):
                 run.state = _scanned(samples, run.goal, state)
             else:
                 current = state.current
@@ -100,14 +98,13 @@ class WorkingSetSolver:
 
     def is_done(self, run: Run) -> bool:
         state = run.state
-        is_solved = _is_solved(state.current, max(run.goal.tol, state.scan_at))
-        return bool(state.is_done or (self.is_rough and is_solved))
+        return bool(state.is_done or (self.is_rough and _is_solved(state.current, run.goal.tol)))
 
     def _stepped(self, samples: Samples, goal: Goal, state: WorkingIterate) -> WorkingIterate:
         current, working = state.current, state.current.objective.packing
         metric = state.metric or RowMetric(working, samples.gram)
         is_full = goal.objective.barrier is not LogDiagonal
-        target = metric.step_from(current, state.secants, state.length, is_full)
+        target = metric.step_from(current, state.secants, state.length, is_full, samples.power)
         step_product = samples.product(working, target - current.point)
         identity_product = metric.grams * (samples.power == 2)
         following = line_search(current, target, step_product, identity_product=identity_product)
@@ -191,9 +188,7 @@ def _with_error(objective: Objective, goal: Goal, residual: float) -> Objective:
     error = np.clip(ERROR_OF_RESIDUAL * residual, 0, LOOSEST_ERROR)
     error = float(max(error, ERROR_OF_TOL * goal.tol, LEAST_ERROR))
     swept: Any = objective.barrier
-    barrier = functools.partial(swept, error=error)
-    share = max(VALUE_ERROR, min(objective.packing.fibres) ** -0.5)
-    return replace(objective, barrier=barrier, rounding=max(ROUNDING, share * error))
+    return replace(objective, barrier=functools.partial(swept, error=error))
 
 
 def _barrier(
