@@ -36,7 +36,7 @@ from palm_dist.tensor.solvers.surrogate import (
 
 # The noise is measured at a pilot, which must therefore be an optimum, and not wherever a solver
 # happens to stand. It is solved to this share of α, whatever `tol` is.
-PILOT_TOL = 0.05
+PILOT_TOL = 0.02
 # A refit that needs more steps than this has next to no optimum.
 REFIT_STEPS = 30
 # On working sets each step costs a pass. So many must halve the residual, or the refit is pressed

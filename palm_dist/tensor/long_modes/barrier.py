@@ -38,7 +38,7 @@ SWEEP_SECONDS, EIGEN_SECONDS = 3e-10, 1.5e-10
 # A task is long enough to hide dask's overhead, and there are few enough to keep graphs small.
 TASK_SECONDS, MOST_TASKS = 0.02, 1024
 # The rounding of a sweep in single precision, for each unit of the spectrum's width. It grows
-# once the margin is less than roomy.
+# once the series' margin is less than roomy; and so does that of eigenvectors below its interval.
 SINGLE_PRECISION, ROOMY = 5e-8, 0.1
 # So many of Lanczos' steps bound a margin that is at least this share of a spectrum's width. For
 # a narrower one, the lowest eigenvectors are found, and the series need only cover the others.
@@ -92,13 +92,9 @@ class SparseBarrier:
 
     @property
     def value_error(self) -> float:
-        """Each series' own bound, since its errors need not cancel where eigenvalues crowd."""
-        series = sum(isinstance(spectrum, Polynomial) for spectrum in self.spectra)
-        return max(ROUNDING, self.error * series / self._lowest_degree) if series else ROUNDING
-
-    @property
-    def _lowest_degree(self) -> int:
-        return min(s.degree for s in self.spectra if isinstance(s, Polynomial))
+        """A logarithm's Chebyshev coefficients are those of its slope, over their degree."""
+        degrees = [s.degree for s in self.spectra if isinstance(s, Polynomial)]
+        return ROUNDING + sum(self.error / degree for degree in degrees)
 
     def gradient(self) -> list[Array]:
         return [-s.entries(self.summed(k)) for k, s in enumerate(self.spectra)]
@@ -200,7 +196,8 @@ class SparseBarrier:
             interval, low = end.rest, end.pairs
         degree = self._degree(mode, interval)
         rounding = SINGLE_PRECISION * (interval.high - interval.low)
-        is_single = rounding <= self.error * min(1.0, (interval.low - floor) / ROOMY) ** 2
+        room = min(1.0, ((interval.low - floor) / ROOMY) ** 2, self.margin / ROOMY)
+        is_single = rounding <= self.error * room
         seconds = SWEEP_SECONDS * (2 - is_single) * degree * size * (size + factor.nnz / GROUP)
         if may_be_dense(size) and EIGEN_SECONDS * size**3 < seconds:
             return [Job(f"{label}_eigenvectors", _eigensystem, (factor,))], diagonalised

@@ -13,6 +13,15 @@ from palm_dist.tensor.long_modes.working_set import SparsePacking, WorkingSet
 from palm_dist.tensor.solvers.barriers import LogDeterminant
 
 
+def gradient_bound(barrier, fibres):
+    """At n Chebyshev nodes, 1 / (x − a) is interpolated to a relative T_n(x) / T_n(a) ≤ 2 ρ⁻ⁿ.
+
+    The degree makes that 2 · error of a fibre, and each mode's series or quadrature adds as much.
+    """
+    series = sum(isinstance(spectrum, spectra.Polynomial) for spectrum in barrier.spectra)
+    return 2 * series * barrier.error * fibres
+
+
 @pytest.mark.parametrize("error", [1e-3, 1e-6, 1e-11])
 @pytest.mark.parametrize("sizes", [(150,), (65, 130), (3, 129, 40), (9, 8, 129, 7, 6)])
 def test_the_barrier_is_that_of_eigenvectors(monkeypatch, sizes, error):
@@ -31,14 +40,14 @@ def test_the_barrier_is_that_of_eigenvectors(monkeypatch, sizes, error):
     barrier = barriers.SparseBarrier(list(map(sp.csr_array, factors)), entries, error, compute)
     exact = LogDeterminant(factors)
     assert 0.9 * exact.margin < barrier.margin <= exact.margin * (1 + 1e-3)
-    assert barrier.value == pytest.approx(exact.value, abs=error * packing.entries)
+    assert barrier.value == pytest.approx(exact.value, abs=barrier.value_error * packing.entries)
     modes = zip(barrier.gradient(), exact.gradient(), entries, packing.fibres, strict=True)
     for found, expected, places, fibres in modes:
-        np.testing.assert_allclose(found, expected[places], atol=3 * error * fibres, rtol=0)
+        np.testing.assert_allclose(found, expected[places], 0, gradient_bound(barrier, fibres))
     assert labels.count(f"mode{np.argmax(sizes)}_sweep") == 3
 
 
-@pytest.mark.parametrize("error", [1e-4, 1e-7])
+@pytest.mark.parametrize("error", [1e-4, 1e-5, 1e-6, 1e-7])
 @pytest.mark.parametrize("kind", ["clusters", "copies", "chain"])
 def test_a_barrier_near_its_boundary(monkeypatch, kind, error):
     """Its lowest eigenvalues stand apart, or are one that repeats fifty times, or crowd."""
@@ -55,9 +64,10 @@ def test_a_barrier_near_its_boundary(monkeypatch, kind, error):
     barrier = barriers.SparseBarrier(sparse, entries, error, spectra.in_turn)
     exact, fibres = LogDeterminant(factors), packing.fibres[0]
     assert barrier.margin == pytest.approx(exact.margin, rel=0.05)
-    assert barrier.value == pytest.approx(exact.value, abs=error * packing.entries)
+    assert barrier.value == pytest.approx(exact.value, abs=barrier.value_error * packing.entries)
     expected = exact.gradient()[0]
-    np.testing.assert_allclose(barrier.gradient()[0], expected[entries[0]], 0, 3 * error * fibres)
+    bound = gradient_bound(barrier, fibres)
+    np.testing.assert_allclose(barrier.gradient()[0], expected[entries[0]], 0, bound)
     columns = barrier.spectra[0].columns(barrier.summed(0) / fibres, 1e-3)(10, 20)
     np.testing.assert_allclose(columns, -expected[10:, 10:20] / fibres, atol=3e-3)
     if kind == "clusters":
