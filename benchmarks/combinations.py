@@ -164,11 +164,11 @@ def faults(seed, folder):
         return found, False
     model = fitted.best_estimator_ if search else fitted
     # What the fit never saw, such as land, is NaN in every answer.
-    unseen = np.isnan(getattr(model, "mean_", 0.0))
+    unseen = np.isnan(model.mean_) if chosen.model in TENSOR_MODELS else np.isnan(values).all(0)
 
     def seen(answer):
         array = np.asarray(answer.toarray() if sp.issparse(answer) else answer)
-        return np.where(unseen[-1] if array.ndim == unseen.ndim else unseen, 0.0, array)
+        return np.where(unseen.any(axis=0) if array.ndim == unseen.ndim else unseen, 0.0, array)
 
     def reloaded():
         fitted.save(folder / f"{seed}-model")
