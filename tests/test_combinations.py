@@ -1,6 +1,7 @@
 """Whatever is combined, the outcome is a finite result or one of our own errors."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.combinations import combination, faults
@@ -13,7 +14,7 @@ def normal(*shape):
     return np.random.default_rng(0).standard_normal(shape)
 
 
-@pytest.mark.parametrize("seed", [3, 22, 27, 35, 53, 65, 114, 171, 195])
+@pytest.mark.parametrize("seed", [3, 22, 27, 35, 53, 65, 114, 171, 195, 552])
 def test_a_combination_has_no_fault(seed, tmp_path):
     found, _ = faults(seed, tmp_path)
     assert not found, f"python -m benchmarks.combinations {seed}\n{combination(seed)}"
@@ -56,3 +57,16 @@ def test_whole_numbers_far_apart_keep_their_probability():
     model = SquareRootGraphicalModel("copula").fit(counts)
     near, far = model.score_samples(np.array([[3, 1e9], [3, 1e12]]))
     assert near - far == pytest.approx(2 * np.log(1e3))  # the tail falls as 1/distance²
+
+
+@pytest.mark.parametrize("family", ["gaussian", "copula", "poisson"])
+def test_a_redundant_column_is_named_and_leaves_strengths_within_one(family):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.poisson(4, (200, 3)), columns=["a", "b", "c"])
+    table["total"] = table["a"] + table["b"]
+    model = SquareRootGraphicalModel(family).fit(table)
+    assert 0.9 < model.edges()["strength"].abs().max() <= 1
+    (note,) = (note for note in model.notes_ if "redundant" in note)
+    assert note.startswith("Column 3 ('total') is redundant") and "of 'a', 'b'." in note
+    table.loc[0, "total"] += 1
+    assert "redundant" not in str(SquareRootGraphicalModel(family).fit(table).notes_)

@@ -34,6 +34,7 @@ from palm_dist.sqr.fit.cycles import without_cycles
 from palm_dist.sqr.fit.fitter import Fitter
 from palm_dist.sqr.fit.inference import refits
 from palm_dist.sqr.fit.path import SquareRootPath, WarmStart
+from palm_dist.sqr.fit.redundancy import redundancy_notes
 from palm_dist.sqr.fit.symmetrise import Remedy, averaged, in_data_units, symmetrise
 from palm_dist.sqr.fit.validation import open_table
 from palm_dist.sqr.noise.levels import PenaltyRule
@@ -288,6 +289,7 @@ class SquareRootGraphicalModel(SquareRootCompletion):
         )
         self._adopt(parameters)
         self._note_decisions(fitter)
+        self.notes_ += redundancy_notes(passes, joint.coupling, refit.solution.variance)
         if self.refit and is_too_wide(joint):
             self.notes_.append(
                 f"Over {MOST_LINKED:,} columns have edges, so samples and scores use the penalised "

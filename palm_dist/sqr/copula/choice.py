@@ -13,6 +13,7 @@ from palm_dist.arrays import Array
 from palm_dist.io.source import Source
 from palm_dist.sqr.copula.cells import COPULA, Cells
 from palm_dist.sqr.design.margins import Margins
+from palm_dist.sqr.drivers.survey import require_no_underflow
 from palm_dist.sqr.families import FAMILIES, Family
 from palm_dist.sqr.fit.fitter import fit_independent
 from palm_dist.sqr.fit.symmetrise import in_data_units
@@ -51,6 +52,8 @@ def choose_family(cells: Cells, source: Source) -> Choice:
     if not len(tested := varying[:: 1 + len(varying) // TESTED_COLUMNS]):
         return Choice(names[-1], "no column varies")
 
+    ends = cells.first[cells.starts[:-1]], cells.last[cells.starts[1:] - 1]
+    require_no_underflow(*ends, axis)
     misfits = {name: _misfit(FAMILIES[name], cells, tested) for name in names}
     best = min(misfits, key=lambda name: misfits[name][0].sum())
     deviance, freedom = misfits[best]

@@ -9,6 +9,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.finite import LARGEST
 from palm_dist.engine.passes import Passes
 from palm_dist.errors import InputError
+from palm_dist.io.source import Axis
 from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.design.tiles import Table, as_dense, entrywise, nonzeros_by_row
@@ -77,11 +78,15 @@ class ColumnSurvey:
 def survey(passes: Passes, family: Family, positions: Any = ()) -> ColumnSurvey:
     """Check every value against the family, and summarise the table, in one pass."""
     found = checked(passes, "survey", family, _survey_tile, family, np.asarray(positions, int))
-    extent = np.maximum(found.margins.highest, -found.margins.lowest)
-    if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
-        column = passes.source.axes[1].describe(int(is_tiny.argmax()))
-        raise InputError(f"Column {column} is too small to work with. Rescale it.")
+    require_no_underflow(found.margins.lowest, found.margins.highest, passes.source.axes[1])
     return found
+
+
+def require_no_underflow(lowest: Array, highest: Array, columns: Axis) -> None:
+    extent = np.maximum(highest, -lowest)
+    if (is_tiny := (extent > 0) & (extent < 1 / LARGEST)).any():
+        column = columns.describe(int(is_tiny.argmax()))
+        raise InputError(f"Column {column} is too small to work with. Rescale it.")
 
 
 def margins_of(values: Table, family: Family) -> Margins:
