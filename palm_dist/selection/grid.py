@@ -76,7 +76,10 @@ class Grid:
         scores = np.array([point.score for point in self.points])
         if np.isnan(scores).all():
             reasons = {reason for reason in self.table()["error"] if reason}
-            raise InputError(f"No α could be scored. {' '.join(sorted(reasons))}")
+            raise InputError(
+                f"No α could be scored on {len(self._evidence.source)} sample(s). "
+                + " ".join(sorted(reasons))
+            )
         fits = [point.whole for point in self.points]
         above_noise = sum(point.alpha >= self._default_alpha for point in self.points)
         evidence = self._evidence._replace(above_noise=above_noise)

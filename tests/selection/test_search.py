@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.battery import tables
 from palm_dist import (
@@ -259,3 +260,14 @@ def test_ebic_doubts_only_the_graphs_below_the_defaults_levels(above_noise, best
 def test_ebic_takes_no_graph_that_is_mostly_chance(name):
     with warnings.catch_warnings(action="ignore"):
         assert len(tables.SYNTHETIC_NULLS[name](0).fit(search=AlphaSearch).edges()) <= 5
+
+
+@parametrize_with_checks(
+    [
+        AlphaSearch(estimator, alphas=2)
+        for estimator in (SquareRootGraphicalModel("gaussian"), SylvesterGraphicalModel())
+    ]
+)
+@pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning")
+def test_scikit_learns_conventions(estimator, check):
+    check(estimator)
