@@ -4,10 +4,11 @@ dask-jobqueue is not used: when a job of its `SLURMCluster.adapt` fails, it neit
 nor says so, and the fit waits for ever. It also joins paths into the script without quoting.
 """
 
-import getpass
 import itertools
+import logging
 import math
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -26,6 +27,12 @@ from palm_dist.io.retry import patiently
 SPARE_FAILURES = 3
 # These would hide jobs from squeue and scancel, or overrule the settings.
 _OVERRULING_VARIABLES = ("SQUEUE_", "SCANCEL_", "SBATCH_MEM_PER_", "SBATCH_TIMELIMIT")
+# The reason codes of a job that breaks a rule by itself, so that no wait can help. Not among them
+# is PartitionNodeLimit, which squeue also gives while nodes are down.
+_NEVER_STARTS = re.compile(
+    "Partition(TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|MaxMemPerLimit"
+    r"|(Account|QOS)NotAllowed|QOSMin\w+|(Assoc|QOS)Max\w+Per(Job|Node)(Limit)?"
+)
 
 
 class JobId(NamedTuple):
@@ -33,6 +40,19 @@ class JobId(NamedTuple):
 
     number: str
     cluster: str
+
+
+class JobStatus(NamedTuple):
+    """What squeue says of a job."""
+
+    state: str = ""
+    partition: str = ""
+    reason: str = ""
+
+    @property
+    def can_never_start(self) -> bool:
+        # A job in several partitions shows the reason of only one.
+        return "," not in self.partition and bool(_NEVER_STARTS.fullmatch(self.reason))
 
 
 class SlurmJobs(distributed.SchedulerPlugin):
@@ -44,14 +64,16 @@ class SlurmJobs(distributed.SchedulerPlugin):
         self._queued: dict[str, JobId] = {}
         self._clusters: set[str] = set()
         self._joined: set[str] = set()
+        self._reasons_shown = {"None"}  # which a job has until SLURM first considers it
         self._failures = 0
 
     def add_worker(self, scheduler: distributed.Scheduler, worker: str) -> None:
         self._joined.add(str(scheduler.workers[worker].name).partition("-")[0])
 
     def tend(self) -> None:
-        """Keep the queue filled, unless jobs keep ending before their workers join."""
-        for name in self._ended():
+        """Keep the queue filled, unless jobs cannot start, or keep ending before workers join."""
+        listed = self._listed()
+        for name in [name for name, job in self._queued.items() if job not in listed]:
             job = self._queued.pop(name)
             self._failures = 0 if name in self._joined else self._failures + 1
             if self._failures >= self._settings.jobs + SPARE_FAILURES * bool(self._joined):
@@ -61,6 +83,8 @@ class SlurmJobs(distributed.SchedulerPlugin):
                     f"{self._address}. See {log}."
                     + (log_ending(log) or " It wrote no log: can the nodes see that folder?")
                 )
+        if all(status.state == "PENDING" for status in listed.values()):
+            self._explain_wait(listed)
         try:
             self._submit()
         except OSError as error:
@@ -88,21 +112,38 @@ class SlurmJobs(distributed.SchedulerPlugin):
             self._queued[name] = JobId(number, cluster)
             self._clusters.add(cluster)
 
-    def _ended(self) -> list[str]:
-        listed: set[JobId] = set()
+    def _explain_wait(self, pending: dict[JobId, JobStatus]) -> None:
+        is_hopeless = all(status.can_never_start for status in pending.values())
+        for job, (_, partition, reason) in pending.items():
+            if is_hopeless:
+                raise ResourceError(
+                    f"SLURM job {job.number} can never start in the partition {partition}: squeue "
+                    f"gives the reason {reason}. It asks for {self._settings.cores} core(s) and "
+                    f"{self._settings.memory} for {self._settings.walltime}. Ask for less, or for "
+                    "another partition, account or QOS."
+                )
+            if reason not in self._reasons_shown:
+                self._reasons_shown.add(reason)
+                logging.getLogger(__name__).warning(
+                    "SLURM job %s waits in the partition %s: %s.", job.number, partition, reason
+                )
+
+    def _listed(self) -> dict[JobId, JobStatus]:
+        listed: dict[JobId, JobStatus] = {}
+        command = ["squeue", "--noheader", "--all", "--format=%A|%T|%P|%r"]
         for cluster in self._clusters:
             try:
-                queue = _run(
-                    "squeue", "--noheader", "--all", "--format=%A", *self._selection(cluster)
-                )
+                lines = _run(*command, *self._selection(cluster)).splitlines()
             except OSError:  # the controller is busy or restarting, and the jobs run on
-                listed |= {job for job in self._queued.values() if job.cluster == cluster}
-            else:
-                listed |= {JobId(number, cluster) for number in queue.split()}
-        return [name for name, job in self._queued.items() if job not in listed]
+                listed |= {j: JobStatus() for j in self._queued.values() if j.cluster == cluster}
+            else:  # with --clusters, a line names the cluster
+                rows = [line.split("|", 3) for line in lines if "|" in line]
+                listed |= {JobId(number, cluster): JobStatus(*rest) for number, *rest in rows}
+        return listed
 
     def _selection(self, cluster: str) -> list[str]:
-        ours = [f"--name={self._folder.name}", f"--user={getpass.getuser()}"]
+        # By number, since LOGNAME and USER may name someone else, as after `su`.
+        ours = [f"--name={self._folder.name}", f"--user={os.getuid()}"]
         return [*ours, f"--clusters={cluster}"] if cluster else ours
 
 

@@ -30,6 +30,7 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000
 PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=short Nodes=ALL MaxTime=5 State=UP
 """
 # SLURM resolves no name unless the machine has an address besides 127.0.0.1.
 DAEMONS = """

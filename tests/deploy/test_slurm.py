@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -117,3 +118,11 @@ def test_a_job_that_slurm_refuses_is_reported(slurm, tmp_path):
     with start(slurm, tmp_path, FIT, partition="none; touch ran") as fit:
         assert "invalid partition specified: none; touch ran" in fit.communicate()[1]
     assert rigs.names_in(tmp_path) == ["slurm.toml", "x.zarr"]
+
+
+def test_a_job_over_its_partitions_limit_is_cancelled_whatever_logname_says(slurm, tmp_path):
+    with start(slurm, tmp_path, ["env", "LOGNAME=nobody", *FIT], partition="short") as fit:
+        errors = fit.communicate()[1]
+    # SLURM gives the first reason on submission, and the second once it has tried to schedule.
+    assert re.search("never start in the partition short.* Partition(Config|TimeLimit)", errors)
+    assert "Traceback" not in errors and not slurm.queue()

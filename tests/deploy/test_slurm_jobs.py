@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from palm_dist.cluster.slurm_jobs import SlurmJobs, job_script, sbatch_command
 from palm_dist.cluster.slurm_settings import SlurmSettings
+from palm_dist.errors import ResourceError
 from palm_dist.io import retry
 
 SETTINGS = SlurmSettings(2, 4, "8GiB", "1-02:03:04", sbatch=["--clusters=east,west"])
@@ -18,7 +19,7 @@ SETTINGS = SlurmSettings(2, 4, "8GiB", "1-02:03:04", sbatch=["--clusters=east,we
 COMMANDS = {
     "sbatch": """[ -s east ] && cluster=west || cluster=east
         env > variables; echo 7 >> $cluster; echo "7;$cluster" """,
-    "squeue": 'echo "CLUSTER: $cluster"; cat $cluster',
+    "squeue": 'echo "CLUSTER: $cluster"; sed "s/$/|$(cat status)/" $cluster',
     "scancel": "if [ -e refusal ]; then . ./refusal; fi; : > $cluster",
 }
 
@@ -30,6 +31,7 @@ def jobs(tmp_path, monkeypatch):
         (tmp_path / name).write_text(f"#!/bin/sh\n{choice}\n{body}\n")
         (tmp_path / name).chmod(0o700)
     (tmp_path / "local").touch()
+    (tmp_path / "status").write_text("RUNNING|main|None")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("SBATCH_TIMELIMIT", "1")
@@ -51,6 +53,29 @@ def test_jobs_on_other_clusters_are_watched_replaced_and_cancelled(jobs):
     jobs.cancel()
     assert queues() == [[], []]
     assert "SBATCH_TIMELIMIT" not in Path("variables").read_text()
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        "main|QOSMaxJobsPerUserLimit",
+        "main|AssocMaxJobsLimit",
+        "main|PartitionNodeLimit",
+        "short,long|PartitionTimeLimit",
+    ],
+)
+def test_a_wait_that_can_end_is_explained_once(jobs, caplog, status):
+    Path("status").write_text(f"PENDING|{status}")
+    jobs.tend()
+    jobs.tend()
+    assert caplog.messages == [f"SLURM job 7 waits in the partition {status.replace('|', ': ')}."]
+
+
+@pytest.mark.parametrize("reason", ["QOSMaxWallDurationPerJobLimit", "AssocMaxMemPerNode"])
+def test_a_job_over_a_limit_of_its_account_is_given_up(jobs, reason):
+    Path("status").write_text(f"PENDING|main|{reason}")
+    with pytest.raises(ResourceError, match=f"can never start.* {reason}"):
+        jobs.tend()
 
 
 @pytest.mark.parametrize("status", [0, 1])
