@@ -1,6 +1,9 @@
 """Errors, warnings and notes, as one plain line each on standard error."""
 
+import contextlib
+import logging
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -15,12 +18,25 @@ def note(message: str) -> None:
     click.echo(message, err=True)
 
 
+@contextlib.contextmanager
+def _log_as_notes() -> Iterator[None]:
+    logger, handler = logging.getLogger("palm_dist"), logging.StreamHandler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
 class PlainErrors(click.Group):
     """Shows what the user can mend without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
         collect_garbage_seldom()
-        with warnings.catch_warnings(), tidy_on_signals(), progress_log():
+        with warnings.catch_warnings(), tidy_on_signals(), progress_log(), _log_as_notes():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             try:
                 return super().invoke(ctx)

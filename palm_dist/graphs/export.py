@@ -59,7 +59,8 @@ def write_edges(
         staged_file(path, overwrite) as draft,
         open_file(draft, "wb", compression=compression_of(path)) as file,
     ):
-        nx.write_graphml(network, file, named_key_ids=True, infer_numeric_types=True)
+        # Keys are numbered: their ids must be unique, and nodes and edges may share a name.
+        nx.write_graphml(network, file, infer_numeric_types=True)
 
 
 def write_nodes(

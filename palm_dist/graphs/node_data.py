@@ -1,6 +1,8 @@
 """What users know about their nodes, such as a taxonomy: found in the data, given, and stored."""
 
+import logging
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +15,9 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.graphs.mode_graph import ModeGraph
 from palm_dist.io.axes.joining import join_keys, key_columns, read_cells
+from palm_dist.io.formats import compression_of, suffix_of
 from palm_dist.io.options import listing, tidy
+from palm_dist.io.paths import open_file
 from palm_dist.io.source import Source
 
 # The columns that `nodes` and the exports make themselves.
@@ -32,28 +36,34 @@ def node_data_in(source: Source) -> dict[int, pd.DataFrame]:
 def with_node_data(graphs: list[ModeGraph], given: Any) -> list[ModeGraph]:
     """The graphs, with the columns of `given` first in the node data of those that it fits best.
 
-    Rows are joined by label. A node that has no row gets missing values.
+    Rows are joined by label. A node that has no row gets missing values. A bare list of names
+    labels the nodes that have no labels.
     """
     if given is None:
         return graphs
-    cells, table, name = _read(given)
     unlabelled = [graph.size for graph in graphs if graph.axis.labels is None]
-    is_file = isinstance(given, str | os.PathLike)
-    if is_file and cells.shape[1] == 1 and len(cells) + 1 in unlabelled:  # a list with no header
-        cells = table = pd.DataFrame({"name": [cells.columns[0], *cells.iloc[:, 0]]})
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else "node_data"
+    if (names := _listed(given, unlabelled)) is None:
+        cells, table = _read(given)
+    elif len(set(names)) == len(names):
+        return [_named(graph, names, name) for graph in graphs]
+    else:  # what repeats is a grouping, and cannot tell nodes apart
+        cells = table = pd.DataFrame({"name": names})
     candidates = {column: join_keys(values) for column, values in key_columns(cells).items()}
     joins = [_best_join(graph, candidates, len(table)) for graph in graphs]
     best = max(overlap for overlap, _, _ in joins)
     if not best:
+        largest = max(graphs, key=lambda graph: graph.size)
+        by_position = f" To go by position, it needs {largest.size:,} rows."
         raise InputError(
-            f"No column of {name} holds the nodes' labels, such as "
-            f"{listing(max(graphs, key=lambda graph: graph.size).labels[:3])}."
+            f"No column of {name} holds the nodes' labels, such as {listing(largest.labels[:3])}."
+            + by_position * (largest.axis.labels is None)
         )
     joined = []
     for graph, (overlap, column, keys) in zip(graphs, joins, strict=True):
         if overlap == best:
-            own = table.drop(columns=[column], errors="ignore").reindex(_rows(graph, keys, name))
-            own = _plain(own)
+            _report_matches(graph, rows := _rows(graph, keys, name), name)
+            own = _plain(table.drop(columns=[column], errors="ignore").reindex(rows))
             others = graph.node_data.drop(columns=own.columns, errors="ignore")
             graph = replace(graph, node_data=pd.concat([own, others], axis=1))
         joined.append(graph)
@@ -82,21 +92,63 @@ def node_data_from_dataset(content: xr.Dataset) -> dict[int, pd.DataFrame]:
     }
 
 
-def _read(given: Any) -> tuple[pd.DataFrame, pd.DataFrame, str]:
-    """The cells to join by, the same rows with their types, and a name for messages."""
+def _listed(given: Any, sizes: Sequence[int]) -> list[str] | None:
+    """The names, if `given` is a sequence or a file with no header that holds one of `sizes`."""
+    names: list[Any] = []
+    if isinstance(given, list | tuple | np.ndarray | pd.Index) and np.ndim(given) == 1:
+        if len(names := list(given)) not in sizes:
+            raise InputError(
+                f"node_data lists {len(names):,} names, but no graph has that many nodes without "
+                "labels. To join by label, give a DataFrame, a Series or a dict."
+            )
+    elif sizes and isinstance(given, str | os.PathLike):
+        names = _lines(given) if suffix_of(given) == ".txt" else []
+        if len(names) not in sizes and (cells := read_cells(given, "node_data")[0]).shape[1] == 1:
+            names = [cells.columns[0], *cells.iloc[:, 0]]
+    return [str(name).strip() for name in names] if len(names) in sizes else None
+
+
+def _lines(path: Any) -> list[str]:
+    """As they stand: a reader of tables would cut names at spaces and commas."""
+    try:
+        with open_file(path, "rt", compression=compression_of(path), encoding="utf-8-sig") as file:
+            text = file.read()
+    except (OSError, UnicodeError):  # the reader of tables says what is wrong
+        return []
+    return [] if "\t" in text else list(text.rstrip().split("\n"))
+
+
+def _named(graph: ModeGraph, names: list[str], origin: str) -> ModeGraph:
+    if graph.axis.labels is not None or graph.size != len(names):
+        return graph
+    _report_matches(graph, np.arange(graph.size), origin)
+    return replace(graph, axis=graph.axis._replace(labels=np.array(names, object)))
+
+
+def _report_matches(graph: ModeGraph, rows: Array, origin: str) -> None:
+    nodes = f"nodes of {graph.name}" if graph.name else "nodes"
+    count = f"{origin} matched {np.sum(rows >= 0):,} of the {graph.size:,} {nodes}"
+    if unmatched := [label for label, row in zip(graph.labels, rows, strict=True) if row < 0]:
+        warnings.warn(f"{count}. It has no row for {listing(unmatched)}.", stacklevel=5)
+    else:
+        logging.getLogger(__name__).info("%s.", count)
+
+
+def _read(given: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The cells to join by, and the same rows with their types."""
     if isinstance(given, str | os.PathLike):
         cells, file = read_cells(given, "node_data")
-        return cells, file.typed(cells).reset_index(drop=True).rename(columns=tidy), file.name
+        return cells, file.typed(cells).reset_index(drop=True).rename(columns=tidy)
     if isinstance(given, Mapping):
         given = pd.Series(given)
     if isinstance(given, pd.Series):
         given = given.to_frame("group" if given.name is None else given.name)
     if not isinstance(given, pd.DataFrame):
         raise InputError(
-            "node_data must be a DataFrame, a Series, a dict from label to value, or the path of a "
-            f"table; got {type(given).__name__}."
+            "node_data must be a DataFrame, a Series, a dict from label to value, a list of names, "
+            f"or the path of a table; got {type(given).__name__}."
         )
-    return given, given.reset_index(drop=True).rename(columns=tidy), "node_data"
+    return given, given.reset_index(drop=True).rename(columns=tidy)
 
 
 def _best_join(

@@ -30,6 +30,7 @@ class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         node_data
             Your own columns about the nodes: a DataFrame, a Series, a dict, or the path of a table.
             It is joined by its index, or by whichever column holds the nodes' labels.
+            Nodes without labels take them from a list of names, or a file with one to a line.
 
         Columns
         -------

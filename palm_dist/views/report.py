@@ -1,7 +1,7 @@
 """The explorer as a page that needs no network and no Python: in a notebook, or in a file."""
 
 import html
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from typing import Any
 
@@ -13,7 +13,7 @@ from palm_dist.io.paths import PathLike
 from palm_dist.io.write.atomic import require_writable, staged_file
 from palm_dist.views.check import check_html
 from palm_dist.views.explorer.content import explorer_content
-from palm_dist.views.fitted import Fitted, best_model, search_of
+from palm_dist.views.fitted import Fitted, best_model, graphs_of, search_of
 
 FRAME_HEIGHT = 790  # pixels: the whole explorer, where its panels stand side by side
 _SCRIPTS = ("state", "viewport", "network", "matrix", "finder", "saving", "controls")
@@ -42,7 +42,8 @@ def explore(
     Choose the mode, slide α or the number of edges, hover for labels and weights, and pick a node
     to see its neighbours. The options are as in `plot_network`.
     """
-    return Explorer(_page(explorer_content(model, positions, node_data, color_by)))
+    graphs = graphs_of(model, node_data=node_data)
+    return Explorer(_page(explorer_content(model, graphs, positions, node_data, color_by)))
 
 
 def write_report(
@@ -61,9 +62,11 @@ def write_report(
     covariates through `open_source`. The other options are as in `plot_network`.
     """
     require_report_target(path, overwrite)
-    content = explorer_content(model, positions, node_data, color_by)
+    graphs = graphs_of(model, node_data=node_data)
+    content = explorer_content(model, graphs, positions, node_data, color_by)
+    summary = replace((search_of(model) or model)._summary(), graphs=graphs)
     check = "" if data is None else check_html(best_model(model).check(data))
-    page = _page(content, (search_of(model) or model)._summary().html(), check)
+    page = _page(content, summary.html(), check)
     with staged_file(path, overwrite) as draft:
         draft.write_text(page, encoding="utf-8")
 

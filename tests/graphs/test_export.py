@@ -1,4 +1,5 @@
 import csv
+from xml.etree import ElementTree
 
 import networkx as nx
 import numpy as np
@@ -90,6 +91,7 @@ def test_graph_algorithms_accept_the_weights_of_a_search(tmp_path):
     assert found.nodes["ORD"]["degree"] == found.degree["ORD"]
 
 
+@pytest.mark.filterwarnings("ignore:node_data matched 2 of the 10 nodes")
 def test_node_data_reach_a_table_of_edges_and_gaps_stay_gaps(tmp_path, awkward):
     node_data = pd.DataFrame({"kind": ["centre", "sum"], "size": [1.5, None]}, ["hub", "=1+1"])
     write_edges(awkward, tmp_path / "e.parquet", node_data=node_data)
@@ -109,3 +111,13 @@ def test_single_precision_coordinates_keep_their_digits(tmp_path, suffix):
     assert axes["lat"][0] in set(model.edges()["source"])
     write_edges(model, path := tmp_path / f"edges.{suffix}")
     assert set(getattr(pd, f"read_{suffix}")(path)["source"]) == {"51.1", "a"}
+
+
+def test_graphml_keeps_apart_the_attributes_of_nodes_and_of_edges(three_modes, tmp_path):
+    node_data = pd.DataFrame({"weight": ["heavy", "light", "none"], "strength": [1, 2, 3]})
+    write_edges(three_modes, file := tmp_path / "e.graphml", node_data=node_data)
+    ids = [key.get("id") for key in ElementTree.parse(file).iterfind("{*}key")]
+    assert len(ids) == len(set(ids))
+    found = nx.read_graphml(file)
+    assert (found.nodes["0:1"]["weight"], found.nodes["0:1"]["strength"]) == ("light", 2)
+    assert found.edges["0:0", "0:1"]["weight"] == pytest.approx(0.3 / 3, rel=1e-9)

@@ -122,6 +122,7 @@ def test_an_empty_graph_is_drawn_on_the_given_axes(plot, size):
     assert len(plt.get_fignums()) == 1
 
 
+@pytest.mark.filterwarnings("ignore:node_data matched 29 of the 30 nodes")
 def test_nodes_take_the_colours_of_their_data(tensor):
     airports = datasets.airports()
     coast = pd.Series(np.where(airports["longitude"] < -100, "$west$", "_east"), airports.index)

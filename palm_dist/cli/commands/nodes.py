@@ -5,7 +5,7 @@ import click
 from palm_dist.cli.messages import note
 
 node_data_option = click.option(
-    "--node-data", metavar="FILE", help="A table about the nodes, joined by their labels."
+    "--node-data", metavar="FILE", help="A table about the nodes, or their names, one to a line."
 )
 
 

@@ -11,7 +11,7 @@ from palm_dist.display import colours
 from palm_dist.display.text import shortened
 from palm_dist.graphs.mode_graph import NO_MODULE, ModeGraph
 from palm_dist.io.write.spreadsheets import escape
-from palm_dist.views.fitted import Fitted, best_model, graphs_along, graphs_of, search_of
+from palm_dist.views.fitted import Fitted, best_model, graphs_along, search_of
 from palm_dist.views.layout import arrange, cluster_order
 from palm_dist.views.node_colours import coloured_columns, is_informative, node_colours
 from palm_dist.views.positions import Places, given_places
@@ -23,10 +23,9 @@ SHADES = 101  # odd, so that zero has its own
 
 
 def explorer_content(
-    fitted: Fitted, positions: Any, node_data: Any, color_by: str | None
+    fitted: Fitted, graphs: list[ModeGraph], positions: Any, node_data: Any, color_by: str | None
 ) -> dict[str, Any]:
     """`modes` describes the nodes. `fits` has the edges, by rising α; `best` is the first shown."""
-    graphs = graphs_of(fitted, node_data=node_data)
     places = given_places(graphs, positions)
     columns = coloured_columns(graphs, color_by, node_data)
     fits, best = _fits(fitted, graphs)
