@@ -74,6 +74,7 @@ class Combination(NamedTuple):
     is_dated: bool
     window: int | None
     covariate: str | None
+    is_held_out: bool
 
 
 class Fault(NamedTuple):
@@ -112,6 +113,12 @@ def combination(seed):
             settings |= {"family": margin}
         takes_gaps, shape = model in ("auto", "copula"), (one_of(2, 5, 30, 200), one_of(1, 2, 4, 9))
         container = one_of("array", "float32", "frame", "sparse", "dask", "csv", "zarr")
+    if model in TENSOR_MODELS:
+        own = [{"loss": "pseudolikelihood"}, {"solver": "palm"}] * (model == "sylvester")
+        settings |= sometimes(0.3, {"cycles": False}, {"alpha": 0.0}, *own, otherwise={})
+    else:
+        own = [{"order": 4}] if model == "grm" else [{"standardize": False}, {"refit": False}]
+        settings |= sometimes(0.3, {"depth": True}, {"alpha": 0.0}, *own, otherwise={})
     return Combination(
         model,
         settings,
@@ -125,6 +132,7 @@ def combination(seed):
         is_dated=one_of(False, True),
         window=window,
         covariate=sometimes(0.3, *COVARIATES),
+        is_held_out=one_of(False, True),
     )
 
 
@@ -166,6 +174,9 @@ def faults(seed, folder):
     # What the fit never saw, such as land, is NaN in every answer.
     unseen = np.isnan(model.mean_) if chosen.model in TENSOR_MODELS else np.isnan(values).all(0)
 
+    if chosen.is_held_out:
+        data = held(values := _values(chosen, rng), "later")
+
     def seen(answer):
         array = np.asarray(answer.toarray() if sp.issparse(answer) else answer)
         return np.where(unseen.any(axis=0) if array.ndim == unseen.ndim else unseen, 0.0, array)
@@ -189,11 +200,17 @@ def faults(seed, folder):
         "check": lambda: model.check(samples(), **given),
         "compare": lambda: palm_dist.compare(estimator, samples(), groups, fdr=1, **given),
         "save and load": reloaded,
+        "report": lambda: palm_dist.write_report(fitted, folder / f"{seed}.html"),
     }
     if chosen.model in TENSOR_MODELS:
         queries["backtest"] = lambda: model.backtest(data, **given)
         if chosen.window or values.shape[1] > 1:
             queries["forecast"] = forecast
+    else:
+        queries["pseudo-score"] = lambda: model.pseudo_score(data, **given)
+        queries["conditional"] = lambda: np.where(
+            unseen[0], 0.0, model.conditional(data, 0, **given).mean()
+        )
     for step, query in queries.items():
         attempt(step, query)
     return found, True
