@@ -8,6 +8,7 @@ A step may give a finite result, or raise one of the package's own errors. Anyth
 
 import sys
 import tempfile
+import threading
 import traceback
 import warnings
 from pathlib import Path
@@ -23,6 +24,7 @@ from sklearn.exceptions import ConvergenceWarning
 import palm_dist
 from benchmarks.harness import case, report
 
+ANNEALING_UPDATES, SLOW_SECONDS = 2e5, 60
 FAMILIES = ("auto", "copula", "poisson", "exponential", "gaussian", "bernoulli")
 TENSOR_MODELS = {
     "sylvester": palm_dist.SylvesterGraphicalModel,
@@ -181,6 +183,11 @@ def faults(seed, folder):
         array = np.asarray(answer.toarray() if sp.issparse(answer) else answer)
         return np.where(unseen.any(axis=0) if array.ndim == unseen.ndim else unseen, 0.0, array)
 
+    def score():
+        if chosen.model not in TENSOR_MODELS:  # by default, an overfitted joint anneals for long
+            model.log_partition(max_updates=ANNEALING_UPDATES)
+        return fitted.score(samples(), **given)
+
     def reloaded():
         fitted.save(folder / f"{seed}-model")
         return palm_dist.load(folder / f"{seed}-model").edges()
@@ -194,7 +201,7 @@ def faults(seed, folder):
     queries = {
         "edges": lambda: _bounded(fitted.edges()),
         "nodes": fitted.nodes,
-        "score": lambda: fitted.score(samples(), **given),
+        "score": score,
         "sample": lambda: seen(model.sample(3, random_state=0)),
         "impute": lambda: seen(model.impute(data, **given)),
         "check": lambda: model.check(samples(), **given),
@@ -284,7 +291,12 @@ def _require_finite(result):
 def survey(seeds, folder):
     failed = fitted = 0
     for seed in seeds:
-        found, was_fitted = faults(seed, folder)
+        alarm = threading.Timer(SLOW_SECONDS, report, [f"seed {seed} is still running"])
+        alarm.start()
+        try:
+            found, was_fitted = faults(seed, folder)
+        finally:
+            alarm.cancel()
         failed, fitted = failed + bool(found), fitted + was_fitted
         for fault in found:
             print(f"  seed {seed}, {fault}", flush=True)

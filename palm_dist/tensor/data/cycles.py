@@ -110,7 +110,7 @@ class Candidates(NamedTuple):
         # Each entry counts in units of its own noise, or of its rounding if it has none.
         rest = _residuals(gram, taken)
         noise = _scores(gram, rest[known + self.cycles.width :]) @ products
-        units = np.linalg.norm(noise, axis=0) + ROUNDING * np.abs(products[0])
+        units = np.hypot.reduce(noise, initial=0.0) + ROUNDING * np.abs(products[0])
         products = products / np.where(units > 0, units, 1.0)
         # A faint wave that all the entries share shows only in their mean.
         views = (products, products.mean(axis=1, keepdims=True))
