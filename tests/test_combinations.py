@@ -14,7 +14,7 @@ def normal(*shape):
     return np.random.default_rng(0).standard_normal(shape)
 
 
-@pytest.mark.parametrize("seed", [3, 22, 27, 35, 53, 65, 114, 171, 195, 552])
+@pytest.mark.parametrize("seed", [*range(24), 1020, 1077])
 def test_a_combination_has_no_fault(seed, tmp_path):
     found, _ = faults(seed, tmp_path)
     assert not found, f"python -m benchmarks.combinations {seed}\n{combination(seed)}"
@@ -34,6 +34,20 @@ def test_a_backtest_has_rows_only_for_what_it_compared():
     with pytest.raises(InputError, match="was constant in the fit"):
         model.backtest(X)
     assert model.backtest(X, mode=1, by=0)["count"].to_dict() == {(1, k): 30 for k in range(3)}
+
+
+@pytest.mark.parametrize("query", ["score", "impute", "check", "backtest", "calibrate"])
+@pytest.mark.parametrize(("value", "text"), [(np.inf, "infinity"), (1e300, "square overflows")])
+def test_every_query_names_a_value_that_it_cannot_take(query, value, text):
+    model, X = SylvesterGraphicalModel.from_parameters([np.eye(2), np.eye(3)]), normal(9, 2, 3)
+    X[4, 1, 2] = value
+    with pytest.raises(InputError, match=rf"{text}, in sample 4 at index \(1, 2\)"):
+        getattr(model, query)(X)
+
+
+def test_a_column_too_small_for_the_choice_of_a_family_is_named():
+    with pytest.raises(InputError, match="Column 1 is too small"):
+        SquareRootGraphicalModel().fit(normal(30, 2) * [1, 1e-300])
 
 
 def test_cycles_that_leave_no_variance_are_refused():

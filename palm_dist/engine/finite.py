@@ -14,8 +14,9 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
 
-# Sums of fourth powers overflow not far beyond. A Python float would be cast to the data's type.
-LARGEST = np.float64(1e60)
+# Not far beyond these, sums of fourth powers overflow, and sums of squares. Python's own floats
+# would be cast to the data's type.
+LARGEST, LARGEST_TO_SQUARE = np.float64(1e60), np.float64(1e150)
 
 
 class BadValues(NamedTuple):

@@ -13,7 +13,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from palm_dist.arrays import Array
 from palm_dist.engine.blas import blas_threads
-from palm_dist.engine.finite import find_bad_values, is_not_infinite
+from palm_dist.engine.finite import LARGEST_TO_SQUARE, find_bad_values
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab, slab_bounds, slab_graph
@@ -51,6 +51,12 @@ def slabs_for(source: Source, wanted: int | None = None, extra: int = 0) -> list
     length = max(1, min(wanted // PROBED_RUNS, 2 * CHUNK_BYTES // size))
     starts = np.linspace(0, count - length, wanted // length).astype(int)
     return [(start, start + length) for start in starts.tolist()]
+
+
+def checked_passes(source: Source, runner: Runner, wanted: int | None = None) -> Passes:
+    """Over `slabs_for` new samples. A pass raises at a value that no model can take."""
+    passes = Passes(source, runner, bounds=slabs_for(source, wanted))
+    return passes.derived(functools.partial(_in_range, source.name))
 
 
 def lazy_samples(
@@ -148,8 +154,13 @@ def _log_density(slab: Slab, field: Field, name: str) -> Array:
 
 
 def _checked(model: Any, task: Callable[..., Array], slab: Slab, part: Any, name: str) -> Array:
-    if bad := find_bad_values(slab.values, slab.start, is_not_infinite):
+    return task(_in_range(name, slab), model, part)
+
+
+def _in_range(name: str, slab: Slab) -> Slab:
+    if bad := find_bad_values(slab.values, slab.start, lambda x: ~(abs(x) > LARGEST_TO_SQUARE)):
+        value = "infinity" if math.isinf(bad.first) else f"{bad.first:g}, whose square overflows"
         raise InputError(
-            f"{name} holds infinity, in sample {bad.place[0]} at index {bad.place[1:]}."
+            f"{name} holds {value}, in sample {bad.place[0]} at index {bad.place[1:]}."
         )
-    return task(slab, model, part)
+    return slab

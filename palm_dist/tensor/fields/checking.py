@@ -7,7 +7,6 @@ import pandas as pd
 import scipy.special
 
 from palm_dist.arrays import Array
-from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.io.source import Axis, Source
@@ -25,7 +24,7 @@ def comparison(field: Field, source: Source, generator: np.random.Generator) -> 
     entries = np.flatnonzero(field.varies)
     entries = np.sort(generator.choice(entries, min(len(entries), MOST_ENTRIES), replace=False))
     with Runner() as runner:
-        stored = Passes(source, runner, bounds=queries.slabs_for(source))
+        stored = queries.checked_passes(source, runner)
         observe, axes = functools.partial(_observed, field, entries), (Axis(2), Axis(len(entries)))
         rows = check.checked_rows(stored.derived(observe, 16 * len(source) * len(entries), axes))
     values, inside = rows.values.swapaxes(0, 1)

@@ -83,7 +83,7 @@ def skill_table(
     modes = [predictor.mode] + ([by[0]] if by else [])
     width = float(scipy.special.ndtri((1 + level) / 2))
     with Runner() as runner:
-        passes = Passes(source, runner, bounds=queries.slabs_for(source))
+        passes = queries.checked_passes(source, runner)
         skill = passes.reduce("backtest", errors.skill_sums, predictor, width, modes)
     index: pd.Index = pd.RangeIndex(1, predictor.steps + 1, name="lead")
     if by:
@@ -140,7 +140,7 @@ def _with_futures(source: Source, stride: int | None) -> tuple[Source, int]:
 def _error_sums(
     predictor: Predictor, pasts: Source, wanted: int | None, runner: Runner
 ) -> errors.Errors:
-    passes = Passes(pasts, runner, bounds=queries.slabs_for(pasts, wanted))
+    passes = queries.checked_passes(pasts, runner, wanted)
     return errors.Errors(*passes.reduce("calibrate", errors.error_sums, predictor))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.engine.finite import LARGEST, require_finite
+from palm_dist.engine.finite import LARGEST_TO_SQUARE, require_finite
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
@@ -93,7 +93,7 @@ def observe(stored: Passes, center: bool, candidates: Candidates | None) -> Obse
 def _surveyed(stored: Passes, center: bool, mean: Mean) -> Observed:
     source = stored.source
     survey: EntrySurvey = stored.reduce("survey", _survey, mean, combine=EntrySurvey.merge)
-    if survey.extent > LARGEST**2:  # only squares are summed in the data's unit
+    if survey.extent > LARGEST_TO_SQUARE:
         require_finite(source, stored.runner, allow_nan=True)
         raise InputError(f"The squares of the values of {source.name} overflow. Rescale them.")
     level = None if center else 0.0
