@@ -21,14 +21,15 @@ from .io.open import open_source as open_source
 from .io.open import windows as windows
 from .io.write.convert import convert as convert
 from .loading import load as load
+from .model.settings import NoiseMultiple as NoiseMultiple
 from .progress.events import listening as listening
 from .progress.terminal import progress_bar as progress_bar
 from .selection.search import AlphaSearch as AlphaSearch
 from .sqr.distribution.runaway import RunawayWarning as RunawayWarning
 from .sqr.estimator import SquareRootGraphicalModel as SquareRootGraphicalModel
 from .tensor.convection_diffusion import fit_convection_diffusion as fit_convection_diffusion
-from .tensor.kronecker_sum.estimator import KroneckerSumGraphicalModel as KroneckerSumGraphicalModel
-from .tensor.sylvester.estimator import SylvesterGraphicalModel as SylvesterGraphicalModel
+from .tensor.kronecker_sum import KroneckerSumGraphicalModel as KroneckerSumGraphicalModel
+from .tensor.sylvester import SylvesterGraphicalModel as SylvesterGraphicalModel
 from .views.live.dashboard import live_dashboard as live_dashboard
 from .views.plots.backtest import plot_backtest as plot_backtest
 from .views.plots.check import plot_check as plot_check

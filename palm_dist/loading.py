@@ -25,11 +25,11 @@ def load(path: PathLike) -> GraphicalModel:
 def _model_in(content: xr.Dataset, path: PathLike) -> GraphicalModel:
     match content.attrs["model"]:
         case "SylvesterGraphicalModel":
-            from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
+            from palm_dist.tensor.sylvester import SylvesterGraphicalModel
 
             return SylvesterGraphicalModel._from_store(content)
         case "KroneckerSumGraphicalModel":
-            from palm_dist.tensor.kronecker_sum.estimator import KroneckerSumGraphicalModel
+            from palm_dist.tensor.kronecker_sum import KroneckerSumGraphicalModel
 
             return KroneckerSumGraphicalModel._from_store(content)
         case "SquareRootGraphicalModel":

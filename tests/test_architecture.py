@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import collections
 import graphlib
 import subprocess
 import sys
@@ -16,7 +17,7 @@ LAYERS = [
     ["datasets", "kernels", "penalties", "progress"],
     ["io"],
     ["engine", "graphs", "stats"],
-    ["cluster", "display"],
+    ["cluster", "display", "nuisance"],
     ["model"],
     ["sqr", "tensor", "selection", "analysis"],
     ["grm"],
@@ -73,6 +74,18 @@ def test_no_module_imports_from_a_layer_above_or_beside_it():
             assert their_part == part or their_level < level, f"{module} → {imported}"
 
 
+@pytest.mark.parametrize("model", ["sqr", "grm", "tensor"])
+def test_the_folders_of_a_model_import_each_other_one_way(model):
+    graph = collections.defaultdict(set)
+    for module, path in FILES.items():
+        for imported, is_at_top in imports(path):
+            ours, theirs = (name.split(".")[:2] for name in (module, imported))
+            if is_at_top and ours[0] == theirs[0] == model and ours != theirs:
+                graph[ours[-1]].add(theirs[-1])
+    graphlib.TopologicalSorter(graph).prepare()  # which raises an error that names any cycle
+    assert len(graph) > 3
+
+
 def test_there_is_no_cycle():
     graph = {module: {name for name, top in imports(path) if top} for module, path in FILES.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
@@ -84,7 +97,7 @@ def test_there_is_no_cycle():
         (FREE_OF_DASK, ["dask", "zarr"]),
         (["cli"], ["numpy", "dask"]),
         (
-            ["tensor.sylvester.estimator", "sqr.estimator", "selection.search"],
+            ["tensor.sylvester", "sqr.estimator", "selection.search"],
             ["matplotlib", "bokeh"],
         ),
     ],

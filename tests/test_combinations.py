@@ -53,7 +53,7 @@ def test_a_column_too_small_for_the_choice_of_a_family_is_named():
 def test_cycles_that_leave_no_variance_are_refused():
     X = normal(4, 4, 3)
     X[X > 0.7] = np.nan
-    with pytest.raises(InputError, match="cycles leave no variance in the 4 samples"):
+    with pytest.raises(InputError, match="too many covariates and cycles for 4 samples"):
         SylvesterGraphicalModel(cycles=[7]).fit(X)
 
 

@@ -51,7 +51,7 @@ def beside_glms(X, scratch, alphas):
     nodes = np.linspace(0, p - 1, min(p, 100 if dense.size < 10**6 else 20)).astype(int)
     for alpha in alphas:
         seconds, model = timed(
-            lambda a=alpha: SquareRootGraphicalModel("poisson", alpha=a).fit(X), 7
+            lambda a=alpha: SquareRootGraphicalModel("poisson", alpha=a, cycles=False).fit(X), 7
         )
         degree = np.count_nonzero(model.node_phi_[nodes]) / len(nodes) - 1
         report(f"palm_dist, α {model.alpha_:.3f} ({alpha})", seconds=seconds, neighbours=degree)

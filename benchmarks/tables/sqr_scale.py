@@ -110,7 +110,7 @@ def two_workers(scratch):
     for workers in (1, 2):
         with local_cluster(workers, threads=1):
             SquareRootGraphicalModel("poisson").fit(X[:3000, :200])
-            model = SquareRootGraphicalModel("poisson", alpha=0.01)
+            model = SquareRootGraphicalModel("poisson", alpha=0.01, cycles=False)
             seconds[workers] = timed(lambda m=model: m.fit(scratch / "x.zarr"), 1)[0]
     report("20,000 × 1,000", one=seconds[1], two=seconds[2], speed_up=seconds[1] / seconds[2])
 

@@ -20,8 +20,8 @@ from palm_dist.engine.runner import Runner
 from palm_dist.io.open import open_source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.tensor.data.mean import NO_DRIFT
+from palm_dist.tensor.dense.sylvester import SylvesterProblem
 from palm_dist.tensor.solvers.driver import Step
-from palm_dist.tensor.sylvester.data import SylvesterData
 from tests.oracles.sylvester import matthews, off_diagonals, relative_error
 
 MODELS = {"Sylvester": SylvesterGraphicalModel, "Kronecker-sum": KroneckerSumGraphicalModel}
@@ -98,7 +98,7 @@ def one_pass(scratch):
         factors = random_factors(shape)
         with Runner() as runner:
             passes = Passes(open_source(draw(factors, n)), runner)
-            data = SylvesterData(passes, NO_DRIFT, True, Checkpoint(None, {}))
+            data = SylvesterProblem(passes, NO_DRIFT, True, Checkpoint())
             shares = {}
             for name, error in (("float64", 0.0), ("float32", np.inf)):
                 steps = [Step(0, data.packing.join(factors), error)]

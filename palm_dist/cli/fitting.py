@@ -42,7 +42,13 @@ def fits_model(build: Callable[..., "GraphicalModel"]) -> Command:
         "--penalty", type=click.Choice(["l1", "scad", "mcp"]), help="[default: l1; copula: mcp]"
     )
     @click.option("--tol", type=float, help="Optimality residual to reach.  [default: 1e-6]")
-    @click.option("--max-passes", type=int, help="Stop after this many reads of the data.")
+    @click.option(
+        "--cycles",
+        type=word_or_list(auto="auto", none=False),
+        metavar="TERMS",
+        help="What to take out in time: none, or such as trend,daily:5,12h,30.  [default: auto]",
+    )
+    @click.option("--max-passes", type=int, help="Stop the solver after so many reads of the data.")
     @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
     @functools.wraps(build)
     def fit(
@@ -100,6 +106,13 @@ def _require_free(output: str, overwrite: bool) -> None:
     from palm_dist.io.store.model import require_model_target
 
     require_model_target(output, overwrite)
+
+
+def word_or_list(**words: Any) -> Any:
+    def parse(text: str) -> Any:
+        return words.get(text.lower(), [entry.strip() for entry in text.split(",")])
+
+    return parse
 
 
 def _alpha(text: str) -> str | float | list[float]:

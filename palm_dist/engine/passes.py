@@ -4,7 +4,7 @@ import copy
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from palm_dist.engine.digest import MODULUS, slab_digest
-from palm_dist.engine.runner import NARROW, Graph, Runner, Shared
+from palm_dist.engine.runner import NARROW, Graph, Result, Runner, Shared
 from palm_dist.engine.slabs import (
     LARGEST_SLAB,
     SMALLEST_SLAB,
@@ -38,6 +38,13 @@ TASKS_PER_THREAD = 8
 LONGEST_RUN = 64
 
 
+@dataclass
+class _Rider:
+    function: Shared
+    combine: Combine
+    result: Any = None
+
+
 class Passes:
     """Passes over one source. `count` is how many times the whole of it has been read.
 
@@ -47,7 +54,8 @@ class Passes:
     Parameters
     ----------
     checkpoint
-        The first pass also takes a digest of the data, and holds it against the checkpoint's.
+        Where `cached` keeps results. The first pass also takes a digest of the data, and holds it
+        against the checkpoint's.
     expansion
         How many times its slab's bytes a task needs at most; slabs shrink to fit.
     bounds
@@ -67,7 +75,9 @@ class Passes:
         self._stored = source
         self._reads = [0]  # in a list, so that derived tables share it
         self._derivations: tuple[Shared, ...] = ()
-        self._unverified = checkpoint if checkpoint and checkpoint.path is not None else None
+        self.checkpoint = checkpoint or Checkpoint()
+        self._unverified = None if self.checkpoint.path is None else self.checkpoint
+        self._rider: _Rider | None = None
         # As stored, as decoded, the slab cut from it, and the last read's, if not yet freed.
         runner.require_memory(
             4 * _chunk_bytes(source),
@@ -99,6 +109,41 @@ class Passes:
     def count(self, count: int) -> None:
         self._reads[0] = count
 
+    def cached(self, name: str, kind: Any, compute: Callable[[], Result]) -> Result:
+        """`compute()`, a `kind`; or what the checkpoint holds of it, with the `count` as it was."""
+        found, count = self.checkpoint.cached(name, kind, lambda: (compute(), self.count))
+        self.count = max(self.count, count)
+        return found
+
+    def saving_to(self, checkpoint: Checkpoint) -> "Passes":
+        """The same passes, with another checkpoint or another stage of one."""
+        self.verify()
+        if self._keep:
+            self._slabs()
+        other = copy.copy(self)
+        other.checkpoint = checkpoint
+        return other
+
+    def over(self, source: Source, bounds: list[tuple[int, int]] | None = None) -> "Passes":
+        """Passes over the same values, otherwise aligned or cut. They share this `count`."""
+        self.verify()
+        other = Passes(source, self.runner, bounds=bounds)
+        other._reads, other.checkpoint = self._reads, self.checkpoint
+        return other
+
+    def alongside(
+        self, label: str, function: Callable[[Slab], Any], combine: Combine = add
+    ) -> Callable[[], Any]:
+        """Let the next `reduce` find this too. If none has, asking for it makes a pass."""
+        rider = self._rider = _Rider(self.runner.share(function), combine)
+
+        def result() -> Any:
+            if self._rider is rider:
+                self.reduce(label, len)
+            return rider.result
+
+        return result
+
     def derived(
         self,
         function: Callable[[Slab], Slab],
@@ -115,6 +160,7 @@ class Passes:
         """
         self.verify()
         other, shared = copy.copy(self), self.runner.share(function)
+        other._rider = None
         other.nbytes = self.nbytes if nbytes is None else nbytes
         other.source = self.source if axes is None else _with_axes(self.source, axes)
         other._derivations = (*self._derivations, shared)
@@ -142,6 +188,11 @@ class Passes:
 
         `finish(total, *finish_arguments)`, if given, is the graph's last task.
         """
+        if finish is None and (rider := self._rider) is not None:
+            self._rider, both = None, partial(_combine_both, combine, rider.combine)
+            task = partial(_with_rider, function)
+            total, rider.result = self.reduce(label, task, rider.function, *arguments, combine=both)
+            return total
         if self._unverified is None:
             graph, key = self._sum(label, function, arguments, combine)
             if finish is not None:
@@ -149,8 +200,8 @@ class Passes:
                 key = self.runner.name(f"{label}-step")
                 graph[key] = Task(key, finish, *inputs)
             return self._run(graph, [key])[0]
-        digested = partial(_with_digest, function)
-        graph, key = self._sum(label, digested, arguments, partial(_combine_digested, combine))
+        task, both = partial(_with_rider, function), partial(_combine_both, combine, add)
+        graph, key = self._sum(label, task, (slab_digest, *arguments), both)
         total, digest = self._run(graph, [key])[0]
         self._require_same_data(digest)
         if finish is None:
@@ -161,7 +212,9 @@ class Passes:
         """The slabs' results, in order."""
         if self._unverified is None:
             return self._run(*self._tasks(label, function, arguments))
-        pairs = self._run(*self._tasks(label, partial(_with_digest, function), arguments))
+        pairs = self._run(
+            *self._tasks(label, partial(_with_rider, function), (slab_digest, *arguments))
+        )
         self._require_same_data(sum(digest for _, digest in pairs))
         return [result for result, _ in pairs]
 
@@ -306,12 +359,14 @@ def _sum_results(combine: Combine, *results: Any) -> Any:
     return pairwise_sum(combine, results)
 
 
-def _with_digest(function: Callable[..., Any], slab: Slab, *arguments: Any) -> tuple[Any, int]:
-    return function(slab, *arguments), slab_digest(slab)
+def _with_rider(
+    function: Callable[..., Any], slab: Slab, rider: Callable[[Slab], Any], *arguments: Any
+) -> tuple[Any, Any]:
+    return function(slab, *arguments), rider(slab)
 
 
-def _combine_digested(combine: Combine, left: Any, right: Any) -> tuple[Any, int]:
-    return combine(left[0], right[0]), left[1] + right[1]
+def _combine_both(first: Combine, second: Combine, left: Any, right: Any) -> tuple[Any, Any]:
+    return first(left[0], right[0]), second(left[1], right[1])
 
 
 def _listed(*slabs: Slab) -> list[Slab]:

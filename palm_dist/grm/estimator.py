@@ -15,28 +15,26 @@ from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_choice
 from palm_dist.graphs.mode_graph import ModeGraph
 from palm_dist.graphs.tables import labelled_interactions
-from palm_dist.grm import likelihood
 from palm_dist.grm.distribution.joint import RootJoint
 from palm_dist.grm.fit.assembly import fit_roots
 from palm_dist.grm.fit.opening import require_narrow
 from palm_dist.grm.given import with_sets
+from palm_dist.grm.likelihood import RootDistribution
 from palm_dist.grm.parameters import RootParameters
-from palm_dist.io.open import open_source
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Source
-from palm_dist.progress import timeline
-from palm_dist.sqr.distribution.conditionals import RadialConditional
-from palm_dist.sqr.estimator import SquareRootGraphicalModel
-from palm_dist.sqr.fit.fitter import Fitter
+from palm_dist.model.settings import NoiseMultiple
+from palm_dist.sqr.families import family_named
 from palm_dist.sqr.fit.path import SquareRootPath
-from palm_dist.sqr.gaps import Imputer
+from palm_dist.sqr.fit.pipeline import PreparedTable, TableResult, TableSettings
+from palm_dist.sqr.model import TableModel
 from palm_dist.sqr.parameters import Parameters
-from palm_dist.sqr.row_partitions import RowPartitions
+from palm_dist.sqr.queries.distribution import Distribution
 
 FAMILIES, ORDERS = ("poisson", "exponential"), (2, 3, 4)
 
 
-class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
+class GeneralizedRootGraphicalModel(TableModel):
     """Dependencies among up to four columns of a table of counts or amounts.
 
     With r_j = x^(1/j), and A running over the sets of 2 up to `order` columns,
@@ -69,16 +67,22 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         The pairwise regressions.
     shrinkage_ : float
         The share of the regressions' weights that the joint keeps; usually 1.
+
+    References
+    ----------
+    .. [1] Inouye, D. I., Ravikumar, P. and Dhillon, I. S. (2016). Generalized root models: beyond
+       pairwise graphical models for univariate exponential families. arXiv:1606.00813.
     """
 
-    standardize = refit = True
+    _job = "Generalized root fit"
 
     def __init__(
         self,
         order: int = 3,
         family: str = "poisson",
-        alpha: float | str = "auto",
+        alpha: float | str | NoiseMultiple = "auto",
         *,
+        cycles: Any = "auto",
         depth: bool | str = "auto",
         penalty: str = "auto",
         stabilize: bool | str = "auto",
@@ -89,22 +93,13 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         self.order = order
         self.family = family
         self.alpha = alpha
+        self.cycles = cycles
         self.depth = depth
         self.penalty = penalty
         self.stabilize = stabilize
         self.tol = tol
         self.max_passes = max_passes
         self.checkpoint = checkpoint
-
-    def fit(self, X: Any, y: None = None, *, covariates: Any = None, exposure: Any = None) -> Self:
-        """Fit to a table (n, p). The arguments are those of `SquareRootGraphicalModel.fit`."""
-        if self.order == 2:
-            return super().fit(X, covariates=covariates, exposure=exposure)
-        source = self._open_source(open_source(X, covariates=covariates, exposure=exposure))
-        checkpoint = self._open_checkpoint(source)
-        with timeline.job("Generalized root fit"), Runner() as runner:
-            fitter = self._fitter(source, runner, checkpoint, self.max_passes)
-            return self._fit_roots(fitter)
 
     @classmethod
     def from_parameters(
@@ -127,13 +122,11 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         higher_theta : (p, 1) or (p, 2), optional
         """
         require_choice("family", family, FAMILIES)
-        model = super().from_parameters(phi, theta, family)
-        parameters, model.order = model._parameters, 2
-        if interactions or higher_theta is not None:
-            parameters = with_sets(parameters, interactions or {}, higher_theta, model._position)
-            model.order = parameters.joint.order
-        model._adopt(parameters)
-        return model
+        model = cls(2, family)._adopt_given(Parameters.given(family_named(family), phi, theta))
+        if not interactions and higher_theta is None:
+            return model
+        parameters = with_sets(model._parameters, interactions or {}, higher_theta, model._position)
+        return cls(parameters.joint.order, family)._adopt_given(parameters)
 
     def interactions(self) -> pd.DataFrame:
         """One row per set: those of the highest order first, and among those the strongest.
@@ -153,70 +146,15 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         check_is_fitted(self)
         return labelled_interactions(self._graphs()[0])
 
-    def conditional(
-        self, X: Any, column: Any, *, covariates: Any = None, exposure: Any = None
-    ) -> Any:
-        """The law of one variable given the others, in each row of `X` (n, p).
+    def _fit(self, table: PreparedTable, settings: TableSettings) -> TableResult:
+        if self.order == 2:
+            return super()._fit(table, settings)
+        return fit_roots(table, settings, int(self.order))
 
-        `column` is a label, or else a position. That column of `X` is not used, and may hold NaN.
-        """
-        if not isinstance(joint := self._joint(), RootJoint):
-            return super().conditional(X, column, covariates=covariates, exposure=exposure)
-        node = self._position(column)
-        with Runner() as runner:
-            passes = self._passes(runner, X, covariates, exposure, node)
-            return likelihood.conditional(passes, joint, node)
-
-    def pseudo_score(self, X: Any, *, covariates: Any = None, exposure: Any = None) -> float:
-        """The mean over rows of Σ_s log Pr(x_s | the rest). It needs no log-partition."""
-        if not isinstance(joint := self._joint(), RootJoint):
-            return super().pseudo_score(X, covariates=covariates, exposure=exposure)
-        with Runner() as runner:
-            passes = self._passes(runner, X, covariates, exposure)
-            return likelihood.mean_pseudo_likelihood(passes, joint)
-
-    def radial_conditional(self, direction: ArrayLike) -> RadialConditional:
-        """As in `SquareRootGraphicalModel`, for order 2 only."""
-        if isinstance(self._joint(), RootJoint):
-            raise InputError("Only a model of order 2 has a radial conditional.")
-        return super().radial_conditional(direction)
-
-    def _fit_roots(self, fitter: Fitter) -> Self:
-        rule = self._rule(fitter)
-        alpha = self._level(fitter, rule)
-        fit = fit_roots(fitter, int(self.order), rule, alpha, bool(self.stabilize))
-        self._adopt(fit.parameters)
-        self._note_decisions(fitter)
-        self.notes_ += fit.notes
-        ends = fit.regressions, fit.joined
-        self._report(self.axes_[0], *ends, fit.rounds, fit.regressed, fitter.passes.count)
-        return self
-
-    def _log_partitions(self, runner: Runner) -> float | RowPartitions:
-        if isinstance(joint := self._joint(), RootJoint) and joint.effects is not None:
-            raise InputError(
-                "This model is adjusted for covariates, dates or depth. Beyond order 2, each row's "
-                "likelihood is then out of reach: use pseudo_score (--pseudo)."
-            )
-        return super()._log_partitions(runner)
-
-    def _predictor(self) -> Imputer:
-        if not isinstance(joint := self._joint(), RootJoint):
-            return super()._predictor()
-        base = self._parameters.base
-        return likelihood.RootImputer(
-            joint, base.family.mean(base.family.moments(base.diagonal, base.theta))
-        )
-
-    def _edge_table(self) -> pd.DataFrame:
-        table, fitted = super()._edge_table(), self._parameters
-        if isinstance(fitted, RootParameters) and fitted.statistics is not None:
-            # A pair that only a larger set brought in has no penalised strength to start from.
-            strengths = table["strength"]
-            table["strength"] = strengths.where(
-                strengths != 0, fitted.statistics.strength.clip(-1, 1)
-            )
-        return table
+    def _distribution_of(self, parameters: Parameters) -> Distribution:
+        if isinstance(parameters, RootParameters):
+            return RootDistribution(parameters)
+        return super()._distribution_of(parameters)
 
     def _graphs(self, table: pd.DataFrame | None = None) -> list[ModeGraph]:
         graphs = super()._graphs(table)
@@ -228,6 +166,8 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
         if not isinstance(self.order, Integral) or self.order not in ORDERS:
             raise InputError(f"order must be 2, 3 or 4; got {self.order!r}.")
         require_choice("family", self.family, FAMILIES)
+        if self.order > 2 and isinstance(self.alpha, NoiseMultiple):
+            raise InputError(f"A NoiseMultiple needs order 2, not {self.order}. Give a number.")
         source = super()._open_source(X)
         if self.order > 2:
             require_narrow(source.name, source.shape[1])
@@ -241,12 +181,12 @@ class GeneralizedRootGraphicalModel(SquareRootGraphicalModel):
             )
         return super()._open_path(source, runner, splits)
 
-    def _adopt(self, parameters: Parameters) -> None:
-        super()._adopt(parameters)
+    def _set_parameters(self, parameters: Parameters) -> None:
+        super()._set_parameters(parameters)
         joint = parameters.joint
         none = joint.theta[:, None][:, :0]
         self.higher_theta_ = joint.higher_theta if isinstance(joint, RootJoint) else none
 
     def _read_dataset(self, content: xr.Dataset) -> None:
         kind = RootParameters if "higher_theta" in content else Parameters
-        self._adopt(kind.from_dataset(content))
+        self._set_parameters(kind.from_dataset(content))

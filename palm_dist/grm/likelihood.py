@@ -1,19 +1,27 @@
-"""Passes that put a joint of order 3 or 4 to a table."""
+"""The `Distribution` of a model of order 3 or 4."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
+from palm_dist.errors import InputError
 from palm_dist.grm.distribution.conditional import RootConditional
 from palm_dist.grm.distribution.joint import RootJoint
 from palm_dist.grm.distribution.quadrature import roots
 from palm_dist.grm.fit.design import by_column
-from palm_dist.sqr.design.rows import Rows
-from palm_dist.sqr.design.tiles import Table, as_dense
-from palm_dist.sqr.fit.validation import checked
+from palm_dist.grm.parameters import RootParameters
+from palm_dist.sqr.distribution.conditionals import RadialConditional
+from palm_dist.sqr.distribution.joint import Joint
+from palm_dist.sqr.distribution.mean_field import closest_independent
+from palm_dist.sqr.distribution.row_partitions import RowPartitions
+from palm_dist.sqr.queries.square_root import SquareRootDistribution
+from palm_dist.sqr.table.rows import Rows
+from palm_dist.sqr.table.tiles import Table, as_dense
+from palm_dist.sqr.table.validation import checked
 
 MOST_SWEEPS, SETTLED = 100, 1e-4  # of the gaps' mean field, and its relative change at the end
 
@@ -50,17 +58,43 @@ class RootImputer(NamedTuple):
         return table
 
 
-def conditional(passes: Passes, joint: RootJoint, node: int) -> RootConditional:
-    """The column `node` is not read, so it may be missing."""
-    shared = passes.runner.share(joint)
-    parts = checked(passes, "conditional", joint.family, _eta, shared, node, ignore=node)
-    return RootConditional(joint.family, np.concatenate(parts))
+class RootDistribution(SquareRootDistribution):
+    parameters: RootParameters
 
+    @property
+    def joint(self) -> RootJoint:
+        return self.parameters.joint
 
-def mean_pseudo_likelihood(passes: Passes, joint: RootJoint) -> float:
-    shared = passes.runner.share(joint)
-    total: float = checked(passes, "pseudo-score", joint.family, _pseudo_likelihood, shared)
-    return total / len(passes.source)
+    @cached_property
+    def base(self) -> Joint:
+        return self.parameters.independent or closest_independent(self.parameters.regressions, None)
+
+    def pseudo_log_density(self, passes: Passes) -> float:
+        shared = passes.runner.share(self.joint)
+        total: float = checked(
+            passes, "pseudo-score", self.joint.family, _pseudo_likelihood, shared
+        )
+        return total / len(passes.source)
+
+    def conditional(self, passes: Passes, node: int) -> RootConditional:
+        family, shared = self.joint.family, passes.runner.share(self.joint)
+        parts = checked(passes, "conditional", family, _eta, shared, node, ignore=node)
+        return RootConditional(family, np.concatenate(parts))
+
+    def radial_conditional(self, direction: ArrayLike) -> RadialConditional:
+        raise InputError("Only a model of order 2 has a radial conditional.")
+
+    def imputer(self) -> RootImputer:
+        family, base = self.joint.family, self.base
+        return RootImputer(self.joint, family.mean(family.moments(base.diagonal, base.theta)))
+
+    def _log_partitions(self) -> float | RowPartitions:
+        if self.joint.effects is not None:
+            raise InputError(
+                "This model is adjusted for covariates, dates or depth. Beyond order 2, each row's "
+                "likelihood is then out of reach: use pseudo_score (--pseudo)."
+            )
+        return super()._log_partitions()
 
 
 def _eta(rows: Rows, joint: RootJoint, node: int) -> list[Array]:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,6 @@ import xarray as xr
 
 from palm_dist.grm import sets
 from palm_dist.grm.distribution.joint import RootJoint
-from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.parameters import EdgeStatistics, Parameters
 from palm_dist.stats.fdr import q_values
 
@@ -36,10 +33,6 @@ class RootParameters(Parameters):
     ) -> "RootParameters":
         values: dict[str, Any] = vars(pairwise) | {"joint": joint}
         return cls(**values, set_statistics=statistics)
-
-    @cached_property
-    def base(self) -> Joint:
-        return self.independent or closest_independent(self.regressions, None)
 
     def higher_sets(self) -> pd.DataFrame:
         """As `ModeGraph.interactions`."""

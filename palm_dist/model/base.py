@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -34,8 +33,10 @@ from palm_dist.model.graph_estimator import GraphEstimator
 from palm_dist.model.matching import require_same_axes, require_same_levels, with_clock, zone_in
 from palm_dist.model.path import Path
 from palm_dist.model.residuals import Residuals
+from palm_dist.model.settings import plain_parameters, stored_parameters
+from palm_dist.nuisance.covariates import Covariates, LazyDesign
+from palm_dist.nuisance.cycles import Clock
 from palm_dist.progress.timeline import fall_short
-from palm_dist.stats.covariates import Covariates, LazyDesign
 from palm_dist.stats.fdr import q_values
 
 
@@ -46,6 +47,8 @@ class GraphicalModel(GraphEstimator):
     ----------
     axes_ : tuple of Axis
         The size, name and labels of each axis of one sample.
+    cycles_ : list of str
+        The terms in time that were taken out, as `cycles` would name them.
     converged_ : bool
     n_passes_ : int
         How many times the fit read the whole of the data.
@@ -57,6 +60,7 @@ class GraphicalModel(GraphEstimator):
         For a model loaded from a saved search: that search, with its path.
     """
 
+    cycles: Any
     tol: float
     max_passes: int
     checkpoint: PathLike | None
@@ -144,7 +148,9 @@ class GraphicalModel(GraphEstimator):
 
     @classmethod
     def _from_store(cls, content: xr.Dataset) -> Self:
-        model = cls(**content.attrs["parameters"])
+        if content.attrs.get("format_version") in (1, 2):
+            content = cls._from_format_2(content)
+        model = cls(**stored_parameters(content.attrs["parameters"]))
         model.converged_, model.n_passes_ = content.attrs["converged"], content.attrs["n_passes"]
         model.history_ = pd.DataFrame(
             {name: content[f"history_{name}"].values for name in content.attrs["history_columns"]}
@@ -159,6 +165,11 @@ class GraphicalModel(GraphEstimator):
             model._stability = content["stability"].to_numpy()
         return model
 
+    @staticmethod
+    @abstractmethod
+    def _from_format_2(content: xr.Dataset) -> xr.Dataset:
+        """A store of format 1 or 2, as format 3 would hold it."""
+
     @abstractmethod
     def _open_source(self, X: Any) -> Source:
         """Check the settings, and that the model can be fitted to data like `X`."""
@@ -168,8 +179,8 @@ class GraphicalModel(GraphEstimator):
         """What `AlphaSearch` works with."""
 
     @abstractmethod
-    def _finish_search(self, start: Any) -> None:
-        """Take the α of a `Path.warm_start` as `alpha`, and fit all the rows to `tol` from it."""
+    def _adopt(self, result: Any) -> Self:
+        """Set the fitted attributes, from what the model's pipeline gave."""
 
     @abstractmethod
     def _edge_table(self) -> pd.DataFrame:
@@ -289,7 +300,10 @@ class GraphicalModel(GraphEstimator):
         """Check the settings that every fit has, and open the checkpoint if there is one."""
         require_positive("tol", self.tol)
         require_count("max_passes", self.max_passes)
-        settings = self.get_params() | {"model": type(self).__name__, "shape": source.shape}
+        settings = plain_parameters(self.get_params())
+        settings |= {"model": type(self).__name__, "shape": source.shape}
+        if self.checkpoint is not None and self.cycles is not False:
+            settings["times"] = _fingerprint(Clock.of(source.array_axes[0]).times)
         settings |= {name: _fingerprint(values) for name, values in source.aligned.items()}
         del settings["checkpoint"], settings["max_passes"]
         defaults = {k: v for k, v in type(self)().get_params().items() if k in settings}
@@ -313,11 +327,3 @@ def root_seed(random_state: Any) -> int:
 def _fingerprint(values: Any) -> str:
     numbers = values.codes if isinstance(values, LazyDesign) else values
     return hashlib.sha256(np.asarray(numbers, np.float64).tobytes()).hexdigest()[:16]
-
-
-def plain_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """In the types that JSON has."""
-    return {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else np.asarray(value).tolist()
-        for name, value in parameters.items()
-    }

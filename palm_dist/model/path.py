@@ -73,5 +73,5 @@ class Path(Protocol):
         It may be called again with other values. A failure at one α must not lose the others.
         """
 
-    def warm_start(self, alpha: float) -> Any:
-        """For the estimator's `_finish_search`: the prepared data, and the fit at a traced α."""
+    def fit(self, alpha: float) -> tuple[dict[str, Any], Any]:
+        """The settings that stand for a traced α, and the result of a whole fit with them."""

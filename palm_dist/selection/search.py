@@ -120,8 +120,8 @@ class AlphaSearch(GraphEstimator):
             else:
                 grid.add(given)
             best = grid.best()
-            model._finish_search(grid.path.warm_start(best.alpha))
-            self.best_estimator_ = model
+            chosen, result = grid.path.fit(best.alpha)
+            self.best_estimator_ = model.set_params(**chosen)._adopt(result)
             self.n_passes_ = grid.path.n_passes
         if isinstance(criterion, StARS):
             pairs = pd.MultiIndex.from_frame(model._edge_table()[PAIR])

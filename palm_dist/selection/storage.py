@@ -9,7 +9,8 @@ import xarray as xr
 
 from palm_dist.io.paths import PathLike
 from palm_dist.io.store.model import write_model
-from palm_dist.model.base import GraphicalModel, plain_parameters
+from palm_dist.model.base import GraphicalModel
+from palm_dist.model.settings import plain_parameters, stored_parameters
 
 _FITTED = ("best_alpha_", "best_index_", "explanation_", "n_passes_", "_score_name")
 
@@ -45,7 +46,9 @@ def read_search(content: xr.Dataset, best: GraphicalModel, search_class: type) -
     """The search that chose `best`, from the store that holds them both."""
     stored = content.attrs["search"]
     settings = stored["parameters"]
-    search = search_class(**settings | {"estimator": type(best)(**settings["estimator"])})
+    search = search_class(
+        **settings | {"estimator": type(best)(**stored_parameters(settings["estimator"]))}
+    )
     for name in _FITTED:
         setattr(search, name, stored[name.strip("_")])
     search.best_estimator_, search._settings = best, settings

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +13,15 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.labels import axis_variables, stored_axis
 from palm_dist.io.source import Axis
+from palm_dist.sqr.adjustment.design import Adjustment
 from palm_dist.sqr.copula.cells import COPULA, Cells
 from palm_dist.sqr.copula.joint import CopulaRefit
-from palm_dist.sqr.copula.law import Copula
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.log_partition import LogPartition
 from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.distribution.normalisability import require_normalisable
-from palm_dist.sqr.drivers.adjustment import Adjustment
 from palm_dist.sqr.families import Family, family_named
 from palm_dist.sqr.refit.pending import Refit
-from palm_dist.sqr.row_partitions import RowPartitions
 
 # In standard errors. Below, the refit is mostly luck, and the penalised fit ranks edges better.
 UNSHRUNK_SCORES = (3.0, 5.0)
@@ -62,12 +59,8 @@ class Parameters:
         What gives the `law`; None if that is `joint`.
     cells
         The copula's margins. All the joints are then Gaussian, and of its latent variables.
-    cyclic : (p,) or None
-        `Noise.cyclic`, if the rows hold a cycle that nothing explains.
-    estimates
-        The log-partitions found so far, by seed and settings, less the joint's offset.
-    row_partitions
-        With covariates: those of single rows, once a score has needed them.
+    log_partition
+        The best estimate so far, less the joint's offset.
     """
 
     axis: Axis
@@ -85,9 +78,7 @@ class Parameters:
     depths: Array | None = None
     refit: Refit | CopulaRefit | None = None
     cells: Cells | None = None
-    cyclic: Array | None = None
-    estimates: dict[Any, LogPartition] = field(default_factory=dict)
-    row_partitions: list[RowPartitions] = field(default_factory=list)
+    log_partition: LogPartition | None = None
 
     @classmethod
     def given(cls, family: Family, phi: Any, theta: Any) -> "Parameters":
@@ -101,28 +92,8 @@ class Parameters:
         return self.joint.family.name if self.cells is None else COPULA
 
     @property
-    def law(self) -> Joint:
-        """The joint that is sampled, scored and conditioned."""
-        if self.refit is None or self.independent is None:
-            return self.joint
-        return self.refit.of(self.joint, self.independent)
-
-    @property
     def has_exact_draws(self) -> bool:
         return self.refit is not None and self.joint.family.name == "gaussian"
-
-    @property
-    def copula(self) -> Copula | None:
-        return self.refit.copula if isinstance(self.refit, CopulaRefit) else None
-
-    @cached_property
-    def base(self) -> Joint:
-        """The edgeless model from which chains start."""
-        return closest_independent(self.law, self.independent)
-
-    @property
-    def best_estimate(self) -> LogPartition | None:
-        return min(self.estimates.values(), key=lambda e: (not e.converged, e.stderr), default=None)
 
     def to_dataset(self) -> xr.Dataset:
         content = xr.Dataset(coords=axis_variables(self.axis, "variable"))
@@ -139,7 +110,7 @@ class Parameters:
         content["spread"] = "variable", self.conditional_std
         content["runaway"] = "variable", np.isin(np.arange(self.axis.size), self.runaway)
         content["largest_total"] = self.largest_total
-        if (best := self.best_estimate) is not None:
+        if (best := self.log_partition) is not None:
             content["log_partition"] = "log_partition_field", np.array(best, float)
         if self.statistics is not None:
             content = content.assign(
@@ -147,8 +118,6 @@ class Parameters:
             )
         if self.depths is not None:
             content["depth"] = "row", self.depths
-        if self.cyclic is not None:
-            content["cyclic"] = "variable", self.cyclic
         plain = self.adjustment.to_plain()
         for name in [name for name, value in plain.items() if isinstance(value, np.ndarray)]:
             dims = [f"adjustment_{name}_{k}" for k in range(plain[name].ndim)]
@@ -185,12 +154,10 @@ class Parameters:
             )
 
         independent = joint("independent_") if "independent_theta" in content else None
-        cells, estimates = Cells.from_dataset(content), {}
+        cells, estimate = Cells.from_dataset(content), None
         if "log_partition" in content:
             value, stderr, effective, n_steps, converged = content["log_partition"].values.tolist()
-            estimates["saved"] = LogPartition(
-                value, stderr, effective, int(n_steps), bool(converged)
-            )
+            estimate = LogPartition(value, stderr, effective, int(n_steps), bool(converged))
         statistics, adjustment = None, Adjustment.none()
         if "edge_strength" in content:
             statistics = EdgeStatistics(
@@ -218,8 +185,7 @@ class Parameters:
             if cells is None
             else CopulaRefit.from_dataset(content, cells),
             cells,
-            values("cyclic"),
-            estimates,
+            estimate,
         )
 
 
@@ -231,17 +197,12 @@ def upper_pairs(matrix: sp.csr_array) -> tuple[Array, Array, Array]:
 
 
 def edge_table(
-    coupling: sp.csr_array,
-    regressions: sp.csr_array,
-    std: Array,
-    statistics: EdgeStatistics | None,
-    cyclic: Array | None,
+    coupling: sp.csr_array, regressions: sp.csr_array, std: Array, statistics: EdgeStatistics | None
 ) -> pd.DataFrame:
     """The columns of `GraphicalModel._edge_table`.
 
-    The strength is the regressions' mean 2Φ_st, times the conditional standard deviations `std` of
-    z_s and z_t. For the Gaussian family that is the partial correlation. The `statistics` of a
-    refit undo the penalty's shrinkage, for edges that are clear of the noise.
+    Without `statistics`, the strength is the regressions' mean 2Φ_st, times the conditional
+    standard deviations `std` of z_s and z_t. For the Gaussian that is the partial correlation.
     """
     rows, columns, values = upper_pairs(coupling)
     one = other = np.empty(0)
@@ -254,19 +215,32 @@ def edge_table(
         "weight": values / 2,
         "strength": (one + other) / 2 * std[rows] * std[columns],
     }
-    if statistics is not None:
-        scores = np.abs(statistics.strength) / np.maximum(statistics.stderr, 1e-300)
-        share = np.interp(np.nan_to_num(scores), UNSHRUNK_SCORES, (0, 1))
-        # Where yes-or-no columns nearly always agree, a refit leaves no variance, and so no unit.
-        share *= np.abs(statistics.strength) > np.abs(table["strength"])
-        strength = share * statistics.strength + (1 - share) * table["strength"]
-        table |= statistics._replace(strength=strength)._asdict()
-        if cyclic is not None:
-            # However many rows there are, a cycle that both follow adds up to this to a strength.
-            table["stderr"] = np.hypot(statistics.stderr, cyclic[rows] * cyclic[columns])
+    table |= statistics._asdict() if statistics else {}
     # The two ends' variances come from separate regressions, so their product can overshoot.
     table["strength"] = np.clip(table["strength"], -1.0, 1.0)
     return pd.DataFrame(table | {"both": (one != 0) & (other != 0)})
+
+
+def unshrunk(
+    refit: EdgeStatistics,
+    coupling: sp.csr_array,
+    regressions: sp.csr_array,
+    std: Array,
+    cyclic: Array,
+) -> EdgeStatistics:
+    """With the refit's strength for edges that are clear of the noise, and else the penalised one.
+
+    A pair that no regression chose, but a larger set brought in, has only the refit's.
+    The standard error takes in the bias that `Noise.cyclic` allows.
+    """
+    penalised = edge_table(coupling, regressions, std, None)["strength"].to_numpy()
+    scores = np.abs(refit.strength) / np.maximum(refit.stderr, 1e-300)
+    share = np.interp(np.nan_to_num(scores), UNSHRUNK_SCORES, (0, 1))
+    # Where yes-or-no columns nearly always agree, a refit leaves no variance, and so no unit.
+    share = np.where(penalised == 0, 1.0, share * (np.abs(refit.strength) > np.abs(penalised)))
+    sources, targets, _ = upper_pairs(coupling)
+    stderr = np.hypot(refit.stderr, np.vecdot(cyclic[sources], cyclic[targets]))
+    return refit._replace(strength=share * refit.strength + (1 - share) * penalised, stderr=stderr)
 
 
 def _checked_joint(family: Family, phi: Any, theta: Any) -> tuple[Joint, Axis]:

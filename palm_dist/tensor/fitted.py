@@ -16,17 +16,19 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError, require_count, require_room
 from palm_dist.io.source import Axis, Source
 from palm_dist.model.base import root_seed
-from palm_dist.tensor import queries, storage
+from palm_dist.nuisance.cycles import as_setting
+from palm_dist.tensor import storage
 from palm_dist.tensor.algebra.packing import Packing
-from palm_dist.tensor.data.clock import Clock
 from palm_dist.tensor.data.mean import NO_DRIFT, Mean
 from palm_dist.tensor.data.pair_scales import PairScales
-from palm_dist.tensor.distribution import checked_factors, equal_smallest_eigenvalues
+from palm_dist.tensor.distribution.normal import checked_factors, equal_smallest_eigenvalues
+from palm_dist.tensor.distribution.sparse_normal import quickest_normal, tensor_normal
 from palm_dist.tensor.edges import edge_table
+from palm_dist.tensor.fields import queries
 from palm_dist.tensor.fields.field import Field
 from palm_dist.tensor.fields.phases import estimated_times
+from palm_dist.tensor.fields.times import TrainingTimes
 from palm_dist.tensor.forecasting.methods import ForecastMethods
-from palm_dist.tensor.long_modes.normal import quickest_normal, tensor_normal
 
 
 class FittedTensorModel(ForecastMethods):
@@ -38,10 +40,11 @@ class FittedTensorModel(ForecastMethods):
     mean_: Array
     scale_: float
     _regression: Mean = NO_DRIFT
-    _clock: Clock | None = None
+    _clock: TrainingTimes | None = None
     _pair_scales: Any = None  # packed, or with a long mode `PairScales`
     _statistics: pd.DataFrame | None = None
     _has_modes = True
+    _from_format_2 = staticmethod(storage.from_format_2)
     _power: ClassVar[int]
 
     @classmethod
@@ -62,6 +65,15 @@ class FittedTensorModel(ForecastMethods):
         )
         model._set_axes(tuple(Axis(size) for size in sizes))
         return model
+
+    @property
+    def cycles_(self) -> list[str]:
+        check_is_fitted(self)
+        return as_setting(self._regression.cycles.terms if self._regression.cycles else ())
+
+    @property
+    def rescale_(self) -> list[int]:
+        return [k for k, scales in enumerate(self.scales_) if not np.isin(scales, (0, 1)).all()]
 
     @property
     def pair_alphas_(self) -> list[Array]:

@@ -9,10 +9,12 @@ import xarray as xr
 
 from palm_dist.arrays import constant_of
 from palm_dist.io.labels import axis_variables, stored_axis
-from palm_dist.tensor.data.clock import Clock
+from palm_dist.nuisance.cycles import Cycles, usual_step
+from palm_dist.nuisance.terms import Harmonics, Term, Trend
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.data.noise import ModeNoise
 from palm_dist.tensor.data.pair_scales import PairScales
+from palm_dist.tensor.fields.times import TrainingTimes
 from palm_dist.tensor.fit.inference import COLUMNS
 
 if TYPE_CHECKING:
@@ -33,13 +35,13 @@ def to_dataset(model: "FittedTensorModel") -> xr.Dataset:
         content[f"scales_{k}"] = (mode, model.scales_[k])
         content = content.assign_coords(axis_variables(axis, mode))
     content = content.merge(model._time_dataset(), combine_attrs="no_conflicts")
-    drift = model._regression.snapshot()
-    if (effects := drift["effects"]) is not None:
+    if (effects := model._regression.effects) is not None:
         first = modes[0] if effects.shape[1] == len(model.mean_) else "every_step"
         content["effects"] = (("effect", first, *modes[1:]), effects)
     if model._clock is not None:
         content["times"] = (("sample", "sample_step"), model._clock.training)
-        content.attrs["cycles"] = drift["cycles"]
+        content.attrs["cycles"] = model._clock.cycles.to_plain()
+        content.attrs["times_are_estimable"] = model._clock.is_estimable
     content.update(_pair_scale_variables(model._pair_scales))
     if model._statistics is not None:
         content = content.assign(
@@ -66,14 +68,34 @@ def read_dataset(model: "FittedTensorModel", content: xr.Dataset) -> None:
     effects, times = (
         content[name].to_numpy() if name in content else None for name in ("effects", "times")
     )
-    drift = {"mean": model.mean_, "effects": effects, "cycles": content.attrs.get("cycles")}
-    model._regression = Mean.from_snapshot(drift | {"used share": 0.0})
-    if model._regression.cycles and times is not None:
-        model._clock = Clock(model._regression.cycles, times)
+    model._regression = Mean(model.mean_, effects, Cycles.from_plain(content.attrs.get("cycles")))
+    if (cycles := model._regression.cycles) and times is not None:
+        model._clock = TrainingTimes(cycles, times, content.attrs["times_are_estimable"])
     if "effective_samples" in content.attrs:
         model.effective_samples_ = content.attrs["effective_samples"]
         model._statistics = pd.DataFrame({c: content[f"edge_{c}"].values for c in COLUMNS})
     model._set_axes(tuple(stored_axis(content, f"mode_{k}", n) for k, n in enumerate(names)))
+
+
+def from_format_2(content: xr.Dataset) -> xr.Dataset:
+    """It had two columns for each wave in any order, and for a trend one of them was zero."""
+    if not (stored := content.attrs.get("cycles")):
+        return content
+    origin, is_dated, centre = stored["origin"], stored["dated"], np.array(stored["centre"])
+    step = 1 / 24 if is_dated else usual_step(np.unique(content["times"]))
+    terms, columns = list[Term](), list[int]()
+    for k, (_, frequency) in sorted(enumerate(stored["waves"]), key=lambda wave: not wave[1][1]):
+        if frequency:
+            name = f"{1 / frequency / step:.10g}{'h' * is_dated}"
+            terms.append(Harmonics(name, 1 / frequency, 1, origin))
+        else:
+            terms.append(Trend(origin, origin + stored["span"]))
+        columns += range(2 * k, 2 * k + terms[-1].width)
+    given = content.sizes["effect"] - len(centre)
+    return content.isel(effect=[*range(given), *(given + k for k in columns)]).assign_attrs(
+        cycles=Cycles(tuple(terms), is_dated, centre[columns]).to_plain(),
+        times_are_estimable=not is_dated and len(columns) == len(centre),
+    )
 
 
 def _sizes(content: xr.Dataset) -> list[int]:

@@ -72,7 +72,7 @@ def test_an_unfinished_fit_says_so(tmp_path):
         SylvesterGraphicalModel(max_passes=3).fit(HOURS)
     command = [sys.executable, "-m", "palm_dist", "fit", "sylvester", HOURS, "--max-passes", "3"]
     result = subprocess.run([*command, "-o", tmp_path / "m"], capture_output=True, text=True)
-    assert "Warning: The fit stopped after 3 passes with residual" in result.stderr
+    assert "Warning: The fit stopped after " in result.stderr
     assert "\x1b" not in result.stderr  # no progress bar in a pipe
     assert result.stdout == ""
 

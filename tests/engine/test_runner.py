@@ -13,7 +13,7 @@ from palm_dist.engine import free_cores
 from palm_dist.engine import runner as runner_module
 from palm_dist.engine.blas import blas_threads
 from palm_dist.engine.runner import Runner
-from palm_dist.tensor import queries
+from palm_dist.tensor.fields import queries
 from tests.engine.rigs import blas
 
 

@@ -16,8 +16,8 @@ from palm_dist import GeneralizedRootGraphicalModel, RunawayWarning, SquareRootG
 from palm_dist.grm import sets
 from palm_dist.grm.fit import problem
 from palm_dist.grm.fit.products import StandardRoots, all_pairs
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.gibbs import run_chain
+from palm_dist.sqr.table.margins import Margins
 from tests.oracles import grm as oracle
 
 
@@ -147,7 +147,10 @@ def test_a_runaway_mode_is_removed_unless_that_is_refused(shared_data):
     with pytest.warns(RunawayWarning):
         wild.sample(1, 0, burn_in=1, thinning=1)
     highest, rng = np.sqrt(X.max(axis=0).toarray().ravel()), np.random.default_rng(0)
-    left = [(run_chain(m._joint(), highest.copy(), 1, 200, rng) ** 2).mean() for m in (wild, tame)]
+    left = [
+        (run_chain(m._parameters.joint, highest.copy(), 1, 200, rng) ** 2).mean()
+        for m in (wild, tame)
+    ]
     assert left[0] > 10 * X.mean() > 2 * left[1]
     pd.testing.assert_series_equal(wild.interactions().strength, tame.interactions().strength)
 
@@ -156,7 +159,7 @@ def test_heavy_tailed_amounts_still_give_a_distribution():
     rng = np.random.default_rng(0)
     X = rng.lognormal(rng.normal(0, 0.8, (500, 1)), 0.8, (500, 4))
     model = fit(X, "exponential")
-    assert model.converged_ and len(model.edges()) and model._joint().load_bound() < 1
+    assert model.converged_ and len(model.edges()) and model._parameters.joint.load_bound() < 1
 
 
 def test_exclusive_or_is_a_strong_triple_although_no_pair_depends():

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from palm_dist import InputError
 from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.sqr.copula.latent import Pilot
 
 keys = st.sampled_from(["array", "type", "fields", "dict", "tuple"]) | st.text(max_size=3)
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
@@ -32,7 +34,7 @@ def test_a_snapshot_comes_back_as_it_was(tmp_path_factory, snapshot):
 
 def test_with_no_path_nothing_is_stored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    checkpoint = Checkpoint(None, {})
+    checkpoint = Checkpoint()
     checkpoint.save("state", 1)
     assert checkpoint.load("state") is None and not any(tmp_path.iterdir())
 
@@ -105,8 +107,8 @@ def test_loading_never_unpickles(tmp_path):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    np.savez(tmp_path / "settings.npz", format_version=3)
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+    np.savez(tmp_path / "settings.npz", format_version=4)
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade"):
         Checkpoint(tmp_path, {})
 
 
@@ -133,8 +135,8 @@ def test_format_1_opens_as_plain_dicts_under_new_settings_and_defaults(format_1,
     checkpoint = Checkpoint(format_1, SETTINGS | change, DEFAULTS)
     assert checkpoint.names() == ["run", "standardisation", "surrogate"]
     assert checkpoint.load("run") is None
-    assert checkpoint.load_format_1("run")["state"]["standing"]["value"] == 3.9327414670238516
-    assert checkpoint.format_1_settings["solver"] == "surrogate"
+    assert dict(checkpoint.earlier(bool))["run"]["state"]["standing"]["value"] == 3.9327414670238516
+    assert checkpoint.earlier_settings["solver"] == "surrogate"
 
 
 @pytest.mark.parametrize("change", [{"solver": "palm"}, {"alpha": 0.1}, {"covariates": "abc"}])
@@ -149,5 +151,16 @@ def test_new_progress_ties_a_checkpoint_of_format_1_to_all_of_its_settings(forma
     with pytest.raises(InputError, match="added was 'auto', not False"):
         Checkpoint(format_1, SETTINGS | {"added": False}, DEFAULTS)
     again = Checkpoint(format_1, SETTINGS, DEFAULTS)
-    assert (again.load("run"), again.load_format_1("run")) == (1, None)
-    assert again.load_format_1("surrogate") and again.format_1_settings["solver"] == "surrogate"
+    assert again.load("run") == 1
+    assert list(dict(again.earlier(bool))) == ["standardisation", "surrogate"]
+    assert again.earlier_settings["solver"] == "surrogate"
+
+
+def test_a_record_is_computed_once_and_only_named_kinds_are_built(tmp_path):
+    pilot, calls = Pilot(sp.eye_array(3, format="csr"), np.arange(3.0)), []
+    for _ in range(2):
+        found = Checkpoint(tmp_path).cached("pilot", Pilot, lambda: calls.append(1) or pilot)
+    assert (type(found), calls) == (Pilot, [1])
+    np.testing.assert_array_equal(found.slopes @ found.explained, [0, 1, 2])
+    with pytest.raises(InputError, match="is damaged"):
+        Checkpoint(tmp_path).load("pilot", dict)

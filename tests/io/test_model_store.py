@@ -98,7 +98,7 @@ def test_loading_in_threads_leaves_the_warning_filters_alone(saved):
     assert warnings.filters == before
 
 
-@pytest.mark.parametrize(("version", "message"), [(3, "version 3.*Upgrade"), ("x", "is damaged")])
+@pytest.mark.parametrize(("version", "message"), [(4, "version 4.*Upgrade"), ("x", "is damaged")])
 def test_a_newer_format_is_refused(saved, version, message):
     root = json.loads((saved / "zarr.json").read_text())
     root["attributes"]["format_version"] = version

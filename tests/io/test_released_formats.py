@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 from palm_dist import SquareRootGraphicalModel, SylvesterGraphicalModel, datasets, load
 from palm_dist.progress.events import listening
+from tests.io.format_2_cases import CASES, CHECKPOINTS, answers
 
 
 def unpacked(name, folder):
@@ -55,3 +57,36 @@ def test_a_square_root_fit_resumes_from_a_checkpoint_of_format_1(tmp_path):
     warm, _ = resumed(SquareRootGraphicalModel("exponential"), X, "checkpoint-sqr-1", tmp_path)
     assert warm.history_.residual[0] < cold.history_.residual[0] / 2
     np.testing.assert_allclose(warm.phi_, cold.phi_, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def format_2(tmp_path_factory):
+    return unpacked("format-2", tmp_path_factory.mktemp("stored"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CASES)
+def test_a_model_of_format_2_answers_as_it_did(format_2, name):
+    model = load(format_2 / f"{name}.zarr")
+    with np.load(format_2 / f"{name}.npz") as wanted:
+        for key, found in answers(name, model).items():
+            np.testing.assert_allclose(found, wanted[key], rtol=1e-5, atol=1e-7, err_msg=key)
+
+
+@pytest.mark.parametrize("name", ["windows", "copula"])
+def test_a_migrated_model_is_saved_whole(format_2, name, tmp_path):
+    (model := load(format_2 / f"{name}.zarr")).save(tmp_path / "again.zarr")
+    np.testing.assert_equal(answers(name, load(tmp_path / "again.zarr")), answers(name, model))
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_checkpoint_of_format_2_is_a_warm_start_for_a_fresh_fit(format_2, name):
+    estimator, X, covariates = CASES[name]
+    cold, warm = (
+        clone(estimator).set_params(checkpoint=path).fit(X, covariates=covariates)
+        for path in (None, format_2 / f"{name}-checkpoint")
+    )
+    np.testing.assert_allclose(warm.edges()["weight"], cold.edges()["weight"], atol=1e-4)
+    if len(cold.edges()):
+        assert warm.history_["edges"][0] > 0
+        assert warm.history_["objective"][0] != cold.history_["objective"][0]

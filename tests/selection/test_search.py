@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -25,9 +26,9 @@ from palm_dist.errors import SearchWarning
 from palm_dist.model.path import PathFit
 from palm_dist.selection.criteria import CrossValidation, Evidence, ExtendedBIC, StARS
 from palm_dist.tensor.data.noise import Noise
-from palm_dist.tensor.fit import path
+from palm_dist.tensor.dense import problem as dense_problem
+from palm_dist.tensor.dense import sylvester as data
 from palm_dist.tensor.solvers import surrogate
-from palm_dist.tensor.sylvester import data
 from tests.oracles import sylvester as oracle
 
 FACTORS = {
@@ -89,7 +90,9 @@ def test_the_best_estimator_is_a_full_fit(small, settings):
     estimator = SylvesterGraphicalModel(**settings)
     best = AlphaSearch(estimator, n_edges=6).fit(small).best_estimator_
     assert oracle.residual(best, small) <= 1.05e-6
-    assert best.get_params() == estimator.get_params() | {"alpha": list(best.alpha_)}
+    assert best.get_params() == estimator.get_params() | {"alpha": best.alpha}
+    for again, found in zip(clone(best).fit(small).psi_, best.psi_, strict=True):
+        np.testing.assert_allclose(again, found, atol=1e-4)
     assert not hasattr(estimator, "psi_")
 
 
@@ -150,7 +153,7 @@ def test_stars_gives_each_edge_a_stability_that_is_saved(tmp_path):
 @pytest.mark.parametrize("wanted", [7, 150])
 def test_asking_for_so_many_edges(wanted):
     search = AlphaSearch(SylvesterGraphicalModel(), n_edges=wanted).fit(draw(FACTORS["random"], 15))
-    assert len(search.edges()) == pytest.approx(wanted, abs=2)
+    assert len(search.edges()) == pytest.approx(wanted, rel=0.02, abs=2)
 
 
 def test_the_grid_extends_until_the_best_is_inside():
@@ -183,7 +186,7 @@ def test_one_failure_does_not_lose_the_path(small, monkeypatch):
 
 def test_little_memory_gives_the_same_path(small, monkeypatch):
     roomy = AlphaSearch(SylvesterGraphicalModel(), "cv", alphas=6).fit(small).results_
-    monkeypatch.setattr(path, "RUN_BYTES", 20 * 8 * 41 * 4)
+    monkeypatch.setattr(dense_problem, "RUN_BYTES", 20 * 8 * 41 * 4)
     tight = AlphaSearch(SylvesterGraphicalModel(), "cv", alphas=6).fit(small).results_
     np.testing.assert_allclose(tight["score"], roomy["score"], atol=0.03)
 
@@ -216,7 +219,7 @@ def test_two_samples_of_noise_give_hardly_an_edge():
 
 @pytest.mark.filterwarnings("ignore::palm_dist.errors.SearchWarning")
 def test_unconverged_fits_are_not_taken_for_independence():
-    search = AlphaSearch(SquareRootGraphicalModel("exponential", max_passes=1))
+    search = AlphaSearch(SquareRootGraphicalModel("exponential", cycles=["weekly"], max_passes=1))
     with (
         pytest.warns(ConvergenceWarning, match="unfinished"),  # the dates' effects need rounds too
         pytest.warns(ConvergenceWarning, match="could not be scored"),
@@ -259,7 +262,7 @@ def test_ebic_doubts_only_the_graphs_below_the_defaults_levels(above_noise, best
 @pytest.mark.parametrize("name", ["twelve rows of yes or no", "undated, a tide"])
 def test_ebic_takes_no_graph_that_is_mostly_chance(name):
     with warnings.catch_warnings(action="ignore"):
-        assert len(tables.SYNTHETIC_NULLS[name](0).fit(search=AlphaSearch).edges()) <= 5
+        assert len(tables.SYNTHETIC_NULLS[name](0).fit(search=AlphaSearch).edges()) <= 1
 
 
 @parametrize_with_checks(

@@ -16,8 +16,9 @@ from palm_dist import (
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.io.open import open_source
-from palm_dist.sqr.drivers.rhythm import Rhythm
-from palm_dist.stats.series import sinusoids
+from palm_dist.nuisance.cycles import Cycles
+from palm_dist.nuisance.terms import Harmonics
+from palm_dist.sqr.adjustment.phase import Phases
 
 TIDE = tables.ring_in_a_tide(np.random.default_rng(0), 2.0)
 TRAINING, LATER = TIDE.X[:1500], TIDE.X[1505:]
@@ -31,7 +32,7 @@ def model(request):
 def test_the_graph_and_its_strengths_are_those_without_the_cycle(model):
     assert tables.mcc(tables.pairs(model), TIDE) > 0.96
     assert model.edges()["strength"].head(30).mean() == pytest.approx(0.35, abs=0.02)
-    assert any("cycles along the rows, which repeat every 12.4" in note for note in model.notes_)
+    assert any("for a cycle of 12.4" in note for note in model.notes_)
 
 
 def test_new_rows_find_their_place_in_the_cycle(model, tmp_path):
@@ -55,14 +56,14 @@ def test_shuffled_rows_find_it_one_by_one(model):
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("rows", [np.arange(700, 900), np.arange(900, 700, -7), np.array([803])])
 def test_the_waves_of_new_rows_are_those_of_their_true_positions(rows, layout):
-    rng, periods = np.random.default_rng(0), (12.42, 5.3)
-    truth = sinusoids(np.arange(1000), periods)
+    cycles = Cycles((Harmonics("", 12.42, 1), Harmonics("", 5.3, 1)), is_dated=False)
+    rng, truth = np.random.default_rng(0), cycles.columns(np.arange(1000))
     X = (20 + truth @ rng.standard_normal((4, 60)) + rng.standard_normal((1000, 60))) ** 2
     new = np.where(rng.random((len(rows), 60)) < 0.2, np.nan, X[rows])
     with Runner() as runner:
-        rhythm = Rhythm.of(Passes(open_source(X[:600]), runner), periods)
-        passes = rhythm.with_waves(Passes(open_source(layout(new)), runner))
-        waves = np.vstack(passes.map("waves", lambda slab: slab.aligned["waves"]))
+        phases = Phases.of(Passes(open_source(X[:600]), runner), cycles)
+        passes = phases.attached(Passes(open_source(layout(new)), runner), cycles)
+        waves = np.vstack(passes.map("waves", lambda slab: slab.aligned["cycles"]))
     # One row's 48 values give a standard error of 0.14; rows in order must do better.
     assert np.sqrt(np.mean((waves - truth[rows]) ** 2)) < (0.1 if len(rows) == 200 else 0.25)
 
@@ -81,7 +82,7 @@ def test_a_cycle_that_is_not_the_calendars_is_taken_out_of_dated_rows():
     frame = pd.DataFrame(TIDE.X, pd.date_range("2020", periods=2000, freq="h"))
     model = SquareRootGraphicalModel("gaussian").fit(frame[:1500])
     assert tables.mcc(tables.pairs(model), TIDE) > 0.96
-    assert "a cycle of 0.517 days" in model.notes_[0]
+    assert "a cycle of 12.4" in model.notes_[0]
     assert model.score(frame[1505::7]) == pytest.approx(model.score(frame[:1500]), abs=2)
 
 

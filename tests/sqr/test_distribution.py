@@ -17,9 +17,9 @@ from palm_dist import (
     load,
 )
 from palm_dist.engine.runner import Runner
-from palm_dist.sqr import queries
 from palm_dist.sqr.distribution import log_partition, sampling
 from palm_dist.sqr.distribution.mean_field import closest_independent
+from palm_dist.sqr.queries import square_root
 from palm_dist.sqr.refit import stochastic
 from tests.oracles import sqr as oracle
 from tests.oracles.sqr import ring
@@ -71,7 +71,7 @@ def test_the_gaussian_score_is_the_normal_density():
 def test_annealing_finds_the_gaussian_value_with_an_honest_error(monkeypatch):
     monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
     model = given(ring(30, 2), np.linspace(-1, 1, 30), "gaussian")
-    joint, exact = model._joint(), model.log_partition().value
+    joint, exact = model._parameters.joint, model.log_partition().value
     with Runner() as runner:
         base = closest_independent(joint, None)
         runs = [log_partition.anneal(runner, joint, base, 0.05, 1e9, seed) for seed in range(30)]
@@ -93,7 +93,7 @@ def test_the_log_partition_is_computed_once(monkeypatch):
     X = oracle.correlated_table("poisson", 300, 4)
     model = SquareRootGraphicalModel("poisson", refit=False).fit(X)
     value = model.log_partition(random_state=5).value
-    monkeypatch.setattr(queries, "anneal", None)
+    monkeypatch.setattr(square_root, "anneal", None)
     z, base = np.sqrt(X), stats.poisson.logpmf(X, 1).sum(axis=1) + 4
     expected = z @ model.theta_ + ((z @ model.phi_) * z).sum(axis=1) + base - value
     np.testing.assert_allclose(model.score_samples(sp.csr_array(X)), expected)

@@ -86,7 +86,11 @@ def test_each_row_is_normalised_under_its_own_covariates(family, monkeypatch):
     phi, _ = model.joint_parameters()
     for i in range(0, 400, 50):
         exact = oracle.joint_table(family, phi, fields[i], reach=5)[2]
-        weight = z[i] @ fields[i] + z[i] @ phi @ z[i] + model._joint().family.log_base(X[i]).sum()
+        weight = (
+            z[i] @ fields[i]
+            + z[i] @ phi @ z[i]
+            + model._parameters.joint.family.log_base(X[i]).sum()
+        )
         assert scores[i] == pytest.approx(weight - exact, abs=0.03)
     assert model.relative_likelihood(X, covariates=AGE) > 1
 
@@ -171,7 +175,9 @@ def test_an_adjusted_model_is_saved_and_resumed(deep, tmp_path, use_row_passes):
     model.set_params(checkpoint=tmp_path / "progress")
     with pytest.raises(KeyboardInterrupt), listening(kill):
         model.fit(X, covariates="group")
-    assert model.fit(X, covariates="group").n_passes_ == passes - 6 + 1  # one checks the data
+    assert (
+        model.fit(X, covariates="group").n_passes_ == passes - 6 + 4
+    )  # as do those before the solver
     np.testing.assert_allclose(model.phi_, loaded.phi_, atol=1e-4)
 
 

@@ -7,7 +7,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from palm_dist import InputError, SquareRootGraphicalModel, datasets, load
 from palm_dist.cli import main
-from palm_dist.sqr import estimator
 from tests.oracles import sqr as oracle
 
 
@@ -223,7 +222,7 @@ def test_tensors_and_absurd_scales_are_refused():
 @pytest.mark.parametrize("dense_up_to", [2000, 5])
 @pytest.mark.usefixtures("short_chains")
 def test_a_saved_model_answers_as_before(tmp_path, monkeypatch, dense_up_to):
-    monkeypatch.setattr(estimator, "DENSE_UP_TO", dense_up_to)
+    monkeypatch.setattr("palm_dist.sqr.model.DENSE_UP_TO", dense_up_to)
     X = datasets.airport_delays().iloc[:, :8]
     model = SquareRootGraphicalModel("exponential", 0.1, refit=False).fit(X)
     score = model.score(X)

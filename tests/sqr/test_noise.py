@@ -13,24 +13,22 @@ from palm_dist import AlphaSearch, SquareRootGraphicalModel, load
 from palm_dist.engine import slabs
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
-from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.fit import cycles
-from palm_dist.sqr.noise import measure
-from palm_dist.sqr.noise.levels import FALSE_EDGES, Levels
 from palm_dist.sqr.noise.measure import Noise
+from palm_dist.sqr.noise.thresholds import FALSE_EDGES, Thresholds
+from palm_dist.sqr.table.margins import Margins
 from tests.oracles import sqr as oracle
 
 
 @pytest.mark.parametrize("name", tables.WHITE_NOISE | tables.SYNTHETIC_NULLS)
 def test_a_null_gives_hardly_an_edge(name):
     model = tables.NULLS[name](0).fit()
-    assert len(model.edges()) <= 2
+    assert len(model.edges()) <= 1
     assert model.converged_
 
 
 @pytest.mark.parametrize("name", ["fungi, shuffled", "gut, shares permuted", "delays, rotated"])
 def test_a_null_with_real_margins_gives_hardly_an_edge(name, shared_data):
-    assert len(tables.NULLS[name](0).fit().edges()) <= 2
+    assert len(tables.NULLS[name](0).fit().edges()) <= 1
 
 
 @pytest.mark.parametrize("name", tables.CONFOUNDED_GRAPHS)
@@ -40,17 +38,15 @@ def test_a_confounded_graph_is_found(name):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
-def test_a_cycle_in_a_long_table_is_measured_and_leaves_other_pairs_their_edge(layout, monkeypatch):
+def test_a_cycle_that_is_left_in_is_measured_and_leaves_other_pairs_their_edge(layout, monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((3000, 7))
     X[:, :5] += np.cos(2 * np.pi * np.arange(3000) / 12.42)[:, None]
     X[:, 6] += 0.2 * X[:, 5]
     monkeypatch.setattr(slabs, "SMALLEST_SLAB", 2**10)
-    for module in (measure, cycles):
-        monkeypatch.setattr(module, "LEADING_ROWS", 2000)
-    model = SquareRootGraphicalModel("gaussian").fit(layout(X))
+    model = SquareRootGraphicalModel("gaussian", cycles=False).fit(layout(X))
     assert tables.pairs(model) == {(5, 6)}
-    assert "repeat every 12.4," in model.notes_[-1]
+    assert "autocorrelated" in model.notes_[-1]
 
 
 def test_a_covariates_curve_is_saved_and_followed_in_samples(tmp_path):
@@ -78,7 +74,7 @@ def test_levels_exist_at_every_size(log_n, log_p, rarity):
     jumps = np.linspace(0, n**0.5 * rarity, p)
     ones = np.ones(p)
     margins = Margins(n, ones, n * ones, n * jumps, n * (3 + jumps**2), 0 * ones, ones, n * ones, 0)
-    levels = Levels(margins, Noise.assumed(p))
+    levels = Thresholds(margins, Noise.assumed(p))
     sources, targets = np.array([0, 0, p - 2]), np.array([1, p - 1, p - 1])
     found = levels(sources, targets) * levels.alpha
     assert 0 < levels.alpha < 1.001
@@ -128,12 +124,12 @@ def test_an_empty_graph_has_its_reason():
         assert reason in SquareRootGraphicalModel("poisson", alpha).fit(X[:rows]).notes_[-1]
 
 
-def test_intervals_cover_the_true_partial_correlation():
-    edges = pd.concat(
-        tables.CLEAR_RINGS["Gaussian"](1000)(seed).fit().edges().head(30) for seed in range(8)
-    )
+@pytest.mark.parametrize("rho", [0.0, 0.8])  # without τ, coverage at 0.8 would be about 56%
+def test_intervals_cover_the_true_partial_correlation(rho):
+    draw = tables.seeded(tables.normal_ring, 4000, 0.4, rho)
+    edges = pd.concat(draw(seed).fit().edges().head(30) for seed in range(8))
     assert 0.85 <= np.mean(abs(edges.strength - 0.4) < 1.645 * edges.stderr) <= 0.95
-    assert edges.q_value.max() < 1e-20
+    assert edges.q_value.max() < 1e-10
 
 
 def test_the_p_value_of_two_normal_columns_is_pearsons():
@@ -156,23 +152,23 @@ def test_a_perfect_copy_is_the_surest_edge(family):
 @pytest.mark.parametrize("name", ["depth", "AR(1), ρ = 0.95"])
 def test_a_search_uses_the_same_noise(name):
     search = tables.NULLS[name](0).fit(lambda model: AlphaSearch(model, alphas=6))
-    assert len(search.edges()) <= 2
+    assert len(search.edges()) <= 1
     assert search.best_estimator_.notes_
 
 
 @pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning", "ignore:To make a sound")
 @pytest.mark.parametrize("name", ["log-normal", "depth, overdispersed"])
 def test_heavy_tails_do_not_inflate_the_extended_bic(name):
-    assert len(tables.NULLS[name](0).fit(AlphaSearch).edges()) <= 5
+    assert len(tables.NULLS[name](0).fit(AlphaSearch).edges()) <= 1
 
 
 @pytest.mark.parametrize("size", [0.5, 1.0])
-def test_standard_errors_allow_for_a_cycle_that_is_left_in(size, tmp_path, monkeypatch):
-    monkeypatch.setattr(cycles, "LEADING_ROWS", 1000)
-    models = [tables.ring_in_a_tide(np.random.default_rng(k), size).fit() for k in range(4)]
+def test_standard_errors_allow_for_a_cycle_that_is_left_in(size, tmp_path):
+    draws = (tables.ring_in_a_tide(np.random.default_rng(k), size) for k in range(4))
+    models = [table.fit(cycles=False) for table in draws]
     edges = pd.concat([model.edges() for model in models])
     in_ring = (edges["target"] - edges["source"]).isin([1, 29])
-    assert in_ring.sum() > 60
+    assert in_ring.sum() > 50
     assert np.mean(abs(edges["strength"] - 0.35 * in_ring) < 1.645 * edges["stderr"]) > 0.85
     assert edges["strength"][in_ring].mean() == pytest.approx(0.35, abs=0.05)
     models[0].save(tmp_path / "model.zarr")

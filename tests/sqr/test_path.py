@@ -46,7 +46,7 @@ def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, layout, penalty, 
         assert pairs(on_fold.edges) == pairs(model.edges())
         rows = zip(range(7), model.node_phi_, model.node_theta_, strict=True)
         loss = sum(oracle.node_loss("poisson", X[200:300], *row)[0] for row in rows)
-        base = -model._joint().family.log_base(X[200:300]).sum(axis=1).mean()
+        base = -model._parameters.joint.family.log_base(X[200:300]).sum(axis=1).mean()
         assert on_fold.test_loss == pytest.approx(loss + base, rel=1e-7)
 
 
@@ -86,7 +86,7 @@ def test_values_and_splits_share_their_passes(settings, most_passes, use_row_pas
         SquareRootGraphicalModel("poisson"), alphas=np.geomspace(0.6, 0.01, 20), **settings
     )
     in_blocks = search.fit(X).results_
-    assert search.n_passes_ <= 7  # the last is for the refitted joint
+    assert search.n_passes_ <= 8  # the last is for the refitted joint
     use_row_passes()
     in_passes = search.fit(X).results_
     assert search.n_passes_ <= most_passes

@@ -6,14 +6,14 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import SquareRootGraphicalModel, load
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import GramDesign, standardised
-from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.distribution import sampling
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.refit import gaussian, pending, stochastic
 from palm_dist.sqr.refit.statistics import Statistics
 from palm_dist.sqr.solver.problem import Problem, Regressions
+from palm_dist.sqr.table.margins import Margins
+from palm_dist.sqr.table.rows import Rows
 from tests.oracles import sqr as oracle
 from tests.oracles.sqr import ring
 

@@ -10,12 +10,12 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 from palm_dist import SquareRootGraphicalModel
 from palm_dist.penalties import PENALTIES
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import SparseDesign, standardised
-from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.solver import prox_newton
 from palm_dist.sqr.solver.problem import Problem, Regressions
+from palm_dist.sqr.table.margins import Margins
+from palm_dist.sqr.table.rows import Rows
 from tests.oracles import sqr as oracle
 
 

@@ -43,8 +43,8 @@ def test_the_batches_are_those_of_the_dense_gradient(shape, monkeypatch):
     seen, honest = [], noise.with_batches
     monkeypatch.setattr(noise, "with_batches", lambda *call: seen.append(call) or honest(*call))
     X = battery.white(0, shape)
-    # At so large an α, and this tolerance, the pilot is the identity, and R is Y.
-    model = SylvesterGraphicalModel(10.0, tol=10.0, center=False).fit(X)
+    # At so large an α the pilot is the identity, and R is Y.
+    model = SylvesterGraphicalModel(1e4, center=False).fit(X)
     mode, batches, cut, _ = seen[0]
     for batch, part in zip(batches, np.split(X, cut.bounds[1:-1], cut.axis), strict=True):
         fibres = np.moveaxis(part, 1, 0).reshape(shape[1], -1) / model.scale_

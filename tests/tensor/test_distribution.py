@@ -13,7 +13,7 @@ from palm_dist import (
     star_block_factor,
     windows,
 )
-from palm_dist.tensor import queries
+from palm_dist.tensor.fields import queries
 from tests.oracles import sylvester as oracle
 
 SHAPE = (4, 3, 5)

@@ -18,7 +18,7 @@ from palm_dist.tensor.solvers.quadratic import (
     Secant,
     Surrogate,
 )
-from palm_dist.tensor.sylvester.estimator import LOSSES
+from palm_dist.tensor.sylvester import LOSSES
 from tests.oracles import sylvester as oracle
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 4, 13]), min_size=1, max_size=4).filter(

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import SylvesterGraphicalModel, listening, windows
+from palm_dist.tensor import sylvester as estimator
 from palm_dist.tensor.solvers import (
     barriers,
     preconditioners,
@@ -12,7 +13,6 @@ from palm_dist.tensor.solvers import (
     working_newton,
 )
 from palm_dist.tensor.solvers.objective import Objective, QuadraticTerm
-from palm_dist.tensor.sylvester import estimator
 from tests.oracles import sylvester as oracle
 from tests.tensor.test_objective import surrogate_of
 
@@ -108,7 +108,7 @@ def test_palm_names_its_tasks_after_the_mode(simulate):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_fit_cut_short_says_how_far_off_it_is(simulate, solver):
-    with pytest.warns(ConvergenceWarning, match=r"3 passes with residual \d.*max_passes"):
+    with pytest.warns(ConvergenceWarning, match=r"after \d passes with residual \d.*max_passes"):
         model = SylvesterGraphicalModel(solver=solver, max_passes=3).fit(simulate((4, 5), 9)[1])
     assert not model.converged_
 

@@ -19,7 +19,7 @@ def labelled(values, times):
 
 
 def period(model):
-    return 1 / model._regression.cycles.waves[0].frequency
+    return model._regression.cycles.terms[0].period
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_data_with_no_cycle_are_read_and_fitted_as_if_none_were_sought(data):
 def test_the_cycle_survives_chunks_a_checkpoint_a_search_and_a_store(tmp_path):
     data, settings = cycling(0, 17.3, shape=SHAPE), {"checkpoint": tmp_path / "checkpoint"}
     with pytest.warns(Warning, match="max_passes"):
-        first = Sylvester(0.01, max_passes=4, **settings).fit(data)
+        first = Sylvester(0.01, max_passes=1, **settings).fit(data)
     assert period(Sylvester(0.01, **settings).fit(data)) == period(first)
     search = AlphaSearch(KroneckerSumGraphicalModel(), alphas=[0.2]).fit(da.from_array(data, 70))
     search.best_estimator_.save(tmp_path / "model.zarr")

@@ -15,7 +15,7 @@ from palm_dist_workers import environment
 
 TASK_MODULES = [
     "palm_dist_workers",
-    "palm_dist.tensor.sylvester.estimator",
+    "palm_dist.tensor.sylvester",
     "palm_dist.sqr.fit.fitter",
     "distributed.http.worker.prometheus",
 ]

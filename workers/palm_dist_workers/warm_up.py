@@ -12,7 +12,7 @@ import numpy as np
 from palm_dist.engine.digest import slab_digest
 from palm_dist.engine.slabs import Slab
 from palm_dist.sqr.estimator import SquareRootGraphicalModel
-from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
+from palm_dist.tensor.sylvester import SylvesterGraphicalModel
 
 
 @functools.cache

@@ -15,9 +15,9 @@ from palm_dist.arrays import Array
 from palm_dist.grm import sets
 from palm_dist.grm.distribution.conditional import RootConditional
 from palm_dist.grm.distribution.quadrature import nth_root, roots
-from palm_dist.sqr.design.tiles import Table
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.parameters import upper_pairs
+from palm_dist.sqr.table.tiles import Table
 
 PERRON_STEPS = 200
 

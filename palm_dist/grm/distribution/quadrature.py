@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from palm_dist.arrays import Array
-from palm_dist.sqr.design.tiles import Table, entrywise
 from palm_dist.sqr.families import Family
+from palm_dist.sqr.table.tiles import Table, entrywise
 
 NEGLIGIBLE = 32.0  # nats below the peak
 COUNT_LADDER = 2.0 ** np.arange(50)  # whole numbers stay exact in a float somewhat beyond

@@ -1,7 +1,6 @@
 """A whole fit of order 3 or 4: the pairwise regressions, the search, and one joint."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,50 +12,40 @@ from palm_dist.grm.fit.search import MOST_SCANS, Search
 from palm_dist.grm.fit.stabilise import RootSymmetriser
 from palm_dist.grm.parameters import RootParameters
 from palm_dist.progress import timeline
-from palm_dist.sqr.fit.fitter import POISSON_VARIANCE, Fitter
+from palm_dist.sqr.fit import diagnostics
+from palm_dist.sqr.fit.fitter import POISSON_VARIANCE
 from palm_dist.sqr.fit.inference import refits
-from palm_dist.sqr.fit.symmetrise import in_data_units
-from palm_dist.sqr.noise.levels import PenaltyRule
-from palm_dist.sqr.parameters import EdgeStatistics, upper_pairs
-from palm_dist.sqr.solver.state import Solution, TraceEntry
+from palm_dist.sqr.fit.pipeline import PreparedTable, TableResult, TableSettings
+from palm_dist.sqr.fit.stability import in_data_units
+from palm_dist.sqr.parameters import EdgeStatistics, unshrunk, upper_pairs
+from palm_dist.sqr.schedule.snapshots import warm_start
 
 PAIRWISE_PORTION = 0.1  # of the time
 NOTEWORTHY_WEAKENING = 0.01
 
 
-class RootFit(NamedTuple):
-    """`rounds` are those of the pairwise regressions, which ended at pass `regressed`."""
-
-    parameters: RootParameters
-    regressions: Solution
-    joined: Solution
-    rounds: list[TraceEntry]
-    regressed: int
-    notes: list[str]
-
-
-def fit_roots(
-    pairwise: Fitter,
-    order: int,
-    rule: PenaltyRule,
-    alpha: float,
-    stabilize: bool,
-) -> RootFit:
-    table, problem = pairwise.preparation, pairwise.problem
+def fit_roots(prepared: PreparedTable, settings: TableSettings, order: int) -> TableResult:
+    pairwise, rule, alpha = prepared.fitter, prepared.rule(settings), prepared.alpha(settings)
+    table, problem, passes = pairwise.preparation, pairwise.problem, pairwise.passes
+    pairwise.budget.allow(settings.max_passes)
     with timeline.stage(PAIRWISE_PORTION):
         fitter = root_fitter(pairwise, order)
         penalty = rule.at(alpha, problem.margins, table.levels)
-        nodes, rounds = pairwise.regress(penalty, pairwise.edgeless)
+        nodes, rounds = pairwise.regress(
+            penalty, warm_start(passes.checkpoint, problem, pairwise.edgeless)
+        )
         regressed = pairwise.passes.count
         works = pairwise.independent(nodes), refits(pairwise, [nodes], [slice(1)])
         independent, [refit] = pairwise.run("refit", *works)
     search = Search.begin(fitter, nodes)
     with timeline.stage(0.8):
-        search.run(order, None if rule.by_pair else alpha, fitter.checkpoint)
+        search.run(order, None if rule.by_pair else alpha, passes.checkpoint)
     average, errors = search.averaged(), search.standard_errors(search.support)
-    model = RootSymmetriser(fitter, average, np.full(len(average.node_terms), np.inf))
+    model = RootSymmetriser(
+        fitter, average, np.full(len(average.node_terms), np.inf), adjustment=prepared.adjustment
+    )
     if problem.family.may_run_away:
-        model.hold_near_data(stabilize)
+        model.hold_near_data(bool(settings.stabilize))
     else:
         model.make_normalisable()
         model.hold_tails()
@@ -70,25 +59,36 @@ def fit_roots(
         EdgeStatistics(*statistics[:, np.searchsorted(search.support, codes)])
         for codes in (_pair_codes(joint.coupling), joint.codes)
     )
+    regressions = in_data_units(problem, nodes)
+    conditional_std = problem.margins.std * np.sqrt(search.solution.variance)
     parameters = RootParameters(
         pairwise.passes.source.axes[1],
         joint,
-        regressions=in_data_units(problem, nodes),
+        regressions=regressions,
         independent=in_data_units(problem, independent),
-        conditional_std=problem.margins.std * np.sqrt(search.solution.variance),
+        conditional_std=conditional_std,
         alpha=alpha,
         shrinkage=float(np.abs(model.solution.slopes.data).sum() / total) if total else 1.0,
         runaway=model.runaway,
         largest_total=problem.margins.largest_total,
-        statistics=of_edges,
+        statistics=unshrunk(
+            of_edges,
+            joint.coupling,
+            regressions.coupling,
+            conditional_std,
+            table.levels.noise.cyclic,
+        ),
         effective_samples=table.levels.effective_samples,
-        adjustment=table.adjustment,
+        adjustment=prepared.adjustment,
         depths=table.depths,
-        cyclic=table.noise.cyclic_roots,
         set_statistics=of_sets,
     )
-    notes = _notes(search, parameters)
-    return RootFit(parameters, search.solution, model.solution, rounds, regressed, notes)
+    ends, notes = (search.solution, model.solution), prepared.notes(settings)
+    converged = diagnostics.check_convergence(passes, *ends, problem)
+    history = diagnostics.history(*ends, rounds, regressed, passes.count)
+    return TableResult(
+        parameters, history, converged, passes.count, notes + _notes(search, parameters)
+    )
 
 
 def _statistics(search: Search, errors: Array, pairs: Array, pair_p_values: Array) -> Array:

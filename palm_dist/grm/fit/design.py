@@ -12,9 +12,9 @@ from palm_dist.grm.distribution.quadrature import Moments, moments, roots
 from palm_dist.grm.fit.problem import RootProblem
 from palm_dist.grm.fit.products import StandardRoots
 from palm_dist.sqr.design.matrix import Design, lay_out
-from palm_dist.sqr.design.rows import Rows
-from palm_dist.sqr.design.tiles import Table, as_dense, as_sparse
 from palm_dist.sqr.solver.problem import NODE_TERMS, Derivatives, Regressions, Scan
+from palm_dist.sqr.table.rows import Rows
+from palm_dist.sqr.table.tiles import Table, as_dense, as_sparse
 
 REMEMBERED_BYTES = 2**28  # of the nodes' latest tables, in equal shares
 

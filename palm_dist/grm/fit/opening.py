@@ -17,11 +17,11 @@ from palm_dist.grm.fit import design  # noqa: F401 (registers the layout)
 from palm_dist.grm.fit.problem import RootProblem
 from palm_dist.io.source import Source
 from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.rows import Rows
-from palm_dist.sqr.design.tiles import nonzeros_by_row
 from palm_dist.sqr.fit.fitter import Fitter
 from palm_dist.sqr.schedule.choice import choose_graph
+from palm_dist.sqr.table.margins import Margins
+from palm_dist.sqr.table.rows import Rows
+from palm_dist.sqr.table.tiles import nonzeros_by_row
 
 MOST_COLUMNS = 5000  # each node holds sums for all pairs, which then take 100 MB
 MOST_PRODUCTS = 2e13  # dense ones in a scan: about half an hour of one core
@@ -75,7 +75,7 @@ def root_fitter(pairwise: Fitter, order: int) -> Fitter:
         slopes=sp.csr_array((p, sets.N_CODES)),
     )
     # The rounds of the search have snapshots of their own, far smaller than a scan's passes.
-    graph = choose_graph(pairwise.budget, rooted, Checkpoint(None, {}))
+    graph = choose_graph(pairwise.budget, rooted, Checkpoint())
     return replace(pairwise, problem=rooted, edgeless=edgeless, graph=graph)
 
 

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.grm.distribution.quadrature import nth_root
 from palm_dist.grm.fit.problem import RootProblem
-from palm_dist.sqr.design.tiles import Table, as_dense
+from palm_dist.sqr.table.tiles import Table, as_dense
 
 FEATURE_ENTRIES = 2**19  # of dense products at once, which stay in the cache
 

@@ -20,7 +20,7 @@ from palm_dist.grm.fit.problem import mean_over_ends, slope_matrix, slopes_at_en
 from palm_dist.grm.fit.scores import Screen, normal_scores, score_sums
 from palm_dist.progress import timeline
 from palm_dist.sqr.fit.fitter import Fitter
-from palm_dist.sqr.noise.levels import FALSE_EDGES
+from palm_dist.sqr.noise.thresholds import FALSE_EDGES
 from palm_dist.sqr.schedule.task_graph import BlockJob
 from palm_dist.sqr.solver.problem import Regressions
 from palm_dist.sqr.solver.state import Solution, with_rows

@@ -24,7 +24,6 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.fit.fitter import Fitter
-from palm_dist.sqr.schedule.snapshots import picked
 from palm_dist.sqr.solver.newton_step import DAMPING
 from palm_dist.sqr.solver.penalty import SlopePenalty
 from palm_dist.sqr.solver.problem import (
@@ -41,8 +40,7 @@ SEARCH_TOL = 0.1  # of a score's standard error; only the last fit is taken to `
 # The lasso is there to choose among sets that passed the test, not to repeat it.
 LENIENCE = 0.75
 REDUNDANT = 0.5  # a set is dropped if its Wald score falls under this share of the critical one
-_SOLUTION = ("node_terms", "loss", "variance", "h_ca_over_h_cc", "residual", "converged")
-_RECORDS = ("chosen", "tried", "p_values", "thresholds")
+_RECORDS = ("chosen", "tried", "p_values", "thresholds", "solution")
 
 
 @dataclass(frozen=True)
@@ -194,19 +192,11 @@ class Search:
 
     def _save(self, checkpoint: Checkpoint, name: str) -> None:
         if not self.fitter.budget.is_spent:  # or it may get further with a larger `max_passes`
-            slopes = slopes_at_ends(self.solution.slopes, self.support)
-            checkpoint.save(
-                name, [picked(self, _RECORDS), picked(self.solution, _SOLUTION), slopes]
-            )
+            checkpoint.save(name, {key: getattr(self, key) for key in _RECORDS})
 
     def _resumed(self, checkpoint: Checkpoint, name: str) -> bool:
-        if (saved := checkpoint.load(name)) is None:
-            return False
-        records, solution, slopes = saved
-        vars(self).update(records)
-        p = len(self.solution.node_terms)
-        self.solution = Solution(**solution, slopes=slope_matrix(p, self.support, slopes))
-        return True
+        vars(self).update(saved := checkpoint.load(name, Solution) or {})
+        return bool(saved)
 
 
 def _solve(

@@ -4,7 +4,7 @@ As for an SQR model, the first remedy is a lower θ₁, which leaves the interac
 it is cheaper still, since θ₂ and θ₃ make up for it wherever there are data.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from palm_dist.grm import sets
 from palm_dist.grm.distribution import gibbs  # noqa: F401 (registers the sweeps)
 from palm_dist.grm.distribution.joint import RootJoint
 from palm_dist.grm.fit.problem import RootProblem
+from palm_dist.sqr.adjustment.design import Adjustment
 from palm_dist.sqr.distribution.gibbs import run_chain
 from palm_dist.sqr.distribution.normalisability import CERTAIN
-from palm_dist.sqr.fit.symmetrise import CAP_STEPS, TARGET_BOUND, Symmetriser
+from palm_dist.sqr.fit.stability import CAP_STEPS, TARGET_BOUND, Symmetriser
 from palm_dist.sqr.solver.problem import CURVATURE
 from palm_dist.sqr.solver.state import Solution
 
@@ -31,8 +32,12 @@ TAIL_REACH = 3.0  # in a column's highest z; under a fitting tail, no chain gets
 TAIL_STEP = 1.5  # in θ₁
 
 
+@dataclass
 class RootSymmetriser(Symmetriser):
-    """Each remedy also refits the node terms to the averaged β."""
+    """Each remedy also refits the node terms to the averaged β. `trials` counts the searches."""
+
+    adjustment: Adjustment = field(kw_only=True)
+    trials: int = 0
 
     @property
     def problem(self) -> RootProblem:
@@ -66,7 +71,7 @@ class RootSymmetriser(Symmetriser):
 
         A heavy tail has next to no curvature, so its mode leaps as soon as η₂ is large enough.
         """
-        adjustment, rng = self.fitter.preparation.adjustment, np.random.default_rng(0)
+        adjustment, rng = self.adjustment, np.random.default_rng(0)
         designs = adjustment.typical_design(TAIL_STATES, rng)
         for _ in range(MOST_MENDS):
             z = run_chain(self.joint, self.margins.mean.copy(), len(designs), 2, rng, designs)
@@ -77,46 +82,33 @@ class RootSymmetriser(Symmetriser):
             self.refit(far)
 
     def hold_near_data(self, may_mend: bool) -> None:
-        """Lower θ₁ of the nodes that run away; only if that fails, weaken the sets among them."""
-        cuts = np.zeros(len(self.ceiling), int)
-        far, stale, last = self._far_nodes(0), self._is_linked, np.zeros(len(cuts), bool)
-        for trial in range(1, MOST_MENDS):
-            if may_mend and far.any():
-                stale, last = stale | self._mend(far, cuts), far
-            elif stale.any():  # the node terms follow to first order, so many mends share a refit
-                # The refit gives a little back, and a mode that is nearly stable is slow to leave.
-                self.refit(np.flatnonzero(stale | self._mend(last, cuts)))
-                stale = last = np.zeros(len(cuts), bool)
-            else:
-                break
-            far = self._far_nodes(trial)
-        self.runaway = np.flatnonzero(far)
-
-    @property
-    def _is_linked(self) -> Array:
-        return np.asarray(np.diff(self.solution.slopes.indptr) > 0)
+        self.refit_linked()
+        # A refit gives a little back, and a mode that is nearly stable is slow for chains to leave.
+        if not (may_mend and self.restore(CAP_STEPS, may_weaken=True, extra_steps=1)):
+            self.runaway = np.flatnonzero(self.find_unstable())
 
     def _certify(self) -> None:
         loads = self.joint.loads(np.where(self.margins.varies, self.problem.mean[0], 1.0))
         self.ceiling = -loads / TARGET_BOUND * self.problem.std[1] ** 2
         self.refit_linked()
 
-    def _far_nodes(self, trial: int) -> Array:
+    def find_unstable(self) -> Array:
         """Those that chains from the data's two extremes do not bring back."""
         margins, (designs, expected) = self.margins, self._extreme_rows()
         chains = [(margins.lowest, designs[0])] + [(margins.highest, designs[1])] * HIGH_CHAINS
         runner = self.fitter.passes.runner
         low, *highs = runner.map(
-            "modes", _settled_means, list(enumerate(chains)), self.joint, trial
+            "modes", _settled_means, list(enumerate(chains)), self.joint, self.trials
         )
+        self.trials += 1
         high = np.max(highs, axis=0)
         above = high > np.maximum(expected.max(axis=0) + FAR * margins.std, PRESENT)
         below = low < expected.min(axis=0) - FAR * margins.std
-        return np.asarray(self._is_linked & (above | below))
+        return np.asarray(self.is_linked & (above | below))
 
     def _extreme_rows(self) -> tuple[Array, Array]:
         """The designs (2, q) with the lowest and the highest counts, and their mean z (2, p)."""
-        problem, adjustment = self.problem, self.fitter.preparation.adjustment
+        problem, adjustment = self.problem, self.adjustment
         designs = adjustment.typical_design(len(adjustment.typical), np.random.default_rng(0))
         loadings = (
             np.empty((len(self.ceiling), 0)) if problem.loadings is None else problem.loadings
@@ -124,12 +116,10 @@ class RootSymmetriser(Symmetriser):
         designs = designs[np.argsort(designs @ loadings.sum(axis=0))[[0, -1]]]
         return designs, self.margins.mean + designs @ loadings.T * problem.margins.std
 
-    def _mend(self, far: Array, cuts: Array) -> Array:
-        """Take one step, count it among the nodes' `cuts`, and say which nodes it changed."""
-        if (cut := far & (cuts < CAP_STEPS)).any() or not far.any():
-            cuts += cut
-            self.lower_diagonal(cut)
-            return np.asarray(cut)
+    def weaken(self, far: Array) -> Array:
+        """The sets among them."""
+        if self.trials > MOST_MENDS:
+            return np.zeros_like(far)
         members = sets.decode(self.solution.slopes.indices)
         is_weakened = np.append(far, False)[members].sum(axis=1) >= min(far.sum(), 2)
         self.solution = self._weakened(is_weakened, WEAKENING)

@@ -29,7 +29,7 @@ from palm_dist.io.write.drafts import abandoned_drafts, draft_token, remove_url,
 from palm_dist.io.write.format_warnings import without_format_warnings
 
 FORMAT = "palm_dist model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _CONTENT_FOLDER = re.compile("content-[0-9a-f]{32}")
 
 

@@ -5,8 +5,9 @@ given what a pilot fit predicts from the row's other scores. Tasks derive the ta
 rows, so it is never stored.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +17,11 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.io.source import Source
+from palm_dist.nuisance.regression import regress, with_constant
 from palm_dist.sqr.copula.cells import GAP, Cells
 from palm_dist.sqr.copula.normal import truncated_draws, truncated_means
-from palm_dist.sqr.design.rows import with_constant
-from palm_dist.sqr.design.tiles import as_sparse
-from palm_dist.sqr.refit.moments import bands
+from palm_dist.sqr.table.rows import bands
+from palm_dist.sqr.table.tiles import as_sparse
 
 NARROW = 0.25  # within such an interval a score has nowhere to go
 # A cell with more of its column keeps its score: it would make the column a copy of its neighbours.
@@ -38,13 +39,6 @@ class Pilot(NamedTuple):
     slopes: sp.csr_array
     explained: Array
 
-    def to_snapshot(self) -> list[Array]:
-        return [self.slopes.data, self.slopes.indices, self.slopes.indptr, self.explained]
-
-    @classmethod
-    def from_snapshot(cls, saved: list[Array]) -> "Pilot":
-        return cls(sp.csr_array(tuple(saved[:3]), shape=(len(saved[3]),) * 2), saved[3])
-
 
 @dataclass(frozen=True, eq=False)
 class LatentTable:
@@ -54,37 +48,32 @@ class LatentTable:
     ----------
     effects : (p, q)
         The regression of the cells' scores on the design.
-    is_final
+    rounds
         Conditional means overstate a dependence, as much as the cells' own means understate it.
-        The last round goes 1 / (1 + σ) of the way between them, where σ is the conditional
+        So each round goes 1 / (1 + σ) of the way between them, where σ is the conditional
         standard deviation. As in a square-root Kalman filter, that leaves the covariances right
-        to first order without adding noise.
+        to first order without adding noise. The first goes all the way, since its pilot saw only
+        the cells' means.
     """
 
     cells: Cells
     n_rows: int
     effects: Array
     rounds: tuple[Pilot, ...] = ()
-    is_final: bool = False
 
     @classmethod
     def plain(cls, cells: Cells, n_rows: int) -> "LatentTable":
         return cls(cells, n_rows, np.zeros((len(cells), 0)))
 
     @classmethod
-    def of(cls, passes: Passes, cells: Cells, has_design: bool) -> "LatentTable":
-        """With the design's effects, which take a pass."""
+    def of(cls, passes: Passes, cells: Cells, width: int) -> "LatentTable":
+        """With the effects of a design of this `width`, which take a pass."""
         table = cls.plain(cells, len(passes.source))
-        if not (has_design and table.can_move):
+        if not (width and table.can_move):
             return table
         gappy = np.flatnonzero(cells.n_observed < table.n_rows)
-        crossed, gram, absent = passes.reduce(
-            "effects", _normal_equations, passes.runner.share(cells), gappy
-        )
-        effects = crossed @ np.linalg.pinv(gram, hermitian=True)
-        inverses = np.linalg.pinv(gram - absent, rtol=1e-6, hermitian=True)
-        effects[gappy] = np.einsum("sij,sj->si", inverses, crossed[gappy])
-        return replace(table, effects=effects)
+        found = regress(passes, partial(_cell_scores, cells), width, gappy)
+        return replace(table, effects=found.coefficients.T)
 
     @cached_property
     def can_move(self) -> bool:
@@ -153,16 +142,10 @@ class LatentTable:
         for k, (slopes, explained) in enumerate(self.rounds, 1):
             means = (expected + (scores - expected) @ slopes.T).ravel()[moving]
             deviations = np.sqrt(np.maximum(variances - explained, LEAST_VARIANCE))[columns]
-            way = is_seen[columns] / (1 + deviations * (self.is_final and k == len(self.rounds)))
+            way = is_seen[columns] / (1 + deviations * (k > 1))
             flat[moving] = start + way * (truncated_means(*bounds, means, deviations) - start)
 
 
-def _normal_equations(slab: Slab, cells: Cells, gappy: Array) -> list[Array]:
-    """Σ score · d, Σ d dᵀ, and the latter over the gaps of each of the columns `gappy`."""
-    totals = [np.zeros(())] * 3
+def _cell_scores(cells: Cells, slab: Slab) -> Iterator[tuple[Array, Array]]:
     for x, design in bands(slab):
-        d, gaps = with_constant(design), np.isnan(x[:, gappy]).T
-        absent = np.reshape([d[rows].T @ d[rows] for rows in gaps], (-1, d.shape[1], d.shape[1]))
-        parts = cells.scores[cells.find(x)].T @ d, d.T @ d, absent
-        totals = [total + part for total, part in zip(totals, parts, strict=True)]
-    return totals
+        yield design, np.where(np.isnan(x), np.nan, cells.scores[cells.find(x)])

@@ -16,7 +16,8 @@ from palm_dist.sqr.copula.mixture import Mixture
 from palm_dist.sqr.copula.normal import ENDLESS, log_mass
 from palm_dist.sqr.distribution.conditionals import quantile_levels
 from palm_dist.sqr.refit.gaussian import groups, normal_draws
-from palm_dist.sqr.refit.moments import BAND_ENTRIES, EdgeMoments
+from palm_dist.sqr.refit.moments import EdgeMoments
+from palm_dist.sqr.table.rows import BAND_ENTRIES
 
 
 @dataclass(frozen=True, eq=False)

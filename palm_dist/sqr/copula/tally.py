@@ -7,7 +7,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
-from palm_dist.sqr.design.tiles import Table, tiles
+from palm_dist.sqr.table.tiles import Table, tiles
 
 # A column with more distinct values is binned by the leading bits of its floats. That leaves
 # several bins to a cell of `Cells`, whatever the column's scale and offset.

@@ -15,9 +15,7 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.sqr.design.dense import dense_derivatives
 from palm_dist.sqr.design.gram import gram_derivatives
-from palm_dist.sqr.design.rows import Rows
 from palm_dist.sqr.design.sparse import sparse_correlations, sparse_derivatives
-from palm_dist.sqr.design.tiles import as_dense, as_sparse, compressed, entrywise
 from palm_dist.sqr.solver.problem import (
     Derivatives,
     Problem,
@@ -26,6 +24,8 @@ from palm_dist.sqr.solver.problem import (
     Scan,
     SolverCoroutine,
 )
+from palm_dist.sqr.table.rows import Rows
+from palm_dist.sqr.table.tiles import as_dense, as_sparse, compressed, entrywise
 
 SMALL_GRAM = 2**22  # entries; a Gram matrix may be larger than its rows up to this size
 

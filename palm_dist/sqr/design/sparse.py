@@ -20,9 +20,9 @@ from palm_dist.sqr.design.interpolation import (
     VARIANCE,
     tabulate,
 )
-from palm_dist.sqr.design.tiles import CompressedArrays
 from palm_dist.sqr.families.base import MomentsFunction
 from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, NODE_TERMS
+from palm_dist.sqr.table.tiles import CompressedArrays
 
 
 @vector_kernel

@@ -6,9 +6,9 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import vector_kernel
-from palm_dist.sqr.design.tiles import CompressedArrays
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.families.base import DrawFunction
+from palm_dist.sqr.table.tiles import CompressedArrays
 
 
 @vector_kernel

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.sqr.design.margins import FAR
-from palm_dist.sqr.design.tiles import CompressedArrays, compressed, entrywise
 from palm_dist.sqr.families import Family
+from palm_dist.sqr.table.margins import FAR
+from palm_dist.sqr.table.tiles import CompressedArrays, compressed, entrywise
 
 
 @dataclass(frozen=True)

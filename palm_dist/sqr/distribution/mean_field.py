@@ -9,9 +9,9 @@ from scipy.sparse.csgraph import connected_components
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.kernels import kernel
-from palm_dist.sqr.design.tiles import CompressedArrays
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.families.base import MomentsFunction
+from palm_dist.sqr.table.tiles import CompressedArrays
 
 OVERFLOW = 1e8  # stands for the mean of z in a law too large to sum
 LARGEST_MEAN = 1e5  # of z, in a mode that chains start from

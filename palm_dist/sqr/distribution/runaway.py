@@ -6,10 +6,10 @@ Counts that raise each other can run away together, far above the data, or colla
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.gibbs import run_chain
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.mean_field import DECISIVE, advantage, highest_state, relaxed
+from palm_dist.sqr.table.margins import Margins
 
 RETURN_SWEEPS = 12  # from an extreme, after which a chain must be back
 REMEDY = "Fit it with refit=True or stabilize=True, which keep every edge, or with a larger alpha."

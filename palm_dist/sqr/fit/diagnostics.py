@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from palm_dist.io.source import Axis
+from palm_dist.engine.passes import Passes
 from palm_dist.progress import timeline
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.families import Family
+from palm_dist.sqr.solver.problem import Problem
 from palm_dist.sqr.solver.state import Solution, TraceEntry
+from palm_dist.sqr.table.margins import Margins
 
 
 def history(
@@ -31,11 +32,12 @@ def history_table(passes: list[int], rounds: list[TraceEntry]) -> pd.DataFrame:
     return pd.DataFrame(columns | {"edges": edges})
 
 
-def warn_of_unfinished(
-    axis: Axis, nodes: Solution, joined: Solution, family: Family, tol: float
-) -> None:
+def check_convergence(passes: Passes, nodes: Solution, joined: Solution, problem: Problem) -> bool:
+    """Whether all the regressions converged. If not, it warns."""
+    if not len(unfinished := np.flatnonzero(~(nodes.converged & joined.converged))):
+        return True
     timeline.fall_short("did not converge")
-    unfinished = np.flatnonzero(~(nodes.converged & joined.converged))
+    axis, family, tol = passes.source.axes[1], problem.family, problem.tol
     names = ", ".join(axis.describe(int(s)) for s in unfinished[:3])
     warnings.warn(
         f"The regressions of {len(unfinished)} of {axis.size} columns are unfinished, such as "
@@ -44,6 +46,7 @@ def warn_of_unfinished(
         ConvergenceWarning,
         stacklevel=5,
     )
+    return False
 
 
 def warn_if_too_spread(family: Family, margins: Margins) -> None:
@@ -62,7 +65,7 @@ def warn_if_weakened(nodes: Solution, joined: Solution) -> None:
             f"To make a sound distribution, phi_ keeps only {kept / total:.0%} of the "
             "regressions' weights, so samples and likelihoods understate the dependencies. "
             "node_phi_, and the edges and their strengths, are not affected.",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

@@ -10,12 +10,8 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.subsets import Subset
-from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.penalties import L1, is_l1
-from palm_dist.sqr.copula.cells import Cells
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.design.matrix import DenseDesign
-from palm_dist.sqr.drivers.adjustment import KnownCycles
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.fit.preparation import Preparation
 from palm_dist.sqr.schedule.choice import choose_graph
@@ -31,10 +27,10 @@ from palm_dist.sqr.solver.problem import (
 )
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 from palm_dist.sqr.solver.state import Solution, SolverState, TraceEntry
+from palm_dist.sqr.table.margins import Margins
 
 WIDE_SWING = 2.0  # of a column's mean with the covariates, in σ
 POISSON_VARIANCE = 0.25  # of z, and the most that a yes-or-no column has
-BYTES_PER_COLUMN = 4000  # the least that a task needs: a tile of rows, and a block's gradients
 
 
 def fit_independent(problem: Problem) -> Solution:
@@ -67,14 +63,6 @@ class Work(NamedTuple):
     finish: Callable[[list[Any]], Any]
 
 
-class Origin(NamedTuple):
-    """How the family was chosen; for the copula, also the cells and the table behind the scores."""
-
-    notes: tuple[str, ...] = ()
-    cells: Cells | None = None
-    observed: Passes | None = None
-
-
 @dataclass(frozen=True)
 class Fitter:
     """`edgeless` is the independent model or, with covariates, a start from which to fit it."""
@@ -84,46 +72,21 @@ class Fitter:
     problem: Problem
     edgeless: Solution
     graph: TaskGraph
-    checkpoint: Checkpoint
-    origin: Origin = Origin()  # noqa: RUF009 (immutable)
-
-    @classmethod
-    def open(
-        cls,
-        budget: PassBudget,
-        family: Family,
-        depth: bool | str,
-        cycles: KnownCycles,
-        tol: float,
-        max_rounds: int,
-        checkpoint: Checkpoint,
-    ) -> "Fitter":
-        p = budget.passes.source.shape[1]
-        budget.passes.runner.require_memory(
-            BYTES_PER_COLUMN * p, f"A fit to {p:,} columns", "Drop columns, or use larger workers."
-        )
-        preparation, passes = Preparation.of(budget, family, depth, cycles, checkpoint)
-        return cls.of(
-            replace(budget, passes=passes), preparation, family, tol, max_rounds, checkpoint
-        )
 
     @classmethod
     def of(
         cls,
-        budget: PassBudget,
+        passes: Passes,
         preparation: Preparation,
         family: Family,
         tol: float,
-        max_rounds: int,
-        checkpoint: Checkpoint,
+        max_rounds: int = Problem.max_rounds,
     ) -> "Fitter":
-        problem = Problem(
-            family, preparation.residual_margins, tol, max_rounds, preparation.loadings
-        )
-        graph = choose_graph(budget, problem, checkpoint)
-        return cls(
-            budget, preparation, problem, _edgeless(problem, preparation.margins), graph, checkpoint
-        )
+        """Its `budget` has no limit yet."""
+        margins, budget = preparation.residual_margins, PassBudget(passes)
+        problem = Problem(family, margins, tol, max_rounds, preparation.loadings)
+        graph = choose_graph(budget, problem, passes.checkpoint)
+        return cls(budget, preparation, problem, _edgeless(problem, preparation.margins), graph)
 
     @property
     def passes(self) -> Passes:

@@ -11,7 +11,7 @@ from scipy.special import exprel
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.fit.fitter import Fitter, Work
-from palm_dist.sqr.noise.levels import Levels
+from palm_dist.sqr.noise.thresholds import Thresholds
 from palm_dist.sqr.parameters import EdgeStatistics, upper_pairs
 from palm_dist.sqr.schedule.task_graph import BlockJob
 from palm_dist.sqr.solver.newton_step import DAMPING
@@ -46,7 +46,7 @@ class SupportFit:
         ]
         return SupportFit(self.solution.updated(states), statistics)
 
-    def of_edges(self, graph: sp.csr_array, levels: Levels, is_normal: bool) -> EdgeStatistics:
+    def of_edges(self, graph: sp.csr_array, levels: Thresholds, is_normal: bool) -> EdgeStatistics:
         """For the pairs above the diagonal of `graph`. Each figure averages the two ends."""
         s, t, _ = upper_pairs(graph)
         if not len(s):

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,38 +18,35 @@ from palm_dist.engine.subsets import Split, Subset
 from palm_dist.engine.sums import add, combine_present
 from palm_dist.errors import InputError
 from palm_dist.model.path import PATH_TOL, PathFit
-from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.rows import Rows
+from palm_dist.model.settings import NoiseMultiple
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.drivers.survey import margins_of
+from palm_dist.sqr.distribution.likelihood import pseudo_likelihood
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.fit.fitter import Fitter, regress
 from palm_dist.sqr.fit.inference import SupportFit, refits
-from palm_dist.sqr.fit.symmetrise import in_data_units
-from palm_dist.sqr.likelihood import pseudo_likelihood
-from palm_dist.sqr.noise.levels import PenaltyRule
-from palm_dist.sqr.parameters import edge_table
+from palm_dist.sqr.fit.pipeline import PreparedTable, TableResult, TableSettings, fit_table
+from palm_dist.sqr.fit.stability import in_data_units
+from palm_dist.sqr.parameters import edge_table, unshrunk
 from palm_dist.sqr.solver.penalty import SlopePenalty
 from palm_dist.sqr.solver.problem import DerivativeRequest, Regressions, SolverCoroutine
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 from palm_dist.sqr.solver.state import Solution, SolverState
+from palm_dist.sqr.table.margins import Margins
+from palm_dist.sqr.table.rows import Rows
+from palm_dist.sqr.table.survey import margins_of
 
 # Where each round is a pass, this many stretches go side by side. Each costs a cold start.
 STRETCHES = 4
 LONGEST_EXTRAPOLATION = 3  # in lengths of the last step; beyond, the path has bent
 
 
-class WarmStart(NamedTuple):
-    fitter: Fitter
-    alpha: float
-    solution: Solution
-
-
 class SquareRootPath:
     """Implements `model.path.Path`."""
 
-    def __init__(self, whole: Fitter, rule: PenaltyRule, splits: list[Split]) -> None:
+    def __init__(self, table: PreparedTable, settings: TableSettings, splits: list[Split]) -> None:
+        whole, rule = table.fitter, table.rule(settings)
         whole = replace(whole, edgeless=whole.run("independent", whole.independent())[0])
+        self._table, self._settings = table._replace(fitter=whole), settings
         self._whole, self._rule, self._splits = whole, rule, splits
         self._solutions: dict[float, Solution] = {}
         self._passes, self._levels = whole.passes, whole.preparation.levels
@@ -92,8 +89,12 @@ class SquareRootPath:
                 ]
         return fits
 
-    def warm_start(self, alpha: float) -> WarmStart:
-        return WarmStart(self._whole, alpha, self._solutions[alpha])
+    def fit(self, alpha: float) -> tuple[dict[str, Any], TableResult]:
+        setting = NoiseMultiple(alpha / self.noise_alpha) if self._rule.by_pair else alpha
+        # This α is no more the user's own than "auto" is.
+        chosen: dict[str, Any] = {"alpha": setting, "stabilize": bool(self._settings.stabilize)}
+        settings = replace(self._settings, **chosen)
+        return chosen, fit_table(self._table, settings, self._solutions[alpha])
 
     def _entry_alphas(self, fitter: Fitter) -> Array:
         """For each node, the α below which it has a neighbour."""
@@ -140,16 +141,17 @@ class SquareRootPath:
     ) -> PathFit:
         average = sp.csr_array((regressions.coupling + regressions.coupling.T) / 2)
         statistics, loss = None, np.nan
+        std = fitter.problem.margins.std * np.sqrt(solution.variance)
         if refit is not None:
             statistics = refit.of_edges(average, self._levels, fitter.problem.family.signed)
+            statistics = unshrunk(
+                statistics, average, regressions.coupling, std, self._levels.noise.cyclic
+            )
             # A column that varies more than its family can has its gain divided by that dispersion
             # (Wedderburn, 1974). The sum is halved, since each edge is in two regressions.
             alone = fitter.edgeless
             loss = float((refit.solution.loss - alone.loss) @ np.minimum(alone.variance, 1) / 2)
-        std = fitter.problem.margins.std * np.sqrt(solution.variance)
-        edges = edge_table(
-            average, regressions.coupling, std, statistics, self._levels.noise.cyclic_roots
-        )
+        edges = edge_table(average, regressions.coupling, std, statistics)
         converged, residual = bool(solution.converged.all()), float(solution.residual.max())
         return PathFit(edges, converged, residual, refit_loss=loss)
 

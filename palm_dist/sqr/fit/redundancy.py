@@ -9,7 +9,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.io.options import listing
-from palm_dist.sqr.design.tiles import as_dense
+from palm_dist.sqr.table.tiles import as_dense
 
 # The probe's cost: it is read only if a variance inflation factor is this high, and is this large.
 SUSPECT_INFLATION, MOST_SUSPECTS, PROBED_ROWS = 5, 32, 2048

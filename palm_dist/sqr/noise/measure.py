@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import starmap
 from typing import NamedTuple
 
@@ -13,9 +13,7 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.sums import add, pairwise_sum
-from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.rows import Rows, with_constant
-from palm_dist.sqr.design.tiles import Table, as_dense, as_sparse, entrywise
+from palm_dist.nuisance.regression import Regression, regress, with_constant
 from palm_dist.sqr.noise.spectrum import (
     NEGLIGIBLE,
     BlockSums,
@@ -24,8 +22,10 @@ from palm_dist.sqr.noise.spectrum import (
     spectral_loadings,
 )
 from palm_dist.sqr.solver.problem import LEAST_UNEXPLAINED, Problem
-from palm_dist.stats.lines import LEADING_ROWS, Series, periods_in
-from palm_dist.stats.series import mean_product, sinusoids
+from palm_dist.sqr.table.margins import Margins
+from palm_dist.sqr.table.rows import Rows
+from palm_dist.sqr.table.tiles import Table, as_dense, as_sparse, entrywise
+from palm_dist.stats.autocorrelation import mean_product
 
 # A column's variance is compared with those of this many groups of the others. Its neighbours in
 # the graph are in few of them, so the median shows only what the whole row shares.
@@ -44,21 +44,19 @@ class Noise:
     by_design, by_row : (p, q) and (p, 1 or 0)
         Variances that move together give κ_st = 1 + the larger of the same two products: for the
         part that follows the covariates, and for a scale that the row shares.
-    periods, cyclic : (k,) and (p, 1 or 0)
-        Cycles along the rows, and the root of their share of each column's variance. They can add
-        up to cyclic_s · cyclic_t to a correlation.
+    cyclic : (p, 1 or 0)
+        Cycles that were left in may add cyclic_s · cyclic_t to a correlation, whatever n is.
     """
 
     spectral: Array
     by_design: Array
     by_row: Array
     cyclic: Array
-    periods: Array
 
     @classmethod
     def assumed(cls, p: int) -> "Noise":
         none = np.empty((p, 0))
-        return cls(none, none, none, none, np.empty(0))
+        return cls(none, none, none, none)
 
     def autocorrelation(self, sources: Array, targets: Array) -> Array | float:
         return 1 + _products(self.spectral, sources, targets)
@@ -66,14 +64,6 @@ class Noise:
     def shared_variance(self, sources: Array, targets: Array) -> Array | float:
         by_design, by_row = (_products(x, sources, targets) for x in (self.by_design, self.by_row))
         return 1 + np.maximum(by_design, by_row)
-
-    def bias(self, sources: Array, targets: Array) -> Array | float:
-        return _products(self.cyclic, sources, targets)
-
-    @property
-    def cyclic_roots(self) -> Array | None:
-        """`cyclic` as a vector, if there is a cycle."""
-        return self.cyclic[:, 0] if self.cyclic.size else None
 
     @cached_property
     def means(self) -> tuple[float, float]:
@@ -84,86 +74,75 @@ class Noise:
         return 1 + tau, 1 + max(kappas)
 
 
-class Projection(NamedTuple):
-    """With x = (1, w): the means of x xᵀ, and of x times each centred z. Also each row's depth."""
+class Peaks(NamedTuple):
+    """Some `cosines` along the `rows` of the table, which are in the order of time."""
 
-    gram: Array
-    products: Array
-    depths: Array | None
+    rows: Array
+    cosines: Array
 
-    @property
-    def coefficients(self) -> Array:
-        return np.asarray(np.linalg.pinv(self.gram, 1e-10, hermitian=True) @ self.products)
-
-    @property
-    def whitening(self) -> Array:
-        """Takes x to columns that are centred and orthonormal."""
-        mean = self.gram[0, 1:]
-        variances, directions = np.linalg.eigh(self.gram[1:, 1:] - np.outer(mean, mean))
-        scaled = directions[:, variances > 1e-10] / np.sqrt(variances[variances > 1e-10])
-        return np.vstack([-mean @ scaled, scaled])
-
-    def applied_to(self, problem: Problem) -> Problem:
-        """With the σ that the design leaves, and the loadings on it."""
-        margins, coefficients = problem.margins, self.coefficients
-        explained = (coefficients * self.products).sum(axis=0) * margins.inverse_std**2
-        left = replace(
-            margins, squares=margins.squares * np.maximum(1 - explained, LEAST_UNEXPLAINED)
-        )
-        return replace(problem, margins=left, loadings=(coefficients[1:] * left.inverse_std).T)
+    def sums(self, r: Table, start: int) -> Array:
+        """Shape (cosines, p), for the rows from `start` on. The cosines are orthonormal."""
+        ranks = np.flatnonzero((self.rows >= start) & (self.rows < start + r.shape[0]))
+        basis = np.zeros((len(self.cosines), r.shape[0]))
+        angles = np.pi / len(self.rows) * np.outer(self.cosines, ranks + 0.5)
+        basis[:, self.rows[ranks] - start] = np.sqrt(2 / len(self.rows)) * np.cos(angles)
+        return np.asarray(basis @ r)
 
 
-def project(passes: Passes, problem: Problem) -> Projection:
-    """Regress each column on the design, in one pass."""
-    (gram, products), depths = passes.reduce("covariates", _project, problem, combine=_joined)
-    n = problem.margins.n_rows
-    return Projection(gram / n, products / n, np.concatenate(depths) if depths else None)
+def regress_roots(passes: Passes, problem: Problem) -> Regression:
+    """Of each centred z on the design, in one pass."""
+    found = regress(passes, partial(_roots, problem), problem.n_covariates)
+    return found._replace(means=np.zeros_like(found.means))
+
+
+def adjusted(problem: Problem, regression: Regression) -> Problem:
+    """With the σ that the design leaves, and the loadings on it."""
+    margins = problem.margins
+    unexplained = np.maximum(1 - regression.explained * margins.inverse_std**2, LEAST_UNEXPLAINED)
+    left = replace(margins, squares=margins.squares * unexplained)
+    return replace(problem, margins=left, loadings=(regression.effects * left.inverse_std).T)
 
 
 def measure(
-    passes: Passes, problem: Problem, projection: Projection | None
+    passes: Passes, problem: Problem, regression: Regression | None, peaks: Peaks | None
 ) -> tuple[Margins, Noise]:
     """One pass. With covariates, the margins' skewness and kurtosis become the residuals'."""
     margins, (n, p) = problem.margins, passes.source.shape
-    varying = np.flatnonzero(margins.varies)
-    # Dealt out by a figure that depends on neither the columns' order nor their units.
-    ranked = varying[np.argsort(margins.kurtosis[varying].astype(np.float32), kind="stable")]
-    groups = np.zeros((p, min(GROUPS, len(ranked))))
-    groups[ranked, np.arange(len(ranked)) % GROUPS] = 1.0
-    fitted = None if projection is None else projection.coefficients
-    sums: _Sums = passes.reduce("noise", _measure, problem, fitted, groups, doublings(n, p))
-    by_design = np.empty((p, 0))
-    if projection is not None:
+    groups, by_design = column_groups(margins, GROUPS), np.empty((p, 0))
+    fitted = None if regression is None else regression.coefficients
+    arguments = problem, fitted, groups, doublings(n, p), peaks
+    sums: _Sums = passes.reduce("noise", _measure, *arguments)
+    if regression is not None:
         cubes, fourths = sums.cubes * margins.std**3, sums.fourths * margins.std**4
         margins = replace(margins, cubes=cubes, fourths=fourths)
-        by_design = sums.with_design @ projection.whitening / margins.n_rows
+        centred = sums.with_design[:, 1:] - np.outer(sums.with_design[:, 0], regression.centre)
+        by_design = centred @ regression.whitening / margins.n_rows
     shift = _shift(problem)
     energy = np.where(margins.varies, sums.with_design[:, 0] + n * shift**2, 0.0)
-    return margins, Noise(
-        spectral_loadings(sums.blocks, n, shift, np.where(energy > 1e-9 * n, energy, 0.0)),
-        by_design,
-        _row_scale(sums, shift, groups, margins.kurtosis, margins.n_rows),
-        np.empty((p, 0)),
-        periods_in(sums.series.values),
-    )
+    spectral = spectral_loadings(sums.blocks, n, shift, np.where(energy > 1e-9 * n, energy, 0.0))
+    cyclic = np.empty((p, 0))
+    if peaks is not None:  # each is a band of its own
+        excess = np.maximum(sums.at_peaks.T**2 - 1, 0.0)
+        spectral = np.hstack([spectral, excess * np.sqrt(n) / len(peaks.rows)])
+        cyclic = np.sqrt(excess.sum(axis=1, keepdims=True) / len(peaks.rows))
+    by_row = _row_scale(sums, shift, groups, margins.kurtosis, margins.n_rows)
+    return margins, Noise(spectral, by_design, by_row, cyclic)
 
 
-def with_cycles(
-    passes: Passes, problem: Problem, projection: Projection | None, noise: Noise
-) -> Noise:
-    """With each column's share of the `periods`, from one more pass."""
-    fitted = None if projection is None else projection.coefficients
-    gram, products = passes.reduce("cycles", _on_waves, problem, fitted, noise.periods)
-    explained = (products * (np.linalg.pinv(gram, 1e-6, hermitian=True) @ products)).sum(axis=0)
-    shares = (explained - products[0] ** 2 / gram[0, 0] - 2 * len(noise.periods)) / gram[0, 0]
-    return replace(noise, cyclic=np.sqrt(shares.clip(0, 1))[:, None])
+def column_groups(margins: Margins, count: int) -> Array:
+    """Shape (p, groups): the columns that vary, dealt out regardless of their order and units."""
+    varying = np.flatnonzero(margins.varies)
+    ranked = varying[np.argsort(margins.kurtosis[varying].astype(np.float32), kind="stable")]
+    groups = np.zeros((len(margins.mean), min(count, len(ranked))))
+    groups[ranked, np.arange(len(ranked)) % count] = 1.0
+    return groups
 
 
 class _Sums(NamedTuple):
     """Over the rows, of the standardised residuals r and their squares, each plus a constant.
 
     `with_design` holds the squares times (1, w), and `with_groups` each of r and its square times
-    their own sums over the groups of columns. `series` holds those of r, in the leading rows.
+    their own sums over the groups of columns.
     """
 
     with_design: Array
@@ -171,7 +150,7 @@ class _Sums(NamedTuple):
     cubes: Array
     fourths: Array
     blocks: list[BlockSums]
-    series: Series
+    at_peaks: Array
 
 
 def _products(loadings: Array, sources: Array, targets: Array) -> Array | float:
@@ -211,53 +190,31 @@ def _shift(problem: Problem) -> Array:
     return np.asarray(problem.margins.mean * problem.margins.inverse_std * _stays_sparse(problem))
 
 
-def _project(slab: Slab, problem: Problem) -> tuple[list[Array], list[Array]]:
-    mean, width = problem.margins.mean, Rows.of(slab).design.shape[1] + 1
-    gram, products = np.zeros((width, width)), np.zeros((width, len(mean)))
+def _roots(problem: Problem, slab: Slab) -> Iterator[tuple[Array, Table]]:
     for values, design, _ in Rows.fitted(slab).tiles():
-        x, z = with_constant(design), entrywise(problem.family.root, values)
-        gram += x.T @ x
-        if isinstance(z, np.ndarray):
-            products += x.T @ (z - mean)
-        else:
-            products += x.T @ z - np.outer(x.sum(axis=0), mean)
-    return [gram, products], [slab.aligned["depth"]] if "depth" in slab.aligned else []
-
-
-def _joined(
-    left: tuple[list[Array], ...], right: tuple[list[Array], ...]
-) -> tuple[list[Array], ...]:
-    return add(left[0], right[0]), left[1] + right[1]
+        z = entrywise(problem.family.root, values)
+        yield design, z - problem.margins.mean if isinstance(z, np.ndarray) else z
 
 
 def _measure(
-    slab: Slab, problem: Problem, fitted: Array | None, groups: Array, count: int
+    slab: Slab,
+    problem: Problem,
+    fitted: Array | None,
+    groups: Array,
+    count: int,
+    peaks: Peaks | None,
 ) -> _Sums:
     def summed(start: int, x: Array, r: Table, squares: Table) -> _Sums:
         cubes = fourths = np.empty(0)
         if fitted is not None:
             cubes, fourths = (np.einsum("ij,ij->j", squares, part) for part in (r, squares))
-        totals = r @ groups
-        with_groups = np.array([r.T @ totals, squares.T @ (squares @ groups)])
-        series = Series(totals[: max(LEADING_ROWS - start, 0)].copy())
+        with_groups = np.array([r.T @ (r @ groups), squares.T @ (squares @ groups)])
+        at_peaks = np.empty(0) if peaks is None else peaks.sums(r, start)
         blocks = block_sums(r, start, count)
-        return _Sums(squares.T @ x, with_groups, cubes, fourths, blocks, series)
+        return _Sums(squares.T @ x, with_groups, cubes, fourths, blocks, at_peaks)
 
     total: _Sums = pairwise_sum(add, starmap(summed, _residual_tiles(slab, problem, fitted)))
     return total
-
-
-def _on_waves(slab: Slab, problem: Problem, fitted: Array | None, periods: Array) -> list[Array]:
-    """With w a constant and the sinusoids: Σ w wᵀ and Σ w rᵀ, over the leading rows."""
-    width = 1 + 2 * len(periods)
-    totals = [np.zeros((width, width)), np.zeros((width, slab.values.shape[1]))]
-    for start, x, r, _ in _residual_tiles(slab, problem, fitted):
-        if start >= LEADING_ROWS:
-            break
-        rows = start + np.arange(len(x))
-        waves = with_constant(sinusoids(rows, periods)) * (rows < LEADING_ROWS)[:, None]
-        totals = add(totals, [waves.T @ waves, waves.T @ r])
-    return totals
 
 
 def _residual_tiles(

@@ -14,8 +14,8 @@ from scipy.fft import dct
 from scipy.special import chdtri
 
 from palm_dist.arrays import Array
-from palm_dist.sqr.design.tiles import Table, as_dense
-from palm_dist.stats.series import mean_product
+from palm_dist.sqr.table.tiles import Table, as_dense
+from palm_dist.stats.autocorrelation import mean_product
 
 BATCH_ENTRIES, FEWEST_BATCHES, MOST_BATCHES = 2**17, 128, 512
 # An octave's average hides the slope within it. This restores τ for first-order autoregressions.

@@ -1,6 +1,6 @@
 """What a fit keeps of its data, so that the joint can be refitted when it is first needed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -14,15 +14,13 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.sums import add
 from palm_dist.kernels import vector_kernel
-from palm_dist.sqr.design.margins import Margins
-from palm_dist.sqr.design.rows import Rows, with_constant
-from palm_dist.sqr.design.tiles import as_dense
+from palm_dist.nuisance.regression import whitening_of, with_constant
 from palm_dist.sqr.families import Family
+from palm_dist.sqr.table.margins import Margins
+from palm_dist.sqr.table.rows import Rows, bands
 
 MOST_CORRELATED = 1 - 1e-8  # so that copies of a column still have a density
-COLLINEAR = 1e-10  # a variance, in a design whose columns have about 1
 KEPT_DESIGNS = 1000  # rows of the design that stand for all of them in samples
-BAND_ENTRIES = 2**18  # of the dense pieces that a slab is worked on in
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +95,7 @@ class Sums(NamedTuple):
     def whitened(self) -> tuple[Array, Array, Array]:
         """The design's mean, a matrix that whitens it, and Σ u times the whitened design."""
         centre = self.gram[0, 1:] / self.gram[0, 0]
-        variances, axes = np.linalg.eigh(
-            self.gram[1:, 1:] / self.gram[0, 0] - np.outer(centre, centre)
-        )
-        whitening = axes[:, variances > COLLINEAR] / np.sqrt(variances[variances > COLLINEAR])
+        whitening = whitening_of(self.gram[1:, 1:] / self.gram[0, 0] - np.outer(centre, centre))
         return (
             centre,
             whitening,
@@ -148,18 +143,6 @@ def edge_sums(
         "moments", _sums, *shared, columns, chosen, fitted, combine=Sums.merged
     )
     return sums
-
-
-def bands(slab: Slab, columns: Array | None = None) -> Iterator[tuple[Array, Array]]:
-    """A few rows at a time, dense and of float64, with their design. Never write to them."""
-    values, design = (
-        slab.values if columns is None else slab.values[:, columns],
-        Rows.of(slab).design,
-    )
-    height = max(16, BAND_ENTRIES // max(values.shape[1], 1))
-    for start in range(0, values.shape[0], height):
-        band = as_dense(values[start : start + height])
-        yield np.asarray(band, np.float64), design[start : start + height]
 
 
 @vector_kernel

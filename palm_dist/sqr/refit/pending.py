@@ -10,11 +10,11 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint, scaled
 from palm_dist.sqr.refit.gaussian import normal_draws, select_covariance
 from palm_dist.sqr.refit.moments import EdgeMoments, symmetric
 from palm_dist.sqr.refit.stochastic import refit_by_chains
+from palm_dist.sqr.table.margins import Margins
 
 
 @dataclass(eq=False)
@@ -38,10 +38,9 @@ class Refit:
                     )
         return self.result
 
-    def normal_rows(self, runner: Runner, design: Array, seed: int) -> Array:
-        """Exact draws from a Gaussian `result`, one for each row of `design`."""
-        assert self.result is not None
-        precision = scaled(-2 * self.result.phi, self.margins.std)
+    def normal_rows(self, runner: Runner, joint: Joint, design: Array, seed: int) -> Array:
+        """Exact draws from the refitted Gaussian `joint`, one for each row of `design`."""
+        precision = scaled(-2 * joint.phi, self.margins.std)
         u = normal_draws(runner, precision, len(design), seed) + self.moments.expected(design)
         return np.asarray(self.margins.mean + self.margins.std * u)
 

@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.joint import Joint, scaled
 from palm_dist.sqr.refit.moments import EdgeMoments, pair_products, symmetric
+from palm_dist.sqr.table.margins import Margins
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,6 @@ from scipy.sparse.linalg import LinearOperator, cg
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.progress.events import Event, emit
-from palm_dist.sqr.design.margins import Margins
 from palm_dist.sqr.distribution.gibbs import advanced, independent_draws
 from palm_dist.sqr.distribution.joint import Joint
 from palm_dist.sqr.distribution.normalisability import flattest_direction, spectral_bound
@@ -22,6 +21,7 @@ from palm_dist.sqr.refit.gaussian import TITLE
 from palm_dist.sqr.refit.moments import EdgeMoments, symmetric
 from palm_dist.sqr.refit.statistics import Statistics
 from palm_dist.sqr.solver.state import FLATTEST
+from palm_dist.sqr.table.margins import Margins
 
 CHAINS, TASKS = 2000, 4  # fixed, so that the workers change no result
 APPROACH_STEPS, AVERAGING_STEPS = 16, 8

@@ -14,11 +14,12 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.matrix import PortableDesign
-from palm_dist.sqr.design.rows import Rows
-from palm_dist.sqr.schedule.snapshots import save_states, saved_states
+from palm_dist.sqr.schedule.snapshots import save_states
 from palm_dist.sqr.schedule.task_graph import SOLVE_PORTION, TITLE, BlockJob
 from palm_dist.sqr.solver.problem import Problem, Result
 from palm_dist.sqr.solver.prox_newton import NodeSolver
+from palm_dist.sqr.solver.state import SolverState
+from palm_dist.sqr.table.rows import Rows
 
 BLOCK_ENTRIES = 2**22  # in the arrays that a block holds per node and row, or node and column
 SECONDS_PER_COLUMN = 5e-8  # of a node, beside `Problem.seconds_per_row`
@@ -40,7 +41,7 @@ class NodeBlocks:
         self._rows = passes.gather("rows", _portable, problem) if subset is None else None
 
     def on_subset(self, problem: Problem, subset: Subset) -> "NodeBlocks":
-        return NodeBlocks(self._passes, problem, Checkpoint(None, {}), subset)
+        return NodeBlocks(self._passes, problem, Checkpoint(), subset)
 
     def blocks(self, nodes: Array) -> list[Array]:
         # The cut follows the data alone, so that the number of workers changes no result.
@@ -58,8 +59,7 @@ class NodeBlocks:
         assert self._rows is not None
         names = [f"{label}-block-{k}-of-{len(jobs)}" for k in range(len(jobs))]
         results: list[Any] = [
-            saved_states(self._checkpoint, name, self._problem) if resumable else None
-            for name in names
+            self._checkpoint.load(name, SolverState) if resumable else None for name in names
         ]
         missing = [k for k, result in enumerate(results) if result is None]
         done = len(jobs) - len(missing)

@@ -19,8 +19,7 @@ from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.design.matrix import standardised
-from palm_dist.sqr.design.rows import Rows
-from palm_dist.sqr.schedule.snapshots import save_answer, save_states, saved_answer, saved_states
+from palm_dist.sqr.schedule.snapshots import save_states, saved_answer
 from palm_dist.sqr.schedule.task_graph import SOLVE_PORTION, TITLE, BlockJob, PassBudget
 from palm_dist.sqr.solver.problem import (
     DerivativeRequest,
@@ -31,6 +30,7 @@ from palm_dist.sqr.solver.problem import (
 )
 from palm_dist.sqr.solver.prox_newton import HESSIAN_ENTRIES, NodeSolver
 from palm_dist.sqr.solver.state import SolverState
+from palm_dist.sqr.table.rows import Rows
 
 # For each node and column: a worker holds a few tasks' gradients while the tree adds them.
 PAIR_BYTES = 250
@@ -67,7 +67,7 @@ class RowPasses:
         )
 
     def on_subset(self, problem: Problem, subset: Subset) -> "RowPasses":
-        return RowPasses(self._budget, problem, Checkpoint(None, {}), subset)
+        return RowPasses(self._budget, problem, Checkpoint(), subset)
 
     def blocks(self, nodes: Array) -> list[Array]:
         return np.array_split(nodes, math.ceil(len(nodes) / self._most_nodes)) if len(nodes) else []
@@ -81,7 +81,7 @@ class RowPasses:
         for k, job in enumerate(jobs):
             # Recorded passes are large. Each group's replace the last one's, whose result is kept.
             name, self._record, self._requests = f"{label}-group-{k}-of-{len(jobs)}", label, 0
-            if (states := saved_states(self._checkpoint, name, self._problem)) is None:
+            if (states := self._checkpoint.load(name, SolverState)) is None:
                 with timeline.stage(1 / (len(jobs) / SOLVE_PORTION - k)):  # an equal part each
                     [[states]] = self.run_together(label, [(self, [job])])
                 save_states(self._checkpoint, name, states)
@@ -142,7 +142,7 @@ def _answers(
         sets = [graph._shared for graph in graphs]
         found = graphs[0]._passes.reduce(label, _derivatives, requests, *sets)
         for k, answer in zip(missing, found, strict=True):
-            save_answer(graphs[batch[k].number]._checkpoint, names[k], batch[k].request, answer)
+            graphs[batch[k].number]._checkpoint.save(names[k], (batch[k].request.block, answer))
             answers[k] = answer
     return answers
 

@@ -22,6 +22,6 @@ def choose_graph(budget: PassBudget, problem: Problem, checkpoint: Checkpoint) -
     scratch = 8 * (ROW_VECTORS * n + 2 * block_size(n, p) * (n + 2 * p) + HESSIAN_ENTRIES)
     side_by_side = runner.worker_memory // runner.task_memory
     needed = 2 * budget.passes.nbytes + prepared + problem.extra_bytes + side_by_side * scratch
-    if needed > MEMORY_SHARE * runner.worker_memory or budget.is_spent:
+    if needed > MEMORY_SHARE * runner.worker_memory:
         return RowPasses(budget, problem, checkpoint)
     return NodeBlocks(budget.passes, problem, checkpoint)

@@ -24,7 +24,7 @@ class PassBudget:
     passes: Passes
     limit: float = math.inf
 
-    def allow(self, count: int) -> None:
+    def allow(self, count: float) -> None:
         self.limit = self.passes.count + count
 
     @property

@@ -14,8 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
-from palm_dist.sqr.design.margins import FAR, Margins
 from palm_dist.sqr.families import Family
+from palm_dist.sqr.table.margins import FAR, Margins
 
 INTERCEPT, CURVATURE, NODE_TERMS = 0, 1, 2  # `values` starts with the two node terms, c and a
 SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse kernels are the faster

@@ -1,21 +1,19 @@
 """The samples' mean: a regression of each entry on the covariates and on cycles in time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
-from palm_dist.errors import InputError
-from palm_dist.io.store.checkpoint import Checkpoint
-from palm_dist.tensor.data.cycles import Candidates, Cycles, Wave
+from palm_dist.nuisance.cycles import Cycles
+from palm_dist.nuisance.regression import Regression, regress
 
-# Cycles are tested on this many entries at most, evenly spread.
-TESTED_ENTRIES = 2048
 BLOCK_BYTES = 2**23
 
 
@@ -63,39 +61,15 @@ class Mean:
         if steps == 1 or cycles is None or effects is None or effects.shape[1] == 1:
             return 0.0
         frames = np.moveaxis(effects[-cycles.width :], mode + 1, 1)
-        changes = []
-        for wave, amplitudes in zip(cycles.waves, frames[::2] + 1j * frames[1::2], strict=True):
+        waves, changes = frames[cycles.waves], np.zeros((cycles.width, steps, *frames.shape[2:]))
+        for k, amplitudes in enumerate(waves[::2] + 1j * waves[1::2]):
             before, after = amplitudes[:-1], amplitudes[1:]
             size = np.linalg.norm(before) * np.linalg.norm(after)
-            turn = np.vdot(before, after) / size if wave.frequency and size else 1.0
+            turn = np.vdot(before, after) / size if size else 1.0
             change = np.multiply.outer(turn ** np.arange(steps) - 1, after[-1])
-            changes += [change.real, change.imag]
-        onward = replace(self, effects=np.moveaxis(np.array(changes), 1, mode + 1))
+            changes[2 * k : 2 * k + 2] = change.real, change.imag
+        onward = replace(self, effects=np.moveaxis(changes, 1, mode + 1))
         return onward.drift({"time": aligned["time"]} if "time" in aligned else {})
-
-    def snapshot(self) -> dict[str, Any]:
-        """Plain data. The keys are part of the formats of checkpoints and of saved models."""
-        cycles = self.cycles and {
-            "waves": [list(wave) for wave in self.cycles.waves],
-            "origin": self.cycles.origin,
-            "span": self.cycles.span,
-            "dated": self.cycles.is_dated,
-            "centre": np.asarray(self.cycles.centre).tolist(),
-        }
-        return {
-            "mean": self.average,
-            "effects": self.effects,
-            "cycles": cycles,
-            "used share": self.used_share,
-        }
-
-    @classmethod
-    def from_snapshot(cls, saved: Mapping[str, Any]) -> Self:
-        if cycles := saved["cycles"]:
-            waves = tuple(Wave(*wave) for wave in cycles["waves"])
-            clock = cycles["origin"], cycles["span"], cycles["dated"]
-            cycles = Cycles(waves, *clock, np.array(cycles["centre"]))
-        return cls(saved["mean"], saved["effects"], cycles, saved["used share"])
 
     def _design(self, aligned: Mapping[str, Array]) -> Array | None:
         """Shape (n, steps or 1, q)."""
@@ -137,53 +111,23 @@ class _WithoutDrift:
         return np.asarray(np.subtract(values, drift, out=out))
 
 
-def regress(passes: Passes, candidates: Candidates | None, checkpoint: Checkpoint) -> Mean:
-    """The effects, by least squares in one pass. The average is left at zero.
+def estimate_drift(passes: Passes, cycles: Cycles | None, is_gappy: Array | None = None) -> Mean:
+    """The effects of the covariates and the `cycles`, if there are any. The average is left at 0.
 
-    With no covariate and no candidate, it takes no pass.
+    `is_gappy` has the shape of a sample, and says which of its entries may be NaN.
     """
-    design, times = map(passes.source.aligned.get, ("design", "time"))
-    known = 1 + (0 if design is None else design.covariates.width)
-    if saved := checkpoint.load("drift"):
-        if not np.array_equal(saved["times"], np.asarray(times)):
-            raise InputError(
-                f"The checkpoint {checkpoint.path} comes from data at other times. Delete it, or "
-                "choose another path."
-            )
-        return Mean.from_snapshot(saved)
-    if known == 1 and candidates is None:
+    source, design = passes.source, passes.source.aligned.get("design")
+    given = 0 if design is None else design.covariates.width
+    if not (width := given + (cycles.width if cycles else 0)):
         return NO_DRIFT
-    drift = _least_squares(passes, candidates, known)
-    if drift.effects is not None:
-        checkpoint.save("drift", drift.snapshot() | {"times": times})
-    return drift
-
-
-def _least_squares(passes: Passes, candidates: Candidates | None, known: int) -> Mean:
-    """`known` counts the constant and the design's columns."""
-    source = passes.source
-    width = known + (candidates.cycles.width if candidates else 0)
-    stride = source.window.stride if source.window else None
-    gram, products, tested = passes.reduce(
-        "regression", _products, candidates, width, stride, len(source)
-    )
-    if not np.isfinite(products).all():  # the next pass names the value
-        return NO_DRIFT
-    real = candidates.real(gram, tested, known) if candidates else []
-    kept = [*range(1, known), *(known + 2 * k + part for k in real for part in (0, 1))]
-    if not kept:
-        return NO_DRIFT
-    means = gram[0, kept] / gram[0, 0]
-    centred = gram[np.ix_(kept, kept)] - np.outer(means, gram[0, kept])
-    inverse = np.linalg.pinv(centred, rtol=1e-9, hermitian=True)
-    effects = inverse @ (products[kept] - np.outer(means, products[0]))
-    cycles = None
-    if candidates and real:
-        waves = tuple(candidates.cycles.waves[k] for k in real)
-        cycles = replace(candidates.cycles, waves=waves, centre=means[known - 1 :])
-    shape = (1, *source.shape[2:]) if source.window else source.shape[1:]
-    rank = round(float(np.vdot(inverse, centred)))
-    return Mean(NO_DRIFT.average, effects.reshape(-1, *shape), cycles, rank / gram[0, 0])
+    stride, lags = (source.window.stride, (0,)) if source.window else (None, ())
+    gappy = None if is_gappy is None else np.flatnonzero(is_gappy.any(axis=lags))
+    blocks = partial(_blocks, cycles, stride, len(source))
+    name = "regression" if gappy is None else "observed-regression"
+    found = passes.cached(name, Regression, partial(regress, passes, blocks, width, gappy))
+    effects = found.effects.reshape(width, *(1,) * len(lags), *source.shape[1 + len(lags) :])
+    cycles = cycles and replace(cycles, centre=found.centre[given:])
+    return Mean(NO_DRIFT.average, effects, cycles, found.whitening.shape[1] / found.n_rows)
 
 
 def _drift(design: Array, effects: Array) -> Array:
@@ -192,10 +136,10 @@ def _drift(design: Array, effects: Array) -> Array:
     return np.tensordot(design[:, 0], effects, 1)
 
 
-def _products(
-    slab: Slab, candidates: Candidates | None, width: int, stride: int | None, count: int
-) -> list[Array]:
-    """The columns' Gram matrix; the first `width` times the entries; all times the tested ones."""
+def _blocks(
+    cycles: Cycles | None, stride: int | None, count: int, slab: Slab
+) -> Iterator[tuple[Array, Array]]:
+    """The design and the entries of a few samples at a time or, for windows, of a few steps."""
     parts: list[tuple[Any, ...]] = []
     step = max(1, BLOCK_BYTES // (8 * slab.values[0, :stride].size + 2**11))  # and the columns
     for start in range(0, len(slab.values), step):
@@ -205,20 +149,11 @@ def _products(
     # Each step of a series counts once: for the first window of which it is a new part.
     if stride and slab.start + len(slab.values) == count and stride < slab.values.shape[1]:
         parts.append(np.s_[-1:, stride:])
-    totals: list[Any] = [0.0, 0.0, 0.0]
     for part in parts:
         values = slab.values[part]
         rows = math.prod(values.shape[: len(part)])
-        values, columns = values.reshape(rows, -1).astype(float, copy=False), [np.ones((rows, 1))]
+        columns = [] if cycles is None else [cycles.columns(slab.aligned["time"][part].ravel())]
         if "design" in slab.aligned:
             design = slab.aligned["design"][part]
-            columns.append(design.reshape(rows, design.shape[-1]))
-        if candidates:
-            columns.append(candidates.columns(slab.aligned["time"][part].ravel()))
-        matrix = np.hstack(columns)
-        tested = np.linspace(0, values.shape[1] - 1, min(values.shape[1], TESTED_ENTRIES))
-        with np.errstate(invalid="ignore", over="ignore"):
-            totals[0] += matrix.T @ matrix
-            totals[1] += matrix[:, :width].T @ values
-            totals[2] += matrix.T @ values[:, tested.astype(int)]
-    return totals
+            columns.insert(0, design.reshape(rows, design.shape[-1]))
+        yield np.hstack(columns), values.reshape(rows, -1).astype(float, copy=False)

@@ -21,7 +21,7 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.tensor.algebra.modes import marginal, mode_gram, symmetric
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.data.memory import Probes
+from palm_dist.tensor.data.series import Probes
 from palm_dist.tensor.data.statistics import Blocks, cheapest_dtype, residuals
 
 # Few enough that each batch outlasts the samples' memory; the many pairs make up for their number.

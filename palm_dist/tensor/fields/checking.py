@@ -11,8 +11,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.io.source import Axis, Source
 from palm_dist.model import check
-from palm_dist.tensor import queries
-from palm_dist.tensor.fields import gaps
+from palm_dist.tensor.fields import gaps, queries
 from palm_dist.tensor.fields.field import Field
 
 MOST_ENTRIES = check.MOST_PAIRED

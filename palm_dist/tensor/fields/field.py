@@ -9,10 +9,10 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.distribution.normal import TensorNormal
+from palm_dist.tensor.distribution.sparse_normal import tensor_normal
 from palm_dist.tensor.fields import gaps
 from palm_dist.tensor.fields.scales import outer_product
-from palm_dist.tensor.long_modes.normal import tensor_normal
 
 Aligned = Mapping[str, Array]
 

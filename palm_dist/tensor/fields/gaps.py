@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.distribution.normal import TensorNormal
 from palm_dist.tensor.fields.stencils import Stencils
 
 # Solutions are within about this many conditional standard deviations.

@@ -20,8 +20,7 @@ from palm_dist.io.outline import dressed
 from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
 from palm_dist.model.residuals import Residuals
-from palm_dist.tensor import queries
-from palm_dist.tensor.fields import checking, gaps, series, spread
+from palm_dist.tensor.fields import checking, gaps, queries, series, spread
 from palm_dist.tensor.fields.field import Field
 
 

@@ -10,21 +10,20 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.io.source import Source
-from palm_dist.tensor import queries
-from palm_dist.tensor.data.clock import Clock
-from palm_dist.tensor.data.cycles import usual_step
-from palm_dist.tensor.fields import gaps
+from palm_dist.nuisance.cycles import usual_step
+from palm_dist.tensor.fields import gaps, queries
 from palm_dist.tensor.fields.field import Field, divided
+from palm_dist.tensor.fields.times import TrainingTimes
 
 # The places that are tried are so many of the training times, and so many samples judge a series.
-PLACES, JUDGES = 1024, 256
+PLACES, JUDGES, JUDGED_COLUMNS = 1024, 256, 4096
 # A break in a series shows in one of so many stretches. Fewer samples can be in step by chance.
 STRETCHES, FEWEST_IN_STEP = 8, 24
 
 
 @dataclass(frozen=True)
 class _Likelihood:
-    """A sample y that starts at the time t has the mean Σ_j u_j(t) B_j, with u the sinusoids.
+    """A sample y that starts at the time t has the mean Σ_j u_j(t) B_j, with u the columns.
 
     So its log-likelihood is u·b − u·Gu / 2 and a constant, with b_j = ⟨ΩB_j, y⟩ and G = ⟨ΩB, B⟩.
     `weights` are the ΩB_j, where Ω is that of the entries that are not `is_unseen`. The training
@@ -49,32 +48,32 @@ class _Likelihood:
         return np.asarray(np.nan_to_num(y, copy=False).reshape(count, -1) @ self.weights.T)
 
 
-def estimated_times(field: Field, clock: Clock, source: Source) -> Array | None:
+def estimated_times(field: Field, clock: TrainingTimes, source: Source) -> Array | None:
     """For `aligned["time"]`, in one pass. The samples may be pasts, which are a frame short.
 
     They are one series, or each has a place of its own, or they show no cycle and get None:
     whichever is likeliest, with all the places equally likely beforehand.
     """
     cycles, lags = clock.cycles, clock.training[0] - clock.training[0, 0]
-    frequencies = np.array([wave.frequency for wave in cycles.waves])
-
-    def turns(elapsed: Array) -> Array:
-        """As floats, these are each wave's cosine and sine in turn."""
-        return np.asarray(np.exp(2j * np.pi * np.multiply.outer(elapsed, frequencies)))
-
-    slopes, gram = _regression(field, turns(lags), source)
+    slopes, gram = _regression(field, lags, source)
     known, generator = np.unique(clock.training), np.random.default_rng(0)
+    step = usual_step(known)
+    if cycles.waves.stop < cycles.width:  # a trend has gone on since
+        known = np.append(known, known + np.ptp(known) + step)
     places = generator.permutation(known)[:PLACES]
-    judges = np.sort(generator.permutation(len(source))[:JUDGES])
-    steps = usual_step(known) * np.arange(source.array_axes[0].size)
+    count = max(FEWEST_IN_STEP, min(JUDGES, JUDGED_COLUMNS // cycles.width))
+    judges = np.sort(generator.permutation(len(source))[:count])
+    steps = step * np.arange(source.array_axes[0].size)
     starts = source.window.first_steps(len(steps)) if source.window else np.arange(len(steps))
 
     def by_place(b: Array) -> Array:
         """The samples' log-likelihoods, of shape (samples, places)."""
         return np.asarray(b @ u.T - np.vecdot(u, u @ gram) / 2)
 
-    u, centre = turns(places - cycles.origin).view(float), np.asarray(cycles.centre)
-    in_order = (turns(steps[starts[judges]])[:, np.newaxis] * u.view(complex)).view(float)
+    centre = np.asarray(cycles.centre)
+    u, in_order = (
+        cycles.columns(t) + centre for t in (places, np.add.outer(steps[starts[judges]], places))
+    )
     together = np.vecdot(in_order, slopes[judges, np.newaxis] - in_order @ gram / 2)
     apart, first = by_place(slopes[judges]), together.sum(axis=0).argmax()
     as_series = logsumexp(together.sum(axis=0), b=1 / len(places))
@@ -102,14 +101,17 @@ def _is_in_step(together: Array, apart: Array) -> bool:
     return len(margins) >= FEWEST_IN_STEP and all(part.sum() > 0 for part in stretches)
 
 
-def _regression(field: Field, turns_by_lag: Array, source: Source) -> tuple[Array, Array]:
+def _regression(field: Field, lags: Array, source: Source) -> tuple[Array, Array]:
     """Each sample's b, and G."""
     average, effects, cycles = field.mean.average, field.mean.effects, field.mean.cycles
     assert effects is not None and cycles is not None
     effects, width = effects[-cycles.width :], cycles.width
-    turns = np.expand_dims(turns_by_lag.T, tuple(range(2, effects.ndim)))
-    waves = turns * (effects[::2] - 1j * effects[1::2])
-    basis = divided(np.stack([waves.real, -waves.imag], 1).reshape(-1, *average.shape), field.scale)
+    turns_by_lag = np.exp(2j * np.pi * np.outer(cycles.frequencies, lags))
+    turns = np.expand_dims(turns_by_lag, tuple(range(2, effects.ndim)))
+    waves = turns * (effects[cycles.waves][::2] - 1j * effects[cycles.waves][1::2])
+    basis = np.broadcast_to(effects, (width, *average.shape)).copy()  # a trend is level in a window
+    basis[cycles.waves][::2], basis[cycles.waves][1::2] = waves.real, -waves.imag
+    basis = divided(basis, field.scale)
     is_unseen = np.ones(average.shape, bool)
     is_unseen[tuple(map(slice, source.shape[1:]))] = False
     is_unseen |= np.isnan(average)

@@ -15,7 +15,7 @@ import scipy.special
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.modes import kronecker_sum_product, marginal
-from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.distribution.normal import TensorNormal
 
 # Balancing several modes converges linearly, and is only a start.
 BALANCING_SWEEPS = 20

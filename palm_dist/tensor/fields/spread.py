@@ -10,8 +10,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.io.source import Source
-from palm_dist.tensor import queries
-from palm_dist.tensor.fields import gaps
+from palm_dist.tensor.fields import gaps, queries
 from palm_dist.tensor.fields.field import Field
 
 # The trial takes as many samples as hold these entries, and hides at least this share of each.

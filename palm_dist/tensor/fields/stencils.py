@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import kernel
-from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.distribution.normal import TensorNormal
 
 
 class Stencils:

@@ -13,12 +13,10 @@ import scipy.special
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.data.noise import Noise
+from palm_dist.tensor.data.problem import Problem, RowHessians
 from palm_dist.tensor.edges import mean_diagonals
-from palm_dist.tensor.fit.forms import RowHessians, form_of
-from palm_dist.tensor.long_modes.passes.samples import Samples
 from palm_dist.tensor.solvers.driver import Goal
 from palm_dist.tensor.solvers.objective import Iterate, Objective
-from palm_dist.tensor.solvers.quadratic import Surrogate
 
 COLUMNS = ["strength", "stderr", "p_value"]
 # The refit stops within this share of the noise.
@@ -30,42 +28,48 @@ BLOCK_ENTRIES = 2**18
 
 
 def refit_statistics(
-    objective: Objective, state: Any, noise: Noise, surrogate: Surrogate | Samples
+    kind: type[Problem], objective: Objective, state: Any, noise: Noise, known: Any
 ) -> tuple[Array, pd.DataFrame]:
-    """The refit on the edges of `state`, and their `COLUMNS` in the order of `edge_table`."""
+    """The refit on the edges of `state`, and their `COLUMNS` in the order of `edge_table`.
+
+    This is a job for `Problem.each`, and `kind` is the class of that problem.
+    """
     point, packing = state.progress.point, objective.packing
     if not any(packing.edge_counts(point)):
         return point, pd.DataFrame(columns=COLUMNS, dtype=float)
-    refitted, refit = _refit(objective.unpenalised(point), state, noise, surrogate)
-    hessians = form_of(surrogate).row_hessians(refit, point, objective.barrier, surrogate)
+    refitted, refit = _refit(kind, objective.unpenalised(point), state, noise, known)
+    hessians = kind.row_hessians(refit, point, objective.barrier, known)
     supports = packing.split(point != 0)
     return refitted, _statistics(packing.split(refitted), supports, noise, hessians)
 
 
 def unshrunk(
+    kind: type[Problem],
     objective: Objective,
     state: Any,
     noise: Noise,
     others: float | None,
-    surrogate: Surrogate | Samples,
-) -> Array:
+    known: Any,
+) -> Array | None:
     """The point with no penalty on its edges. Other pairs have this share of theirs, or stay 0.
 
-    With a long mode they stay 0, for the factors would not stay sparse.
+    With a long mode they stay 0, for the factors would not stay sparse. It is None if they end up
+    pressed against the barrier, where rounding would decide how near.
     """
     point = state.progress.point
     relaxed = objective.unpenalised(point)
-    if others is not None and form_of(surrogate).is_dense:
+    if others is not None and not kind.is_sparse:
         scales = 1.0 if objective.pair_scales is None else objective.pair_scales
         relaxed = replace(objective.with_l1(), pair_scales=others * scales * (point == 0))
-    return _refit(relaxed, state, noise, surrogate)[0]
+    found, refit = _refit(kind, relaxed, state, noise, known)
+    return None if kind.is_sparse and refit.residual > REFIT_TOL * noise.typical.min() else found
 
 
 def _refit(
-    objective: Objective, state: Any, noise: Noise, surrogate: Surrogate | Samples
+    kind: type[Problem], objective: Objective, state: Any, noise: Noise, known: Any
 ) -> tuple[Array, Iterate]:
     goal = Goal(objective, REFIT_TOL * noise.typical.min())
-    return form_of(surrogate).refit(goal, state, surrogate)
+    return kind.refit(goal, state, known)
 
 
 def _statistics(

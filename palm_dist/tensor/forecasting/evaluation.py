@@ -14,7 +14,7 @@ from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError
 from palm_dist.io.axes.time_steps import times_of, unbroken_runs
 from palm_dist.io.source import Axis, Source, Window
-from palm_dist.tensor import queries
+from palm_dist.tensor.fields import queries
 from palm_dist.tensor.fields.field import Field
 from palm_dist.tensor.forecasting import errors
 from palm_dist.tensor.forecasting.correction import Correction, learned

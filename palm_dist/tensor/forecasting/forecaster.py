@@ -5,7 +5,7 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.eigen import dense
 from palm_dist.tensor.algebra.modes import outer_sum
-from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.distribution.normal import TensorNormal
 from palm_dist.tensor.fields import gaps
 
 

@@ -13,8 +13,8 @@ from palm_dist.io.axes.time_steps import unbroken_runs
 from palm_dist.io.open import windows as windows_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
-from palm_dist.stats.covariates import Covariates, LazyDesign
-from palm_dist.tensor.data.cycles import Cycles
+from palm_dist.nuisance.covariates import Covariates, LazyDesign
+from palm_dist.nuisance.cycles import Cycles
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.forecasting.predictor import Predictor
 
@@ -81,7 +81,7 @@ def _times(past: Source, leads: int, valid: Array | None, cycles: Cycles) -> Arr
     """On the clock of `cycles`: the `valid` times or, without any, times at the usual distance."""
     clock = np.asarray(past.aligned["time"])
     last = clock[:, -1] if past.window is None else clock[last_steps(past)]
-    if valid is not None and (found := cycles.clock(valid.ravel())) is not None:
+    if valid is not None and (found := cycles.times_of(valid.ravel())) is not None:
         return np.broadcast_to(found.reshape(-1, leads), (len(last), leads)).ravel()
     step = np.median(np.diff(clock)) if clock.shape[-1] > 1 else 1.0
     return np.ravel(np.add.outer(last, step * np.arange(1, leads + 1)))

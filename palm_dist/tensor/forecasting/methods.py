@@ -19,7 +19,7 @@ from palm_dist.io.options import listing
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Axis, Source, find_axis, mode_position
 from palm_dist.io.write.arrays import VALID_TIME
-from palm_dist.tensor import queries
+from palm_dist.tensor.fields import queries
 from palm_dist.tensor.fields.methods import FieldMethods
 from palm_dist.tensor.forecasting import evaluation, future
 from palm_dist.tensor.forecasting.correction import Correction

@@ -101,7 +101,7 @@ class Predictor:
         columns = np.zeros((count, cycles.width))
         if "time" in aligned:
             columns[:] = cycles.columns(aligned["time"][:, -self.steps])
-        return columns[:, np.repeat([wave.frequency > 0 for wave in cycles.waves], 2)]
+        return columns[:, cycles.waves]
 
     def _carried_on(self, corrections: Array, lags: int) -> Array:
         """Beyond the leads that were learnt, corrections go on as any anomaly does."""

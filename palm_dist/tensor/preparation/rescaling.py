@@ -1,6 +1,7 @@
 """Which modes to give scales: those that the setting names, or that the data call for."""
 
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -15,11 +16,12 @@ from palm_dist.io.arrays.stack import is_stacked
 from palm_dist.io.outline import units_of
 from palm_dist.io.source import Source, axis_names, find_axis
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.distribution.normal import TensorNormal
+from palm_dist.tensor.distribution.sparse_normal import SparseNormal
 from palm_dist.tensor.fields import scales
-from palm_dist.tensor.long_modes.data import LongData
-from palm_dist.tensor.long_modes.normal import SparseNormal
+from palm_dist.tensor.fields.spread import moderated
 from palm_dist.tensor.long_modes.passes.samples import compute
+from palm_dist.tensor.long_modes.problem import SparseProblem
 
 # Of the widest slice's standard deviation to the faintest one's. Below the first ratio, the
 # factors' diagonals take up the difference. Beyond the second, a fit is too poor to test.
@@ -42,10 +44,11 @@ class Miscaled(NamedTuple):
 
 @dataclass(frozen=True)
 class Rescaling:
-    """The modes that must have scales, and those that may."""
+    """The modes that must have scales, and those that may. A slice of each has so many `values`."""
 
     required: frozenset[int]
-    optional: frozenset[int]
+    optional: frozenset[int] = frozenset()
+    values: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, setting: Any, source: Source) -> Self:
@@ -55,17 +58,19 @@ class Rescaling:
             k for k, axis in enumerate(axes) if axis.size > 1 and (k or not source.window)
         )
         if isinstance(setting, bool | np.bool_):
-            return cls(every if setting else frozenset(), frozenset())
+            return cls(every if setting else frozenset())
         if isinstance(setting, str) and setting == "auto":
             has_units = is_stacked(source) and len(set(units_of(source).values())) > 1
-            return cls(every & {len(axes) - 1} if has_units else frozenset(), every)
+            total = max(1.0, source.distinct_samples - 1) * math.prod(source.shape[1:])
+            values = tuple(total / axis.size for axis in axes)
+            return cls(every & {len(axes) - 1} if has_units else frozenset(), every, values)
         modes = [find_axis(axes, key) for key in np.atleast_1d(np.asarray(setting, object))]
         if None in modes:
             raise InputError(
                 f"rescale must be 'auto', True, False, or some of the modes {axis_names(axes)}; "
                 f"got {setting!r}."
             )
-        return cls(frozenset(k for k in modes if k is not None), frozenset())
+        return cls(frozenset(k for k in modes if k is not None))
 
     def certain(self, variances: Sequence[Array], taken: Collection[int] = ()) -> int | None:
         """The optional mode, not yet `taken`, whose slices differ too much to be fitted so."""
@@ -87,7 +92,11 @@ class Rescaling:
     ) -> int | None:
         """`differ` judges the ratios of each slice's standard deviation to the next smaller one."""
         free = sorted(k for k in self.optional - set(taken) if len(variances[k]) > 1)
-        steps = {k: np.exp(np.diff(np.log(np.sort(variances[k]))) / 2) for k in free}
+        # Among many slices with few values each, chance alone makes some far wider than others.
+        shrunk = {
+            k: moderated(variances[k], np.full(len(variances[k]), self.values[k])) for k in free
+        }
+        steps = {k: np.exp(np.diff(np.log(np.sort(shrunk[k]))) / 2) for k in free}
         return max(
             (k for k in free if differ(steps[k])), key=lambda k: steps[k].prod(), default=None
         )
@@ -117,7 +126,7 @@ def scoring(
 
 
 def sparse_scoring(
-    data: LongData, factors: Sequence[Any], inflation: Array
+    data: SparseProblem, factors: Sequence[Any], inflation: Array
 ) -> list[scales.Scoring]:
     """Like `scoring`, by a pass on the factors' edges, which holds nothing of a sample's size."""
     samples, point = data.samples[0], data.point(factors)

@@ -45,6 +45,11 @@ class Surrogate:
     def data_grams(self) -> list[Array]:
         return self.grams
 
+    @property
+    def for_pilots(self) -> "Surrogate":
+        """The one that a single fit has, so that a search measures the very same noise."""
+        return self
+
     def has_run_away(self, point: Array) -> bool:
         """Whether the factors are so large that the data must hold an exact dependence."""
         modes = zip(self.packing.split(point), self.grams, self.packing.fibres, strict=True)
@@ -73,6 +78,10 @@ class ExplicitQuadratic(Surrogate):
         pairs = itertools.combinations([triangle(len(v)).outer_squares(v) for v in bases], 2)
         couplings = [left.T @ m @ right for (left, right), m in zip(pairs, blocks, strict=True)]
         return cls(grams, bases, couplings, blocks)
+
+    @property
+    def for_pilots(self) -> Surrogate:
+        return Surrogate(self.grams, self.bases, self.couplings)
 
     def __call__(self, point: Array) -> Array:
         packing = self.packing

@@ -149,12 +149,12 @@ def test_a_variable_in_a_nested_group(tmp_path):
 
 
 def test_what_is_not_a_store_is_named(tmp_path):
-    (tmp_path / "data.sav").touch()
+    (tmp_path / "data.xyz").touch()
     for name, message in [
         ("", "no zarr store"),
         ("a.zarr", "no zarr store"),
         ("a.csv", "no file"),
-        ("data.sav", "Cannot tell the format"),
+        ("data.xyz", "Cannot tell the format"),
     ]:
         with pytest.raises(InputError, match=message):
             open_source(tmp_path / name)

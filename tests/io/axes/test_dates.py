@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import InputError
 from palm_dist.io.axes.dates import local_days, read_dates
-from palm_dist.stats.covariates import Term
+from palm_dist.nuisance.covariates import Covariate
 
 DAYS = pd.date_range("2001-01-30", periods=5)
 HOURS = pd.date_range("2001-01-30 22:00", periods=20, freq="h")
@@ -89,10 +89,10 @@ def test_dates_in_doubt_are_named(values, message):
 
 def test_covariates_of_any_date_type_get_their_calendar_s_cycles():
     days = pd.date_range("2001-01-01", periods=400)
-    wanted = Term.of("day", pd.Series(days))
+    wanted = Covariate.of("day", pd.Series(days))
     assert {7.0, 365.2425} <= set(wanted.periods)
     arrow = pd.array(days.date, "date32[pyarrow]")
     for values in (days.date, days.to_period(), arrow, days.strftime("%m/%d/%Y")):
-        assert Term.of("day", pd.Series(values)) == wanted
+        assert Covariate.of("day", pd.Series(values)) == wanted
     other = xr.date_range("2401-01-01", periods=400, calendar="360_day")
-    assert 360.0 in Term.of("day", pd.Series(other)).periods
+    assert 360.0 in Covariate.of("day", pd.Series(other)).periods

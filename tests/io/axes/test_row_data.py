@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, open_source
-from palm_dist.stats.covariates import Covariates
+from palm_dist.nuisance.covariates import Covariates
 
 N = 40
 RNG = np.random.default_rng(0)

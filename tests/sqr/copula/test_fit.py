@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from palm_dist import AlphaSearch, InputError, SquareRootGraphicalModel, load
 from palm_dist.engine import slabs
-from palm_dist.sqr.copula import fit
+from palm_dist.sqr.fit import scores as fit
 from tests.oracles import copula as oracle
 from tests.oracles.sqr import ring
 
@@ -164,3 +164,13 @@ def test_infinity_is_named_with_its_place():
     for call in (model.score, model.impute, model.fit):
         with pytest.raises(InputError, match=r"-inf in column 2 \('v2'\), row 7"):
             call(X)
+
+
+@pytest.mark.parametrize("cuts", [[0.5], [0, 1.5]])
+def test_the_rounds_recover_a_latent_strength_from_few_levels(cuts):
+    """The cells' own means understate it, and conditional means overstate it."""
+    precision = np.eye(8) - 0.45 * (np.eye(8, k=1) + np.eye(8, k=-1))
+    z = np.random.default_rng(0).multivariate_normal(np.zeros(8), np.linalg.inv(precision), 20000)
+    edges = SquareRootGraphicalModel("copula").fit(np.digitize(z, cuts)).edges()
+    assert len(edges) == 7
+    assert edges.strength.mean() == pytest.approx(0.45, abs=0.014)

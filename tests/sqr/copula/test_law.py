@@ -28,7 +28,7 @@ def survey():
 
 def test_the_latent_correlations_are_found_through_ties_and_gaps(survey):
     phi, _ = survey[1].joint_parameters()
-    assert not survey[1]._parameters.copula.factors.size
+    assert not survey[1].distribution_.copula.factors.size
     np.testing.assert_allclose(np.linalg.inv(-2 * phi), CHAIN, atol=0.04)
 
 
@@ -103,7 +103,7 @@ def test_correlations_too_faint_for_edges_reach_samples_scores_and_conditionals(
     model = load(tmp_path / "model.zarr")
     gain = stats.multivariate_normal(cov=covariance).logpdf(new) - stats.norm.logpdf(new).sum(1)
     assert np.log(model.relative_likelihood(new)) > 0.75 * gain.mean()
-    copula = model._parameters.copula
+    copula = model.distribution_.copula
     fitted = np.linalg.inv(copula.precision.toarray()) + copula.factors @ copula.factors.T
     slopes = np.linalg.solve(fitted[1:, 1:], fitted[1:, 0])
     law, scores = model.conditional(z, 0), copula.cells.scores[copula.cells.find(z)]

@@ -166,7 +166,7 @@ def test_a_stored_fit_resumes_and_keeps_nothing_on_the_workers(rough, tmp_path, 
     wanted = SylvesterGraphicalModel().fit(rough)
     xr.DataArray(rough, name="x").chunk(dim_0=40).to_zarr(tmp_path / "x.zarr", consolidated=False)
     monkeypatch.setattr(passes, "KEPT_PER_THREAD", 0)
-    model = SylvesterGraphicalModel(checkpoint=tmp_path / "c", max_passes=9)
+    model = SylvesterGraphicalModel(checkpoint=tmp_path / "c", max_passes=1)
     with dask.config.set(scheduler="sync"):
         with pytest.warns(match="max_passes"):
             model.fit(tmp_path / "x.zarr")
@@ -218,3 +218,12 @@ def test_check_agrees_with_the_models_own_data(rough):
     assert table.loc["coverage", "data"].mean() == pytest.approx(0.9, abs=0.02)
     variances = table.loc["variance"]
     assert np.median(variances["model"] / variances["data"]) == pytest.approx(1, abs=0.15)
+
+
+def test_a_pair_seen_a_quarter_of_the_time_has_four_times_the_level():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 12, 10))
+    X[:, :6][rng.random((60, 6, 10)) < 0.5] = np.nan
+    levels = np.asarray(SylvesterGraphicalModel().fit(X).pair_alphas_[0])
+    pairs = np.triu_indices(6, 1)
+    assert levels[:6, :6][pairs].mean() / levels[6:, 6:][pairs].mean() == pytest.approx(4, rel=0.1)

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import diffusion_factor
-from palm_dist.tensor.distribution import TensorNormal
+from palm_dist.tensor.distribution.normal import TensorNormal
+from palm_dist.tensor.distribution.sparse_normal import tensor_normal
 from palm_dist.tensor.fields import gaps
 from palm_dist.tensor.fields.stencils import Stencils
-from palm_dist.tensor.long_modes.normal import tensor_normal
 
 
 def dense(factors, power):

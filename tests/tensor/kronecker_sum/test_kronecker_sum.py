@@ -17,7 +17,7 @@ from palm_dist import (
 )
 from palm_dist.cli import main
 from palm_dist.engine import slabs
-from palm_dist.tensor.kronecker_sum import data
+from palm_dist.tensor.dense import kronecker_sum as data
 from tests.oracles import sylvester as oracle
 
 

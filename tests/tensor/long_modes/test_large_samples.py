@@ -27,14 +27,13 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.arrays import memory
 from palm_dist.io.source import Axis, Source
-from palm_dist.tensor import estimator
 from palm_dist.tensor.algebra.modes import kronecker_sum_product, marginal, mode_gram, symmetric
 from palm_dist.tensor.data import noise
-from palm_dist.tensor.data.memory import probed_entries
-from palm_dist.tensor.distribution import TensorNormal
-from palm_dist.tensor.fields import scales
-from palm_dist.tensor.long_modes import data
-from palm_dist.tensor.long_modes.passes import density, plan, slabs
+from palm_dist.tensor.data.series import probed_entries
+from palm_dist.tensor.distribution.normal import TensorNormal
+from palm_dist.tensor.fields import density, scales
+from palm_dist.tensor.long_modes import problem as data
+from palm_dist.tensor.long_modes.passes import plan, slabs
 from palm_dist.tensor.long_modes.passes.stored import StoredSamples
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 
@@ -57,8 +56,10 @@ def use(monkeypatch):
         return plan.Plan(found.sizes, slabs, found.room)
 
     def apply(classes):
-        monkeypatch.setattr(estimator, "cheapest_data", lambda dense, *_: classes[dense.power])
-        monkeypatch.setattr(density, "WHOLE_BYTES", np.inf if classes is data.STORED_DATA else 0)
+        monkeypatch.setattr(
+            "palm_dist.tensor.pipeline.cheapest_problem", lambda dense, *_: classes[dense.power]
+        )
+        monkeypatch.setattr(density, "WHOLE_BYTES", np.inf if classes is data.STORED else 0)
         monkeypatch.setattr(plan.Plan, "of", halves)
 
     of = plan.Plan.of
@@ -148,10 +149,10 @@ def test_a_box_of_a_dask_array(sample_axis):
 )
 def test_a_default_fit_its_score_and_its_store(use, tmp_path, kind, shape, count):
     X = draw(shape, count, kind)
-    use(data.HELD_DATA)
+    use(data.HELD)
     expected = kind().fit(X)
     scores = expected.score_samples(X)
-    use(data.STORED_DATA)
+    use(data.STORED)
     found = kind().fit(X)
     assert_same(found, expected)
     np.testing.assert_allclose(found.score_samples(X), scores, rtol=1e-5)
@@ -165,7 +166,7 @@ def test_a_default_fit_its_score_and_its_store(use, tmp_path, kind, shape, count
 @pytest.mark.filterwarnings("ignore:.*smallest α tried")
 def test_a_search_finds_the_same(use):
     X, found = draw((6, 7), 12), []
-    for classes in (data.HELD_DATA, data.STORED_DATA):
+    for classes in (data.HELD, data.STORED):
         use(classes)
         model = SylvesterGraphicalModel(alpha=1.0, tol=1e-2)
         found.append(AlphaSearch(model, criterion="cv", cv=2, alphas=[0.3]).fit(X).results_)
@@ -174,11 +175,11 @@ def test_a_search_finds_the_same(use):
 
 def test_a_checkpoint_resumes_with_slabs_and_knows_its_data(use, tmp_path):
     X, model = draw((12, 30), 1), SylvesterGraphicalModel(0.3, checkpoint=tmp_path / "c")
-    use(data.HELD_DATA)
+    use(data.HELD)
     expected = SylvesterGraphicalModel(0.3).fit(X)
     with pytest.warns(match="max_passes"):
         model.set_params(max_passes=14).fit(X)
-    use(data.STORED_DATA)
+    use(data.STORED)
     with pytest.raises(InputError, match="other data"):
         model.fit(X[:, ::-1])
     found = model.set_params(max_passes=100).fit(X)
@@ -186,7 +187,7 @@ def test_a_checkpoint_resumes_with_slabs_and_knows_its_data(use, tmp_path):
 
 
 def test_workers_change_nothing(use):
-    use(data.STORED_DATA)
+    use(data.STORED)
     X, model = draw((10, 12), 1), KroneckerSumGraphicalModel(0.2, tol=0.1, rescale=False)
     expected = model.fit(X).edges()
     with Client(n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None):
@@ -196,7 +197,7 @@ def test_workers_change_nothing(use):
 
 
 def test_what_needs_whole_samples_is_refused(use):
-    use(data.STORED_DATA)
+    use(data.STORED)
     X = draw((6, 7), 4)
     with pytest.raises(ResourceError, match=r"Covariates need whole samples"):
         SylvesterGraphicalModel().fit(X, covariates=np.arange(4.0))

@@ -120,7 +120,7 @@ def test_a_checkpoint_resumes(make_long, tmp_path):
     make_long()
     X = draw((40, 5), 60)
     with pytest.warns(match="max_passes"):
-        SylvesterGraphicalModel(checkpoint=tmp_path / "c", max_passes=12).fit(X)
+        SylvesterGraphicalModel(checkpoint=tmp_path / "c", max_passes=2).fit(X)
     resumed = SylvesterGraphicalModel(checkpoint=tmp_path / "c").fit(X)
     whole = SylvesterGraphicalModel().fit(X)
     whole.psi_ = list(map(dense, whole.psi_))

@@ -6,32 +6,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from palm_dist.cli.data import Command
-from palm_dist.cli.fitting import fits_model
+from palm_dist.cli.fitting import fits_model, word_or_list
 
 if TYPE_CHECKING:
     from palm_dist.model.base import GraphicalModel
-
-
-def _word_or_list(**words: Any) -> Any:
-    def parse(text: str) -> Any:
-        return words.get(text.lower(), [entry.strip() for entry in text.split(",")])
-
-    return parse
 
 
 def _fits_tensors(build: Callable[..., "GraphicalModel"]) -> Command:
     options = [
         click.option(
             "--rescale",
-            type=_word_or_list(auto="auto", none=False, all=True),
+            type=word_or_list(auto="auto", none=False, all=True),
             metavar="MODES",
             help="The modes whose slices each get a scale: none, all, or a list.  [default: auto]",
-        ),
-        click.option(
-            "--cycles",
-            type=_word_or_list(auto="auto", none=False),
-            metavar="PERIODS",
-            help="What to remove in time: none, or such as trend,daily,12h,30.  [default: auto]",
         ),
         click.option(
             "--center/--no-center", default=True, help="Remove the mean.  [default: center]"
@@ -54,7 +41,7 @@ def fit_sylvester(**settings: Any) -> "GraphicalModel":
     DATA is a path or URL, with the samples on its first axis. --alpha also takes one value per
     mode, separated by commas.
     """
-    from palm_dist.tensor.sylvester.estimator import SylvesterGraphicalModel
+    from palm_dist.tensor.sylvester import SylvesterGraphicalModel
 
     return SylvesterGraphicalModel(**settings)
 
@@ -67,6 +54,6 @@ def fit_kronecker_sum(**settings: Any) -> "GraphicalModel":
     DATA and the options are those of `fit sylvester`. To choose between the two models, compare
     their `score` on samples that neither has seen.
     """
-    from palm_dist.tensor.kronecker_sum.estimator import KroneckerSumGraphicalModel
+    from palm_dist.tensor.kronecker_sum import KroneckerSumGraphicalModel
 
     return KroneckerSumGraphicalModel(**settings)

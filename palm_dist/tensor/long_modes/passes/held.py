@@ -16,8 +16,8 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.engine.subsets import Subset
 from palm_dist.io.source import Source
 from palm_dist.tensor.data.mean import Mean
-from palm_dist.tensor.data.memory import Probes, probed_entries
 from palm_dist.tensor.data.noise import BATCHES, Cut
+from palm_dist.tensor.data.series import Probes, probed_entries
 from palm_dist.tensor.long_modes.passes import scan
 from palm_dist.tensor.long_modes.passes.samples import Moments, Samples
 from palm_dist.tensor.long_modes.passes.slices import Factors, Slices

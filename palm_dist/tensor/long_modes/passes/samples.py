@@ -12,8 +12,8 @@ from palm_dist.engine.passes import Passes, add_tree
 from palm_dist.engine.runner import Graph, Runner
 from palm_dist.engine.subsets import Subset
 from palm_dist.io.private_api import unpinned_task
-from palm_dist.tensor.data.memory import Probes
 from palm_dist.tensor.data.noise import Cut
+from palm_dist.tensor.data.series import Probes
 from palm_dist.tensor.long_modes.passes import scan
 from palm_dist.tensor.long_modes.passes.slices import Factors
 from palm_dist.tensor.long_modes.spectra import Job

@@ -25,8 +25,8 @@ from palm_dist.engine.subsets import Subset
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
 from palm_dist.tensor.algebra.modes import unfolded
-from palm_dist.tensor.data.memory import SAMPLES, probed_entries
 from palm_dist.tensor.data.noise import Cut
+from palm_dist.tensor.data.series import SAMPLES, probed_entries
 from palm_dist.tensor.long_modes.passes.plan import WORKING_BYTES, Plan, Term
 from palm_dist.tensor.long_modes.passes.slices import Factors, Slices
 from palm_dist.tensor.long_modes.working_set import Entries

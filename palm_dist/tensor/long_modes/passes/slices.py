@@ -20,8 +20,8 @@ from palm_dist.tensor.algebra.modes import (
     symmetric,
     unfolded,
 )
-from palm_dist.tensor.data.memory import SAMPLES
 from palm_dist.tensor.data.noise import Cut
+from palm_dist.tensor.data.series import SAMPLES
 from palm_dist.tensor.long_modes.chebyshev import Interval, Recurrence
 from palm_dist.tensor.long_modes.working_set import Entries
 

@@ -17,8 +17,8 @@ from palm_dist.engine.runner import Runner, Shared
 from palm_dist.engine.subsets import Subset
 from palm_dist.errors import ResourceError, require_within
 from palm_dist.io.source import Source
-from palm_dist.tensor.data.memory import Probes
 from palm_dist.tensor.data.noise import Cut
+from palm_dist.tensor.data.series import Probes
 from palm_dist.tensor.long_modes.passes import scan, slabs
 from palm_dist.tensor.long_modes.passes.plan import WORKING_BYTES, Plan, Term
 from palm_dist.tensor.long_modes.passes.samples import Moments, Samples, summed

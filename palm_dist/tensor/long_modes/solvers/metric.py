@@ -98,7 +98,7 @@ class RowMetric:
         P takes in what S does not know: the barrier's usual curvature, if it `is_full` and not of
         the diagonals only; its curvature near the boundary; and the `secants`, by a BFGS update.
         """
-        working, gain = self._working, 1.0
+        working, gain = self._working, np.ones(())
         curvature = self._curvature(current)
         ridge = self._row_means(curvature / self._units**2) * is_full
         if power == 1:  # all is the barrier's, and S only tells how a row's entries correlate

@@ -11,7 +11,7 @@ Only sweeps, passes and scans are tasks. The rest takes time in proportion to th
 
 import functools
 import types
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -64,11 +64,11 @@ class WorkingIterate:
     """
 
     progress: Progress
-    current: Any = None
-    metric: Any = None
+    current: Any = field(default=None, compare=False)
+    metric: Any = field(default=None, compare=False)
     scan_at: float = np.inf
     length: float = FIRST_LENGTH
-    secants: Secants = ()
+    secants: Secants = field(default=(), compare=False)
     mode_lengths: tuple[float, ...] = ()
     lowest_residual: float = np.inf
     idle_steps: int = 0

@@ -1,0 +1,1 @@
+"""A table's design: its covariates, its terms in time, and its size factors."""

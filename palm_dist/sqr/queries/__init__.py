@@ -1,0 +1,1 @@
+"""What a fitted table model answers, through the `Distribution` of its kind."""

@@ -1,0 +1,1 @@
+"""The rows of a table as tasks receive them, checked and summarised."""

@@ -1,1 +1,0 @@
-"""The model whose precision is the Kronecker sum itself."""

@@ -1,1 +1,0 @@
-"""The Sylvester graphical model: Ω = (Ψ_1 ⊕ … ⊕ Ψ_K)²."""
