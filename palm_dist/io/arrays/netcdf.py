@@ -22,9 +22,8 @@ def netcdf_source(paths: Sequence[str], variable: str | None, holder: str) -> So
     """`variable` may name one in a group, as `group/name`."""
     group, _, name = (variable or "").rpartition("/")
     with contextlib.ExitStack() as files:
-        unit = (
-            "ns" if len(paths) == 1 else "us"
-        )  # files on both sides of 2262 need one type of date
+        # Files on both sides of 2262 need one type of date.
+        unit = "ns" if len(paths) == 1 else "us"
         parts = {path: files.enter_context(_dataset(path, group or None, unit)) for path in paths}
         dataset = parts[paths[0]] if len(parts) == 1 else joined(parts, holder)
         source = read_if_small(dataset_source(dataset, name or None, holder))
