@@ -16,6 +16,7 @@ from palm_dist.io.axes.dates import local_days, read_dates, year_length
 from palm_dist.io.axes.zones import UNRECORDED, is_named, on_clock, zone_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
+from palm_dist.nuisance.regression import whitening_of
 
 # Whole numbers with this few values may be codes for groups, so each gets its own effect.
 MOST_CODES = 12
@@ -132,10 +133,8 @@ class Covariates:
             columns = _columns(terms, codes[start : start + _CHUNK_ROWS])
             total, products = total + columns.sum(axis=0), products + columns.T @ columns
         mean = total / n
-        variances, directions = np.linalg.eigh(products / n - np.outer(mean, mean))
         # Columns lie within ±1, so the smallest real variance, of one odd row, is about 1/n.
-        kept = variances > 1e-3 / n
-        return cls(terms, mean, directions[:, kept] / np.sqrt(variances[kept]))
+        return cls(terms, mean, whitening_of(products / n - np.outer(mean, mean), 1e-3 / n))
 
     @property
     def names(self) -> list[str]:

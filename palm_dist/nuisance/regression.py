@@ -69,10 +69,14 @@ def regress(passes: Passes, blocks: Blocks, width: int, gappy: Array | None = No
     return regression
 
 
-def whitening_of(covariance: Array) -> Array:
+def whitening_of(covariance: Array, least: float = COLLINEAR) -> Array:
+    """Shape (q, rank), for the directions with more than the `least` variance."""
     variances, directions = np.linalg.eigh(covariance)
-    kept = variances > COLLINEAR
-    return np.asarray(directions[:, kept] / np.sqrt(variances[kept]))
+    kept = directions[:, variances > least]
+    # Among equal variances, as of balanced groups, rounding turns the eigenvectors. This undoes it.
+    turn, triangle = np.linalg.qr(kept.T @ np.random.default_rng(0).random(kept.shape))
+    turn = turn * np.copysign(1.0, triangle.diagonal())
+    return np.asarray(kept / np.sqrt(variances[variances > least]) @ turn)
 
 
 def residuals_of(values: Array, columns: Array) -> Array:

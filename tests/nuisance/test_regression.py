@@ -4,7 +4,7 @@ import pytest
 from palm_dist import open_source
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
-from palm_dist.nuisance.regression import regress, with_constant
+from palm_dist.nuisance.regression import regress, whitening_of, with_constant
 from palm_dist.nuisance.terms import Harmonics, Trend, Weekends
 
 
@@ -52,3 +52,12 @@ def test_a_smaller_terms_columns_begin_a_larger_ones(term):
 def test_all_the_harmonics_give_each_phase_its_own_mean():
     columns = with_constant(Harmonics("12", 12, 6).columns(np.arange(12.0)))
     assert np.linalg.matrix_rank(columns, 1e-9) == 12
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rounding_does_not_turn_the_whitening_of_balanced_groups(seed):
+    covariance = np.eye(4) / 4 - 1 / 16
+    error = np.random.default_rng(seed).normal(0, 1e-16, (4, 4))
+    white = whitening_of(covariance + error + error.T)
+    np.testing.assert_allclose(white.T @ covariance @ white, np.eye(3), atol=1e-12)
+    np.testing.assert_allclose(white, whitening_of(covariance), atol=1e-10)

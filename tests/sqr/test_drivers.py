@@ -60,8 +60,7 @@ def test_layouts_and_task_graphs_give_one_answer(family, refit, use_row_passes, 
     use_row_passes()
     model.fit(sp.csr_array(X), covariates=given)
     np.testing.assert_allclose(model.phi_, expected[0], atol=1e-6)
-    # This exponential refit presses on the edge of normalisability, where steps magnify rounding.
-    close = pytest.approx(expected[1], 1e-4 if refit and family == "exponential" else 1e-6)
+    close = pytest.approx(expected[1], 1e-6)
     assert model.pseudo_score(sp.csr_array(X), covariates=given) == close
 
 

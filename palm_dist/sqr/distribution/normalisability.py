@@ -86,7 +86,8 @@ def _top_eigenpair(matrix: sp.csr_array) -> tuple[float, Array]:
     else:
         start = np.random.default_rng(0).random(p)
         values, vectors = eigsh(matrix, k=1, which="LA", v0=start, ncv=60, tol=1e-11)
-    return float(values[-1]), vectors[:, -1]
+    top = vectors[:, -1]
+    return float(values[-1]), top * np.copysign(1.0, top.sum())  # or the processor picks the sign
 
 
 def _suspects(matrix: sp.csr_array, signed: bool) -> Iterator[Array]:

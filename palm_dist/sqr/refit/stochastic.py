@@ -5,10 +5,10 @@ Hessian is their covariance among the chains. Every step ends on a sound joint: 
 normalised, and has no mode in which chains would be trapped.
 """
 
+from collections.abc import Callable
 from dataclasses import fields, replace
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
@@ -29,7 +29,7 @@ APPROACH_STEPS, AVERAGING_STEPS = 16, 8
 MOST_LINKED = 2500
 MOST_UPDATES, LEAST_SWEEPS = 4e6, 4  # between two steps
 FORGOTTEN = 0.3  # the correlation between a chain's totals at two steps that is aimed for
-MOST_CG_STEPS = 20
+MOST_CG_STEPS, CG_TOL = 20, 0.05
 SPECTRAL_LIMIT = 0.995
 # A wall is a direction in which a step left the sound joints. For some steps after, the likelihood
 # counts as this many times more curved along it.
@@ -154,10 +154,7 @@ class Quadratic:
         def precondition(r: Array) -> Array:  # the diagonal and the walls, by Woodbury's identity
             return np.asarray((r - inner @ (walls @ (r / diagonal)) @ walls) / diagonal)
 
-        A, M = (
-            LinearOperator((len(gradient),) * 2, f, dtype=float) for f in (hessian, precondition)
-        )
-        return np.asarray(cg(A, self._free * gradient, rtol=0.05, maxiter=MOST_CG_STEPS, M=M)[0])
+        return _conjugate_gradients(hessian, precondition, self._free * gradient)
 
     def sound_move(self, step: Array) -> Joint:
         """Take `step`, mended if need be. If that costs more than it promised, stay."""
@@ -221,6 +218,24 @@ class Quadratic:
             if not fault.any():
                 fault = trapping_state(row, replace(margins, mean=mean), self._usual) - mean
         return joint, fault * margins.inverse_std
+
+
+def _conjugate_gradients(
+    product: Callable[[Array], Array], precondition: Callable[[Array], Array], target: Array
+) -> Array:
+    """Each direction is made conjugate to all before it: SciPy's recurrence magnifies rounding."""
+    solution, residual, earlier = np.zeros_like(target), target, list[tuple[Array, Array]]()
+    for _ in range(MOST_CG_STEPS):
+        if np.linalg.norm(residual) <= CG_TOL * np.linalg.norm(target):
+            break
+        direction = precondition(residual)
+        for known, scaled_image in earlier:
+            direction = direction - (direction @ scaled_image) * known
+        curvature = direction @ (image := product(direction))
+        length = direction @ residual / curvature
+        solution, residual = solution + length * direction, residual - length * image
+        earlier.append((direction, image / curvature))
+    return solution
 
 
 def _have_escaped(z: Array, margins: Margins) -> bool:
