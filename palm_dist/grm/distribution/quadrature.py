@@ -75,9 +75,10 @@ def stretch(family: Family, eta: Array) -> Stretch | None:
     heights -= np.minimum(bends, 0) / 4
     held = np.flatnonzero((heights > peaks - NEGLIGIBLE).any(axis=1))
     first, last = held.min(initial=len(x)) - 1, held.max(initial=0) + 1
-    if last == len(x):
-        return None
     reaches_zero = first < 0 or (family.discrete and peaks.min() < NEGLIGIBLE)
+    # No rung is held where the heights are so great that rounding hides their differences.
+    if last == len(x) or not (len(held) or reaches_zero):
+        return None
     rungs = slice(0 if reaches_zero else first, last + 1)
     widths = math.log(2) / np.sqrt(np.maximum(np.abs(bends[rungs]).max(axis=1), 1e-12))  # in log x
     step = (widths * x[rungs] ** (1 / POWER)).min() / POWER
