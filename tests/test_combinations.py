@@ -14,7 +14,12 @@ def normal(*shape):
     return np.random.default_rng(0).standard_normal(shape)
 
 
-@pytest.mark.parametrize("seed", [*range(24), 1020, 1077, 20278])
+LONGER = [
+    pytest.param(k, marks=pytest.mark.statistical) for k in [*range(4, 24), 1020, 1077, 20278]
+]
+
+
+@pytest.mark.parametrize("seed", [*range(4), *LONGER])
 def test_a_combination_has_no_fault(seed, tmp_path):
     found, _ = faults(seed, tmp_path)
     assert not found, f"python -m benchmarks.combinations {seed}\n{combination(seed)}"

@@ -95,6 +95,8 @@ def own_scheduler(
             security=security,
             silence_logs=logging.CRITICAL,
         )
+    # It reports a worker's lost connection with a traceback, even after the silence has ended.
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
     # If the client closes early, no job may quietly run here, perhaps on a login node.
     with cluster, dask.config.set(scheduler="distributed"), distributed.Client(cluster) as client:
         yield client, cluster.scheduler

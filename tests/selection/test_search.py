@@ -60,6 +60,7 @@ def graphs(edges, sizes):
 
 
 @pytest.mark.parametrize("kind", FACTORS)
+@pytest.mark.statistical
 def test_ebic_is_near_the_best_of_its_path(kind, either_product):
     X = draw(FACTORS[kind], 15)
     search = AlphaSearch(SylvesterGraphicalModel()).fit(X)
@@ -244,6 +245,7 @@ def test_stars_passes_the_alpha_at_which_a_small_graphs_edges_all_enter():
     assert len(edges) <= 16
 
 
+@pytest.mark.statistical
 def test_refits_converge_on_sparse_graphs_of_smooth_data(shared_data, monkeypatch):
     monkeypatch.setattr(Noise, "inflation", np.ones(2))
     plain = SylvesterGraphicalModel([0.3258321, 0.55], cycles=False, rescale=False)  # α's ratios

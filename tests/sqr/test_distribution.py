@@ -178,6 +178,7 @@ def test_the_chain_experiment(k):
 
 
 @pytest.mark.parametrize("alpha", ["auto", 0.15, 0.08, 0.03])
+@pytest.mark.statistical
 def test_the_airport_experiment(alpha, monkeypatch):
     monkeypatch.setattr(stochastic, "MOST_UPDATES", 1e5)
     monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
@@ -189,6 +190,7 @@ def test_the_airport_experiment(alpha, monkeypatch):
     assert oracle.kilometres(airports.loc[top.source], airports.loc[top.target]).mean() < 700
 
 
+@pytest.mark.statistical
 def test_a_refit_at_the_edge_of_normalisability_beats_its_start(monkeypatch):
     monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
     delays = datasets.airport_delays().to_numpy()
@@ -206,6 +208,7 @@ def real_counts(shared_data, name):
 
 @pytest.mark.parametrize("name", ["crime_lapd.csv", "classic3.npz"])
 @pytest.mark.usefixtures("short_chains")
+@pytest.mark.statistical
 def test_default_poisson_models_stay_on_the_data_scale_with_their_edges_intact(shared_data, name):
     X = real_counts(shared_data, name)
     X = X[np.random.default_rng(0).permutation(X.shape[0])]  # in their order, few edges pass
@@ -220,6 +223,7 @@ def test_default_poisson_models_stay_on_the_data_scale_with_their_edges_intact(s
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
 @pytest.mark.parametrize("name", ["crime_lapd.csv", "brca_raw.csv.gz"])
 @pytest.mark.usefixtures("short_chains")
+@pytest.mark.statistical
 def test_heavy_tails_leave_an_exponential_model_better_than_the_independent_one(shared_data, name):
     X = real_counts(shared_data, name)[:, :300]
     model, independent = (
@@ -231,6 +235,7 @@ def test_heavy_tails_leave_an_exponential_model_better_than_the_independent_one(
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
 @pytest.mark.parametrize(("order", "seed"), [(2, 0), (2, 1), (3, 1)])
+@pytest.mark.statistical
 def test_heavy_tails_do_not_leap_away_in_deep_rows(shared_data, order, seed):
     X, _ = count_models.split("brca", 10, seed)
     model = GeneralizedRootGraphicalModel(order, "exponential").fit(X)

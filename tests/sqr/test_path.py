@@ -67,6 +67,7 @@ def test_gaussian_refits_are_least_squares(either_shape):
 
 
 @pytest.mark.parametrize("criterion", ["ebic", "cv", "stars"])
+@pytest.mark.statistical
 def test_a_search_finds_the_chain(family, criterion):
     X = oracle.correlated_table(family, 1500, 40)
     model = SquareRootGraphicalModel(family)

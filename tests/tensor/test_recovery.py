@@ -12,6 +12,7 @@ def cube(simulate):
     return simulate((32, 32, 32), 1000)
 
 
+@pytest.mark.statistical
 def test_the_default_finds_sparse_random_graphs(cube):
     model = SylvesterGraphicalModel().fit(cube[1])
     assert oracle.matthews(model.psi_, cube[0]) >= 0.97
