@@ -13,13 +13,12 @@ import xarray as xr
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.axes.dates import local_days, read_dates, year_length
+from palm_dist.io.axes.row_data import MOST_CODES
 from palm_dist.io.axes.zones import UNRECORDED, is_named, on_clock, zone_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
 from palm_dist.nuisance.regression import whitening_of
 
-# Whole numbers with this few values may be codes for groups, so each gets its own effect.
-MOST_CODES = 12
 MOST_COLUMNS = 500
 # A date's cycles, with their numbers of harmonics. Three span the days of the week.
 DATE_CYCLES = {"daily": 2, "weekly": 3, "yearly": 2}

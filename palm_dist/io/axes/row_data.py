@@ -26,8 +26,8 @@ from palm_dist.io.tables.frames import as_pandas
 from palm_dist.io.tables.levels import with_one_spelling
 
 _ENTRIES_AT_ONCE = 2**22  # when a column is taken from a stored matrix
-# Up to so many values, such as the stages 1, 2, 3 and 3b, are levels even if most are numbers.
-_MOST_LEVELS = 12
+# So few values may be codes for groups, even if they are numbers: the stages 1, 2, 3 and 3b.
+MOST_CODES = 12
 
 
 def names_in(given: Any) -> list[str]:
@@ -193,7 +193,7 @@ def _levels(column: pd.Series, rows: Axis, subject: str) -> pd.Series:
     """Text is judged as in a table of data: a word among numbers is a fault, and case is none."""
     text = column.astype(str)
     refused = NumberStyle().parse_column(text)[1]
-    if len(refused) and text.nunique() > _MOST_LEVELS and are_quantities(text.tolist()):
+    if len(refused) and text.nunique() > MOST_CODES and are_quantities(text.tolist()):
         k = min(refused, key=lambda k: is_number(text[k]))  # a word before a decimal comma
         raise InputError(
             f"{subject} holds {text[k][:60]!r} for the sample {rows.describe(k)}, which cannot be "
