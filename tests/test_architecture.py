@@ -3,6 +3,7 @@
 import ast
 import collections
 import graphlib
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -84,6 +85,21 @@ def test_the_folders_of_a_model_import_each_other_one_way(model):
                 graph[ours[-1]].add(theirs[-1])
     graphlib.TopologicalSorter(graph).prepare()  # which raises an error that names any cycle
     assert len(graph) > 3
+
+
+def test_the_subfolders_of_every_package_import_each_other_one_way():
+    folders = {module for module, path in FILES.items() if path.stem == "__init__"}
+    graph = collections.defaultdict(set)
+    for module, path in FILES.items():
+        for imported, _ in imports(path):
+            # The two children of the innermost package that holds both.
+            names = (itertools.accumulate(m.split("."), "{}.{}".format) for m in (module, imported))
+            parted = ((a, b) for a, b in zip(*names, strict=False) if a != b)
+            ours, theirs = next(parted, (None, None))
+            if {ours, theirs} <= folders:
+                graph[ours].add(theirs)
+    graphlib.TopologicalSorter(graph).prepare()
+    assert {"io.axes", "sqr.fit", "tensor.long_modes.solvers"} <= graph.keys()
 
 
 def test_there_is_no_cycle():

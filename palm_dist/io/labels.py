@@ -13,11 +13,11 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import is_zoned, read_dates
-from palm_dist.io.axes.time_order import has_times
-from palm_dist.io.axes.zones import restored_times, stored_times
 from palm_dist.io.options import tidy
 from palm_dist.io.source import Axis
+from palm_dist.io.times.dates import is_zoned, read_dates
+from palm_dist.io.times.time_order import has_times
+from palm_dist.io.times.zones import restored_times, stored_times
 from palm_dist.io.write.spreadsheets import unescape
 
 LEVELS_ATTRIBUTE = "palm_dist_levels"

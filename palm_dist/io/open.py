@@ -9,17 +9,17 @@ import pandas as pd
 
 from palm_dist.errors import InputError, require_count
 from palm_dist.io.axes.row_data import names_in, with_row_data
-from palm_dist.io.axes.sample_axis import SampleAxis, with_sample_axis, with_usual_sample_axis
-from palm_dist.io.axes.time_order import require_forward
-from palm_dist.io.axes.time_steps import cut_windows
+from palm_dist.io.axes.sample_axis import with_sample_axis, with_usual_sample_axis
 from palm_dist.io.axes.variables import with_columns, with_distinct_labels, with_variables_of
-from palm_dist.io.options import ReadOptions
+from palm_dist.io.options import ReadOptions, SampleAxis
 from palm_dist.io.readers import opened
 from palm_dist.io.source import Schema, Source
 from palm_dist.io.sparse.pieces import in_bands
 from palm_dist.io.tables.frames import as_pandas
 from palm_dist.io.tables.orientation import oriented_source
 from palm_dist.io.tables.table import Table
+from palm_dist.io.times.time_order import require_forward
+from palm_dist.io.times.time_steps import cut_windows
 
 # Far beyond any real data, and short of where listing their chunks would take minutes.
 _LONGEST_AXIS = 10**10

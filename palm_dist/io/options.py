@@ -11,6 +11,8 @@ from palm_dist.io.source import Schema
 
 _LISTED = 6
 
+SampleAxis = int | str | None
+
 
 @dataclass(frozen=True)
 class ReadOptions:

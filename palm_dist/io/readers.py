@@ -18,7 +18,6 @@ from palm_dist.io.arrays.memory import array_source
 from palm_dist.io.arrays.netcdf import netcdf_source
 from palm_dist.io.arrays.nifti import nifti_source
 from palm_dist.io.arrays.npy import npy_source
-from palm_dist.io.arrays.npz import npz_source
 from palm_dist.io.arrays.xarray_source import dataset_source, xarray_source
 from palm_dist.io.arrays.zarr_source import open_store, up_to_date, zarr_source
 from palm_dist.io.folders import files_of
@@ -30,6 +29,7 @@ from palm_dist.io.omics.qiime import artifact_table
 from palm_dist.io.options import ReadOptions
 from palm_dist.io.paths import exists, explained_access, on_disk
 from palm_dist.io.source import Source
+from palm_dist.io.sparse.npz import npz_source
 from palm_dist.io.tables.packages.r import r_table
 from palm_dist.io.tables.packages.readstat import readstat_table
 from palm_dist.io.tables.parquet import parquet_table

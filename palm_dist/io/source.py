@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import is_zoned
+from palm_dist.io.times.dates import is_zoned
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -22,13 +22,13 @@ from palm_dist.graphs.mode_graph import ModeGraph, split_by_mode
 from palm_dist.graphs.node_data import node_data_from_dataset, node_data_in, node_data_to_dataset
 from palm_dist.graphs.tables import labelled_edges
 from palm_dist.io.axes.row_data import covariate_table
-from palm_dist.io.axes.zones import UNRECORDED
 from palm_dist.io.open import open_source
 from palm_dist.io.options import listing
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Axis, Schema, Source
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.io.store.model import write_model
+from palm_dist.io.times.zones import UNRECORDED
 from palm_dist.model.graph_estimator import GraphEstimator
 from palm_dist.model.matching import require_same_axes, require_same_levels, with_clock, zone_in
 from palm_dist.model.path import Path

@@ -8,11 +8,11 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import date_readings
-from palm_dist.io.axes.time_order import has_times, require_forward, runs_forward
-from palm_dist.io.axes.zones import on_clock, zone_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Axis, Source
+from palm_dist.io.times.dates import date_readings
+from palm_dist.io.times.time_order import has_times, require_forward, runs_forward
+from palm_dist.io.times.zones import on_clock, zone_of
 
 
 def require_same_axes(source: Source, axes: Sequence[Axis], model: str) -> None:

@@ -12,11 +12,11 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import local_days, read_dates, year_length
 from palm_dist.io.axes.row_data import MOST_CODES
-from palm_dist.io.axes.zones import UNRECORDED, is_named, on_clock, zone_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
+from palm_dist.io.times.dates import local_days, read_dates, year_length
+from palm_dist.io.times.zones import UNRECORDED, is_named, on_clock, zone_of
 from palm_dist.nuisance.regression import whitening_of
 
 MOST_COLUMNS = 500

@@ -9,8 +9,8 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import local_days, year_length
 from palm_dist.io.source import Axis
+from palm_dist.io.times.dates import local_days, year_length
 from palm_dist.nuisance.terms import Harmonics, Term, Trend, Weekends
 
 USUAL_HARMONICS = 3  # they span the days of the week, and follow a skewed day or year

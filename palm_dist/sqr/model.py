@@ -17,9 +17,9 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_choice, require_count, require_positive
-from palm_dist.io.axes.dates import local_days
 from palm_dist.io.open import open_source
 from palm_dist.io.source import Source
+from palm_dist.io.times.dates import local_days
 from palm_dist.model.base import GraphicalModel, root_seed
 from palm_dist.model.check import affordable, checked_rows, comparison
 from palm_dist.model.residuals import Residuals

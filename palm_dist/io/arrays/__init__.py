@@ -1,1 +1,1 @@
-"""Readers of arrays and sparse matrices."""
+"""Readers of dense arrays."""

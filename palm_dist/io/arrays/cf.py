@@ -1,18 +1,21 @@
-"""The CF conventions for packed values, missing values and times.
+"""The CF conventions for packed values, missing values, times and the axis of the samples.
 
 xarray decodes them. It leaves out two kinds of missing value that the netCDF library knows, and
 `Validity` adds those: values outside the valid range, and records that were never written.
 """
 
 import contextlib
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from palm_dist.arrays import Array
+from palm_dist.io.source import Axis
+from palm_dist.io.times.time_order import TIME_NAME, has_times
 
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
 _MARKS = ("_FillValue", "missing_value")
@@ -28,6 +31,13 @@ _DEFAULT_FILLS = {
     "f4": 9.9692099683868690e36,
     "f8": 9.9692099683868690e36,
 }
+# The attribute by which `convert` records which axis it took as the samples.
+SAMPLE_AXIS_ATTRIBUTE = "sample_axis"
+# Time runs within each of these: an EEG trial is one sample of channels × times.
+_REPLICATE_NAME = re.compile(
+    r"(?i)(sample|cell|obs|observation|trial|epoch|subject|patient|run|replicate|member|"
+    r"realization|window_start)s?([ _]?id)?"
+)
 
 
 class Validity(NamedTuple):
@@ -152,6 +162,22 @@ def is_label(variable: xr.Variable) -> bool:
     if not variable.ndim:
         return is_time_coordinate(variable.attrs)
     return variable.ndim == 1 and (variable.dtype.kind in "OSU" or "cf_role" in variable.attrs)
+
+
+def declared_sample_axis(
+    axes: Sequence[Axis], attributes: Mapping[Any, Any], coordinates: Sequence[Mapping[Any, Any]]
+) -> int | None:
+    """The samples' axis, if the attributes of an array or of its coordinates point to one."""
+    names = [axis.name for axis in axes]
+    if (recorded := attributes.get(SAMPLE_AXIS_ATTRIBUTE, "")) in names:
+        return names.index(recorded)
+    if not axes or _REPLICATE_NAME.fullmatch(axes[0].name or ""):
+        return None
+    times = [
+        k for k, axis in enumerate(axes) if has_times(axis) or is_time_coordinate(coordinates[k])
+    ]
+    times += [k for k, axis in enumerate(axes) if TIME_NAME.fullmatch(axis.name or "")]
+    return next((k for k in times if axes[k].size > 1), None)
 
 
 def is_time_coordinate(attributes: Mapping[Any, Any]) -> bool:

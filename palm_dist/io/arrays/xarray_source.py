@@ -14,13 +14,12 @@ from palm_dist.io.arrays import cf
 from palm_dist.io.arrays.absent_chunks import with_chunks_checked
 from palm_dist.io.arrays.memory import array_source
 from palm_dist.io.arrays.stack import variables_source
-from palm_dist.io.axes.sample_axis import declared_sample_axis
-from palm_dist.io.axes.zones import restored_times
 from palm_dist.io.labels import levels_in, plain_labels
 from palm_dist.io.outline import outline_of
 from palm_dist.io.private_api import is_loaded
 from palm_dist.io.region import Region
 from palm_dist.io.source import Axis, Source
+from palm_dist.io.times.zones import restored_times
 
 
 def dataset_source(dataset: xr.Dataset, variable: str | None, holder: str) -> Source:
@@ -56,7 +55,7 @@ def xarray_source(data: xr.DataArray) -> Source:
         variable=str(data.name) if data.name else None,
         annotations=annotations,
         outline=functools.partial(outline_of, data.name, data.attrs, dict(data.coords.variables)),
-        usual_sample_axis=declared_sample_axis(axes, data.attrs, coordinates),
+        usual_sample_axis=cf.declared_sample_axis(axes, data.attrs, coordinates),
         levels=levels_in(data.attrs),
     )
 

@@ -18,13 +18,12 @@ from palm_dist.io.arrays import cf
 from palm_dist.io.arrays.absent_chunks import lacks_chunks, reopened
 from palm_dist.io.arrays.stack import variables_source
 from palm_dist.io.arrays.zarr_region import ZarrRegion, cf_attributes, refuse_pickle
-from palm_dist.io.axes.sample_axis import declared_sample_axis
-from palm_dist.io.axes.zones import restored_times
 from palm_dist.io.labels import levels_in
 from palm_dist.io.outline import outline_of
 from palm_dist.io.paths import absolute, explained_access, zarr_store
 from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
+from palm_dist.io.times.zones import restored_times
 
 
 def zarr_source(
@@ -71,7 +70,7 @@ def _array_source(
         variable=array.basename or None,
         annotations=annotations,
         outline=functools.partial(_outline, array, arrays, axes),
-        usual_sample_axis=declared_sample_axis(axes, array.attrs, coordinates),
+        usual_sample_axis=cf.declared_sample_axis(axes, array.attrs, coordinates),
         levels=levels_in(array.attrs),
     )
     if cf_attributes(array).get("_FillValue") == 0:

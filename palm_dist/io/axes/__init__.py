@@ -1,1 +1,1 @@
-"""What lies along the axes: the samples, their covariates and times, and the variables."""
+"""What lies along the axes: the samples, their covariates, and the variables."""

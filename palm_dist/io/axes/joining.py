@@ -10,13 +10,13 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import in_utc, is_zoned
-from palm_dist.io.axes.zones import in_zone, require_joinable
 from palm_dist.io.labels import plain_labels, typed_labels
 from palm_dist.io.options import ReadOptions, tidy
 from palm_dist.io.readers import opened
 from palm_dist.io.source import Axis
 from palm_dist.io.tables.table import Table
+from palm_dist.io.times.dates import in_utc, is_zoned
+from palm_dist.io.times.zones import in_zone, require_joinable
 
 
 def read_cells(path: Any, what: str) -> tuple[pd.DataFrame, Table]:

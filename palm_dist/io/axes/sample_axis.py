@@ -1,42 +1,12 @@
 """Choose the axis that holds the samples, and move it to the front."""
 
-import re
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from palm_dist.errors import InputError
-from palm_dist.io.arrays.cf import is_time_coordinate
 from palm_dist.io.arrays.memory import canonical_csr
 from palm_dist.io.arrays.zarr_region import ZarrRegion
-from palm_dist.io.axes.time_order import TIME_NAME, has_times
+from palm_dist.io.options import SampleAxis
 from palm_dist.io.source import Axis, Schema, Source, axis_names, find_axis
-
-SampleAxis = int | str | None
-
-# The attribute by which `convert` records which axis it took as the samples.
-SAMPLE_AXIS_ATTRIBUTE = "sample_axis"
-# Time runs within each of these: an EEG trial is one sample of channels × times.
-_REPLICATE_NAME = re.compile(
-    r"(?i)(sample|cell|obs|observation|trial|epoch|subject|patient|run|replicate|member|"
-    r"realization|window_start)s?([ _]?id)?"
-)
-
-
-def declared_sample_axis(
-    axes: Sequence[Axis], attributes: Mapping[Any, Any], coordinates: Sequence[Mapping[Any, Any]]
-) -> int | None:
-    """The samples' axis, if the attributes of an array or of its coordinates point to one."""
-    names = [axis.name for axis in axes]
-    if (recorded := attributes.get(SAMPLE_AXIS_ATTRIBUTE, "")) in names:
-        return names.index(recorded)
-    if not axes or _REPLICATE_NAME.fullmatch(axes[0].name or ""):
-        return None
-    times = [
-        k for k, axis in enumerate(axes) if has_times(axis) or is_time_coordinate(coordinates[k])
-    ]
-    times += [k for k, axis in enumerate(axes) if TIME_NAME.fullmatch(axis.name or "")]
-    return next((k for k in times if axes[k].size > 1), None)
 
 
 def with_usual_sample_axis(source: Source, schema: Schema | None) -> Source:

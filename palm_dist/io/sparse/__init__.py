@@ -1,1 +1,1 @@
-"""Sparse matrices, whole or in pieces."""
+"""Sparse matrices, whole or in pieces, and the files that hold them."""

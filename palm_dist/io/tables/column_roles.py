@@ -9,7 +9,6 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.time_order import are_years, is_time_name
 from palm_dist.io.labels import numbered
 from palm_dist.io.options import ReadOptions, find_columns, listing, tidy
 from palm_dist.io.source import Schema
@@ -23,6 +22,7 @@ from palm_dist.io.tables.cells import (
 )
 from palm_dist.io.tables.levels import find_levels
 from palm_dist.io.tables.table import Table
+from palm_dist.io.times.time_order import are_years, is_time_name
 
 # Fewer whole numbers than this can rise from row to row by chance.
 _RISING_ROWS = 12

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from palm_dist.errors import InputError
-from palm_dist.io.axes.sample_axis import SampleAxis
-from palm_dist.io.axes.time_order import has_times, is_time_name
-from palm_dist.io.options import ReadOptions, listing, tidy
+from palm_dist.io.options import ReadOptions, SampleAxis, listing, tidy
 from palm_dist.io.source import Source
 from palm_dist.io.tables.known_layouts import KnownLayout, by_names, without_other_rows
 from palm_dist.io.tables.long_form import pivoted, refuse_long_table
 from palm_dist.io.tables.table import HEAD_ROWS, Table
 from palm_dist.io.tables.to_source import table_source
+from palm_dist.io.times.time_order import has_times, is_time_name
 
 # With this many times more rows than columns, a table may well have its genes or taxa in rows.
 _FAR_LONGER = 5

@@ -17,11 +17,11 @@ from zarr.codecs import BloscCodec
 
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.arrays.stack import VARIABLES
-from palm_dist.io.axes.zones import stored_times
 from palm_dist.io.formats import compression_of, import_extra, suffix_of
 from palm_dist.io.labels import axis_variables
 from palm_dist.io.paths import PathLike, open_file, zarr_store
 from palm_dist.io.source import Axis
+from palm_dist.io.times.zones import stored_times
 from palm_dist.io.write.atomic import require_target, staged_file, staged_store
 from palm_dist.io.write.format_warnings import without_format_warnings
 from palm_dist.io.write.spreadsheets import csv_text

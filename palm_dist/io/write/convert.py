@@ -14,8 +14,8 @@ import xarray as xr
 import zarr
 
 from palm_dist.errors import InputError
+from palm_dist.io.arrays.cf import SAMPLE_AXIS_ATTRIBUTE
 from palm_dist.io.arrays.zarr_region import ZarrRegion
-from palm_dist.io.axes.sample_axis import SAMPLE_AXIS_ATTRIBUTE
 from palm_dist.io.labels import LEVELS_ATTRIBUTE
 from palm_dist.io.open import open_source
 from palm_dist.io.outline import dressed

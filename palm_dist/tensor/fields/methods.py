@@ -15,9 +15,9 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.stack import with_variables
-from palm_dist.io.axes.time_steps import TimeStep, cut_windows, dated, times_of
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Source
+from palm_dist.io.times.time_steps import TimeStep, cut_windows, dated, times_of
 from palm_dist.model.base import GraphicalModel
 from palm_dist.model.residuals import Residuals
 from palm_dist.tensor.fields import checking, gaps, queries, series, spread

@@ -8,8 +8,8 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
-from palm_dist.io.axes.time_steps import unbroken_runs
 from palm_dist.io.source import Source, Window
+from palm_dist.io.times.time_steps import unbroken_runs
 from palm_dist.tensor.fields.field import Aligned
 
 

@@ -12,8 +12,8 @@ from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError
-from palm_dist.io.axes.time_steps import times_of, unbroken_runs
 from palm_dist.io.source import Axis, Source, Window
+from palm_dist.io.times.time_steps import times_of, unbroken_runs
 from palm_dist.tensor.fields import queries
 from palm_dist.tensor.fields.field import Field
 from palm_dist.tensor.forecasting import errors

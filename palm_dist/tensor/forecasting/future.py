@@ -9,10 +9,10 @@ from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.axes.row_data import covariate_table
-from palm_dist.io.axes.time_steps import unbroken_runs
 from palm_dist.io.open import windows as windows_of
 from palm_dist.io.options import listing
 from palm_dist.io.source import Source
+from palm_dist.io.times.time_steps import unbroken_runs
 from palm_dist.nuisance.covariates import Covariates, LazyDesign
 from palm_dist.nuisance.cycles import Cycles
 from palm_dist.tensor.data.mean import Mean

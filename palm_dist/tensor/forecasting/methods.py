@@ -13,11 +13,11 @@ from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.errors import InputError, require_count
 from palm_dist.io.arrays.stack import VARIABLES
-from palm_dist.io.axes.dates import local_days
-from palm_dist.io.axes.time_steps import TimeStep, cut_windows, times_of
 from palm_dist.io.options import listing
 from palm_dist.io.outline import dressed
 from palm_dist.io.source import Axis, Source, find_axis, mode_position
+from palm_dist.io.times.dates import local_days
+from palm_dist.io.times.time_steps import TimeStep, cut_windows, times_of
 from palm_dist.io.write.arrays import VALID_TIME
 from palm_dist.tensor.fields import queries
 from palm_dist.tensor.fields.methods import FieldMethods

@@ -15,7 +15,7 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.date_spellings import spelled_dates
+from palm_dist.io.times.date_spellings import spelled_dates
 
 _EPOCH, _DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
 _YEARS = {"360_day": 360.0, "noleap": 365.0, "all_leap": 366.0}

@@ -8,8 +8,8 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import date_readings, in_utc
 from palm_dist.io.source import Axis
+from palm_dist.io.times.dates import date_readings, in_utc
 
 TIME_NAME = re.compile(
     r"(?i)(t|(valid|date)?[ _]?time(stamp|point|step)?|date|minute|hour|day|week|month|year|yr)"

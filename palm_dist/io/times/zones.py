@@ -14,7 +14,7 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import in_utc, is_zoned, local_clock, utc_offsets
+from palm_dist.io.times.dates import in_utc, is_zoned, local_clock, utc_offsets
 
 ZONE_ATTRIBUTE = "palm_dist_time_zone"
 # The zone of a stored model that names none. It was fitted to UTC, and took naive times for UTC.

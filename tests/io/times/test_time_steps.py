@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from palm_dist import InputError, open_source, windows
-from palm_dist.io.axes.time_steps import DAY, TimeStep, dated
+from palm_dist.io.times.time_steps import DAY, TimeStep, dated
 
 
 def series(times):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import palm_dist
 from palm_dist import InputError, convert, open_source, windows
-from palm_dist.io.axes.time_steps import TimeStep
+from palm_dist.io.times.time_steps import TimeStep
 
 ZONE = "America/Chicago"
 HOURS = pd.date_range(end="2021-03-18", periods=240, freq="h", tz=ZONE, name="time")

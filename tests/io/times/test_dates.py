@@ -5,7 +5,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from palm_dist import InputError
-from palm_dist.io.axes.dates import local_days, read_dates
+from palm_dist.io.times.dates import local_days, read_dates
 from palm_dist.nuisance.covariates import Covariate
 
 DAYS = pd.date_range("2001-01-30", periods=5)

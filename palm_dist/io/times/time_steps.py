@@ -12,10 +12,10 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.axes.dates import in_utc, local_clock, only_reading, utc_offsets
-from palm_dist.io.axes.time_order import forward_readings, has_times
-from palm_dist.io.axes.zones import in_zone, zone_of
 from palm_dist.io.source import Axis, Source, Window
+from palm_dist.io.times.dates import in_utc, local_clock, only_reading, utc_offsets
+from palm_dist.io.times.time_order import forward_readings, has_times
+from palm_dist.io.times.zones import in_zone, zone_of
 
 DAY = 86_400.0
 MONTH = 365.2425 / 12 * DAY

@@ -1,0 +1,1 @@
+"""Dates, their zones, and the order and the step of a series."""
