@@ -6,12 +6,14 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
+from palm_dist.arrays import Array
 from palm_dist.engine.digest import MODULUS, slab_digest
 from palm_dist.engine.runner import NARROW, Graph, Result, Runner, Shared
 from palm_dist.engine.slabs import (
@@ -227,6 +229,31 @@ class Passes:
         self.count += 1
         return Shared(key, self.runner.hold(graph, [key]))
 
+    def kept_sum(
+        self,
+        label: str,
+        function: Callable[..., Any],
+        *arguments: Any,
+        finish: Callable[..., Any],
+        finish_arguments: tuple[Any, ...] = (),
+    ) -> Shared:
+        """Like `reduce`, but the result stays on the workers."""
+        self.verify()
+        graph, key = self._sum(label, function, arguments, add)
+        last = self.runner.deferred(f"{label}-step", finish, Shared(key, graph), *finish_arguments)
+        self.count += 1
+        return self.runner.keep(last, self._width)
+
+    def sampled(self, positions: Array) -> "Passes":
+        """Passes over the samples at these sorted `positions`, which count from 0 again."""
+        share = len(positions) / len(self.source)
+        other = self.derived(partial(_sample, positions), int(self.nbytes * share), is_costly=True)
+        has_some = np.diff(np.searchsorted(positions, self.bounds))[:, 0] > 0
+        other.bounds = list(compress(self.bounds, has_some))
+        other._keys = list(compress(other._keys, has_some))
+        other.source = self.source.select(0, len(positions))
+        return other
+
     @property
     def is_verified(self) -> bool:
         return self._unverified is None
@@ -297,10 +324,13 @@ class Passes:
 
     def _run(self, graph: Graph, keys: list[Any]) -> list[Any]:
         self.count += 1
+        return self.runner.compute(graph, keys, self._width)
+
+    @property
+    def _width(self) -> int:
         # On small products, BLAS threads gain nothing, and on a busy machine lose much.
         is_small = self.source.nbytes < 2 * SMALLEST_SLAB
-        width = NARROW if is_small else min(len(self.bounds), self.runner.threads)
-        return self.runner.compute(graph, keys, width)
+        return NARROW if is_small else min(len(self.bounds), self.runner.threads)
 
 
 def add_tree(
@@ -337,6 +367,11 @@ def _with_axes(source: Source, axes: tuple[Axis, ...]) -> Source:
     array_axes = (source.array_axes[0], *axes[window is not None :])
     blank = np.broadcast_to(np.nan, [axis.size for axis in array_axes])
     return replace(source, array=blank, array_axes=array_axes, sample_axis=0, window=window)
+
+
+def _sample(positions: Array, slab: Slab) -> Slab:
+    first, last = np.searchsorted(positions, [slab.start, slab.start + slab.values.shape[0]])
+    return slab.rows(positions[first:last] - slab.start)._replace(start=int(first))
 
 
 def _chunk_bytes(source: Source) -> int:

@@ -148,12 +148,27 @@ class Runner:
         key = self.name("shared")
         return Shared(key, self.hold({key: DataNode(key, value)}, [key]))
 
-    def hold(self, graph: Graph, keys: list[Any]) -> Graph:
+    def deferred(self, label: str, function: Callable[..., Any], *arguments: Any) -> Shared:
+        """A task that runs only as a part of the graphs that use it."""
+        graph: Graph = {}
+        key = self.name(label)
+        graph[key] = Task(key, function, *self.references(graph, arguments))
+        return Shared(key, graph)
+
+    def keep(self, value: Shared, width: int = 1) -> Shared:
+        """Compute a `deferred` value now, and leave it on the workers."""
+        return Shared(value.key, self.hold(value.graph, [value.key], width))
+
+    def values(self, deferred: Sequence[Shared]) -> list[Any]:
+        graph = {key: task for value in deferred for key, task in value.graph.items()}
+        return self.compute(graph, [value.key for value in deferred])
+
+    def hold(self, graph: Graph, keys: list[Any], width: int | None = None) -> Graph:
         """Compute `keys` now, and return a graph that gives them again at no cost."""
         if self.client is None:
-            values = self.compute(graph, keys)
+            values = self.compute(graph, keys, width)
             return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
-        futures = self._submit(self.client, graph, keys, len(keys))
+        futures = self._submit(self.client, graph, keys, width or len(keys))
         self._cleanup.callback(_release, futures)
         return dict(zip(keys, futures, strict=True))
 
@@ -179,10 +194,8 @@ class Runner:
         self, label: str, function: Callable[..., Result], *arguments: Any, wide: bool = False
     ) -> Result:
         """Run one task; under a `Client`, on a worker. `wide` gives BLAS all of its threads."""
-        graph: Graph = {}
-        key = self.name(label)
-        graph[key] = Task(key, function, *self.references(graph, arguments))
-        result: Result = self.compute(graph, [key], width=1 if wide else NARROW)[0]
+        task = self.deferred(label, function, *arguments)
+        result: Result = self.compute(task.graph, [task.key], width=1 if wide else NARROW)[0]
         return result
 
     def map(

@@ -40,8 +40,11 @@ class Slab(NamedTuple):
         count = self.values.shape[0]
         if subset is None or len(rows := subset.within(self.start, count)) == count:
             return self
-        aligned = {name: values[rows] for name, values in self.aligned.items()}
-        return self._replace(values=self.values[rows], aligned=aligned)
+        return self.rows(rows)
+
+    def rows(self, which: Array | slice) -> "Slab":
+        aligned = {name: values[which] for name, values in self.aligned.items()}
+        return self._replace(values=self.values[which], aligned=aligned)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Sums whose order, and so whose rounding, depends only on the number of terms."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 Combine = Callable[[Any, Any], Any]
+Term = TypeVar("Term")
 
 
 def add(left: Any, right: Any) -> Any:
@@ -12,6 +13,11 @@ def add(left: Any, right: Any) -> Any:
         return left + right
     sums = [add(a, b) for a, b in zip(left, right, strict=True)]
     return left._make(sums) if hasattr(left, "_make") else type(left)(sums)
+
+
+def add_present(left: Term | None, right: Term | None) -> Term | None:
+    """None stands for the result of no rows."""
+    return add(left, right) if left and right else left or right
 
 
 def combine_present(combine: Combine, left: list[Any], right: list[Any]) -> list[Any]:

@@ -3,7 +3,7 @@ import pytest
 from palm_dist.sqr.distribution import log_partition
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.refit import stochastic
-from palm_dist.sqr.schedule import choice
+from palm_dist.sqr.schedule import by_gram, choice
 
 
 @pytest.fixture(params=list(FAMILIES))
@@ -14,7 +14,7 @@ def family(request):
 @pytest.fixture
 def use_row_passes(monkeypatch):
     """Call it, and from then on no table fits a worker."""
-    return lambda: monkeypatch.setattr(choice, "MEMORY_SHARE", 0.0)
+    return lambda: [monkeypatch.setattr(each, "MEMORY_SHARE", 0.0) for each in (choice, by_gram)]
 
 
 @pytest.fixture

@@ -6,14 +6,9 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import SquareRootGraphicalModel, load
-from palm_dist.sqr.design.matrix import GramDesign, standardised
 from palm_dist.sqr.distribution import sampling
-from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.refit import gaussian, pending, stochastic
 from palm_dist.sqr.refit.statistics import Statistics
-from palm_dist.sqr.solver.problem import Problem, Regressions
-from palm_dist.sqr.table.margins import Margins
-from palm_dist.sqr.table.rows import Rows
 from tests.oracles import sqr as oracle
 from tests.oracles.sqr import ring
 
@@ -115,21 +110,6 @@ def test_a_joint_too_wide_for_chains_keeps_its_weights(monkeypatch):
     model = SquareRootGraphicalModel("poisson").fit(oracle.correlated_table("poisson", 300, 3))
     np.testing.assert_array_equal(model.joint_parameters()[0], model.phi_)
     assert "no refit" in model.notes_[-1]
-
-
-def test_the_gram_matrix_gives_the_derivatives_that_the_rows_do():
-    rng = np.random.default_rng(0)
-    X, design = 5 + 3 * rng.standard_normal((50, 6)), rng.standard_normal((50, 2))
-    problem = Problem(FAMILIES["gaussian"], Margins.of(X), 1e-9, loadings=np.zeros((6, 2)))
-    terms, slopes = rng.normal(size=(6, 4)) - [0, 5, 0, 0], np.triu(rng.normal(size=(6, 6)), 2)
-    block = Regressions.from_matrix(np.arange(6), terms, sp.csr_array(slopes))
-    (ours, scan), (theirs, their_scan) = (
-        rows.evaluate(block, block.sizes, True)
-        for rows in (GramDesign(problem, [Rows(X, design)]), standardised(problem, Rows(X, design)))
-    )
-    for name in ("loss", "gradient", "hessians"):
-        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9)
-    np.testing.assert_allclose(scan(np.arange(6)), their_scan(np.arange(6)), atol=1e-9)
 
 
 def test_gaps_get_their_conditional_means(family):

@@ -13,7 +13,7 @@ from palm_dist.penalties import PENALTIES
 from palm_dist.sqr.design.matrix import SparseDesign, standardised
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.solver import prox_newton
-from palm_dist.sqr.solver.problem import Problem, Regressions
+from palm_dist.sqr.solver.problem import Problem, Regressions, unscreened
 from palm_dist.sqr.table.margins import Margins
 from palm_dist.sqr.table.rows import Rows
 from tests.oracles import sqr as oracle
@@ -87,7 +87,9 @@ def test_derivatives_match_finite_differences(family, layout):
         return rows.evaluate(block, free, True)
 
     found, scan = evaluate(point)
-    np.testing.assert_allclose(scan(np.array([0]))[0, [0, 4, 2]], found.gradient[0, 2:], atol=1e-12)
+    np.testing.assert_allclose(
+        scan(np.array([0]), unscreened)[0][0, [0, 4, 2]], found.gradient[0, 2:], atol=1e-12
+    )
     for k in range(5) if FAMILIES[family].curved else (0, 2, 3, 4):
         above, below = (evaluate(point + h * np.eye(5)[k])[0] for h in (1e-5, -1e-5))
         assert (above.loss - below.loss) / 2e-5 == pytest.approx(found.gradient[0, k], abs=1e-7)

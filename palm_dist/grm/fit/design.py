@@ -1,7 +1,7 @@
 """The rows as the regressions see them, and each node's loss with its derivatives."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +12,7 @@ from palm_dist.grm.distribution.quadrature import Moments, moments, roots
 from palm_dist.grm.fit.problem import RootProblem
 from palm_dist.grm.fit.products import StandardRoots
 from palm_dist.sqr.design.matrix import Design, lay_out
-from palm_dist.sqr.solver.problem import NODE_TERMS, Derivatives, Regressions, Scan
+from palm_dist.sqr.solver.problem import NODE_TERMS, Derivatives, Regressions, Scan, Screen
 from palm_dist.sqr.table.rows import Rows
 from palm_dist.sqr.table.tiles import Table, as_dense, as_sparse
 
@@ -101,11 +101,11 @@ class RootDesign(Design):
         for total in (result.loss, result.gradient, result.hessians):
             total /= problem.margins.n_rows
 
-        def scan(which: Array) -> Array:
+        def scan(which: Array, screen: Screen) -> list[Any]:
             assert probe is not None
             columns = self._roots[probe.order]
             own = columns.centred(block.nodes[which])
-            return probe(columns, own + residuals[which], variances[which])
+            return [screen(probe(columns, own + residuals[which], variances[which]), 0)]
 
         return result, scan
 

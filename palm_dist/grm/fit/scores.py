@@ -11,7 +11,7 @@ from palm_dist.grm import sets
 from palm_dist.grm.fit.design import Probe
 from palm_dist.grm.fit.problem import RootProblem
 from palm_dist.grm.fit.products import StandardRoots, pair_positions, pairs_at
-from palm_dist.sqr.solver.problem import DerivativeRequest, Regressions, SolverCoroutine
+from palm_dist.sqr.solver.problem import DerivativeRequest, Regressions, SolverCoroutine, unscreened
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 
 ADMITTED = 12  # the most sets that a node puts forward in one scan
@@ -163,4 +163,4 @@ def _products(
 def _probed(block: Regressions, probe: Probe) -> SolverCoroutine[Array]:
     answer = yield DerivativeRequest(block, np.zeros_like(block.nodes), probe)
     assert answer is not None  # a scan has no budget of passes
-    return answer[1](np.arange(len(block.nodes)))
+    return np.asarray(answer[1](np.arange(len(block.nodes)), unscreened)[0])

@@ -15,6 +15,8 @@ from palm_dist.arrays import Array
 from palm_dist.kernels import kernel
 from palm_dist.sqr.copula.normal import ENDLESS
 from palm_dist.sqr.copula.tally import Tally
+from palm_dist.sqr.table.rows import band_height
+from palm_dist.sqr.table.tiles import Table, canonical
 
 COPULA = "copula"
 WIDTH = 1 / 16  # of a cell of untied values: rounding to it loses 0.03% of the latent variance
@@ -43,16 +45,13 @@ class Cells:
 
     @classmethod
     def of(cls, tally: Tally) -> "Cells":
-        p, empty = len(tally.whole), np.flatnonzero(tally.n_observed == 0)
-        places = np.searchsorted(tally.columns, empty)
-        columns, counts = (
-            np.insert(tally.columns, places, empty),
-            np.insert(tally.counts, places, 1),
-        )
+        sizes = np.diff(tally.starts)
+        places, starts = tally.starts[:-1][sizes == 0], np.append(0, sizes.clip(1).cumsum())
         first, last = (np.insert(ends, places, np.nan) for ends in (tally.first, tally.last))
-        bins = cls(np.searchsorted(columns, np.arange(p + 1)), first, last, counts, tally.whole)
+        counts = np.insert(tally.counts, places, 1)
+        bins = cls(starts, first, last, counts, tally.whole)
         alone = (bins.upper - bins.lower)[:GAP] > WIDTH
-        alone |= (first == 0) | (np.diff(bins.starts) <= FEW_VALUES)[columns]
+        alone |= (first == 0) | (np.diff(bins.starts) <= FEW_VALUES)[bins.columns]
         changes = np.diff(np.floor(bins.scores[:GAP] / WIDTH)) != 0
         heads = np.flatnonzero(np.append(True, changes | alone[1:] | alone[:-1]))
         return cls(
@@ -135,13 +134,32 @@ class Cells:
         """The cell of each value. `columns` broadcasts against `x`; by default `x` is (n, p)."""
         return self.search(self.borders, x, columns)
 
+    @cached_property
+    def of_zero(self) -> Array:
+        """Each column's cell for the value 0."""
+        return self.find(np.zeros(len(self)))
+
+    def looked_up(self, by_cell: Array, x: Table) -> Array:
+        """The entry of `by_cell` for each value of a table, as a dense array."""
+        n, p = x.shape
+        if isinstance(x, np.ndarray):
+            result = np.empty((n, p), by_cell.dtype)
+            for start in range(0, n, height := band_height(p)):
+                band = slice(start, start + height)
+                np.take(by_cell, self.find(x[band]), out=result[band], mode="wrap")
+            return result
+        x, result = canonical(x), np.tile(by_cell[self.of_zero], n)
+        places = np.repeat(p * np.arange(n), np.diff(x.indptr)) + x.indices
+        result[places] = by_cell[self.find(x.data, x.indices)]
+        return result.reshape(n, p)
+
     def search(self, ends: Array, x: Array, columns: Array | int | None = None) -> Array:
         """The first cell of each value's column that `ends` at or above it."""
         found = np.empty(np.shape(x), np.int64)
-        owners = np.arange(len(self)) if columns is None else np.ravel(columns).astype(np.int64)
-        _search(
-            self.starts, ends, owners, np.array(x, np.float64, order="C").ravel(), found.ravel()
-        )
+        owners = np.arange(len(self)) if columns is None else columns
+        spread = np.array(np.broadcast_to(owners, found.shape), np.uint32, order="C")
+        values = np.require(x, np.float64, ["C", "W"])
+        _search(self.starts, ends, spread.ravel(), values.ravel(), found.ravel())
         return found
 
     def values(self, cells: Array, positions: Array) -> Array:
@@ -194,13 +212,20 @@ def position(lower: Array, upper: Array, z: Array) -> Array:
 
 @kernel
 def _search(starts: Array, ends: Array, owners: Array, x: Array, found: Array) -> None:
-    """`owners` holds the values' columns, and is gone through again when it ends."""
-    k = 0
-    for i in range(len(x)):
-        low, count = starts[owners[k]], starts[owners[k] + 1] - starts[owners[k]]
-        while count > 1:
-            half = count // 2
-            low += half * (ends[low + half - 1] < x[i])
-            count -= half
-        found[i] = GAP if np.isnan(x[i]) else low
-        k = k + 1 if k + 1 < len(owners) else 0
+    """Many bisections go in step, so that none waits for the memory that its last step read."""
+    lows, counts = np.empty(256, np.uint64), np.empty(256, np.uint64)
+    for head in range(0, len(x), len(lows)):
+        some, columns, results = x[head : head + len(lows)], owners[head:], found[head:]
+        most = 0
+        for i in range(len(some)):
+            low, stop = starts[columns[i]], starts[columns[i] + np.uint32(1)]
+            lows[i], counts[i], most = low, stop - low, max(most, stop - low)
+        while most > 1:
+            for i in range(len(some)):
+                half = counts[i] >> np.uint64(1)
+                is_above = ends[lows[i] + half - np.uint64(half > 0)] < some[i]
+                lows[i] += half * np.uint64(is_above)
+                counts[i] -= half
+            most -= most // 2
+        for i in range(len(some)):
+            results[i] = GAP if np.isnan(some[i]) else np.int64(lows[i])

@@ -17,6 +17,7 @@ from palm_dist.sqr.copula.cells import GAP, Cells
 from palm_dist.sqr.copula.mixture import Mixture
 from palm_dist.sqr.refit.gaussian import LARGEST_GROUP
 from palm_dist.sqr.refit.moments import EdgeMoments, edge_sums
+from palm_dist.sqr.table.tiles import Table
 
 TERMS = 32
 MOST_EXPLAINED = 0.99  # by the covariates, so that every value stays possible
@@ -147,8 +148,8 @@ class ScoreMoments:
         return np.asarray(loadings**2)
 
 
-def _scores(cells: Cells, x: Array) -> Array:
-    return np.asarray(np.append(cells.scores[:GAP], np.nan)[cells.find(x)])
+def _scores(cells: Cells, x: Table) -> Array:
+    return cells.looked_up(np.append(cells.scores[:GAP], np.nan), x)
 
 
 def _residual_std(cells: Cells, slopes: Array) -> Array:

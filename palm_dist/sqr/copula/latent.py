@@ -8,7 +8,6 @@ rows, so it is never stored.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,25 +18,18 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.io.source import Source
 from palm_dist.nuisance.regression import regress, with_constant
 from palm_dist.sqr.copula.cells import GAP, Cells
-from palm_dist.sqr.copula.normal import truncated_draws, truncated_means
-from palm_dist.sqr.table.rows import bands
-from palm_dist.sqr.table.tiles import as_sparse
+from palm_dist.sqr.copula.normal import truncated_draws
+from palm_dist.sqr.copula.refinement import Pilot, Steps, refine
+from palm_dist.sqr.table.rows import Rows, band_height, bands_of
+from palm_dist.sqr.table.tiles import Table, as_dense, as_sparse
 
 NARROW = 0.25  # within such an interval a score has nowhere to go
 # A cell with more of its column keeps its score: it would make the column a copy of its neighbours.
 # So the zeros of sparse columns stay zeros.
 DOMINANT = 0.8
-LEAST_VARIANCE = 0.05
 # Among fewer rows, two columns often have the very same ranks by chance, and no noise level lies
 # above a correlation of 1. Scores are then drawn within their cells.
 FEW_ROWS = 16
-
-
-class Pilot(NamedTuple):
-    """A pilot's regressions among the scores' residuals, (p, p), and the variance they explain."""
-
-    slopes: sp.csr_array
-    explained: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +40,6 @@ class LatentTable:
     ----------
     effects : (p, q)
         The regression of the cells' scores on the design.
-    rounds
-        Conditional means overstate a dependence, as much as the cells' own means understate it.
-        So each round goes 1 / (1 + σ) of the way between them, where σ is the conditional
-        standard deviation. As in a square-root Kalman filter, that leaves the covariances right
-        to first order without adding noise. The first goes all the way, since its pilot saw only
-        the cells' means.
     """
 
     cells: Cells
@@ -66,13 +52,13 @@ class LatentTable:
         return cls(cells, n_rows, np.zeros((len(cells), 0)))
 
     @classmethod
-    def of(cls, passes: Passes, cells: Cells, width: int) -> "LatentTable":
-        """With the effects of a design of this `width`, which take a pass."""
-        table = cls.plain(cells, len(passes.source))
+    def of(cls, sample: Passes, cells: Cells, n_rows: int, width: int) -> "LatentTable":
+        """With the effects of a design of this `width`, from a pass over a `sample` of the rows."""
+        table = cls.plain(cells, n_rows)
         if not (width and table.can_move):
             return table
         gappy = np.flatnonzero(cells.n_observed < table.n_rows)
-        found = regress(passes, partial(_cell_scores, cells), width, gappy)
+        found = regress(sample, partial(_cell_scores, cells), width, gappy)
         return replace(table, effects=found.coefficients.T)
 
     @cached_property
@@ -86,25 +72,25 @@ class LatentTable:
 
     def nbytes(self, source: Source) -> int:
         """The size of all the scores, and of the design beside them."""
-        cells, design = self.cells, 8 * self.n_rows * int(self.effects.shape[1])
-        zeros = cells.counts[(cells.first == 0) & ~self._is_movable[:GAP]].sum()
-        return design + int(
-            12 * (self.n_rows * len(cells) - zeros)
-            if source.is_sparse
-            else 8 * self.n_rows * len(cells)
-        )
+        cells, design = self.cells, 8 * self.effects.shape[1]
+        zeros = cells.counts[(cells.first == 0) & ~self._is_movable[:GAP]].sum() / self.n_rows
+        scores = 8 * (len(cells) - zeros) if source.is_sparse else 4 * len(cells)
+        return int(len(source) * (scores + design))
 
     def __call__(self, slab: Slab) -> Slab:
-        parts = (self._scores(*band) for band in bands(slab))
+        rows = Rows.of(slab)
         if self.n_rows < FEW_ROWS:
-            parts = (self._draws(x, slab.start) for x, _ in bands(slab))
-        if isinstance(slab.values, np.ndarray):
-            scores = np.vstack(list(parts))
+            scores: Table = self._draws(as_dense(rows.values), slab.start)
+        elif isinstance(rows.values, np.ndarray):
+            scores, start = np.empty(rows.values.shape, np.float32), 0
+            for x, design in bands_of(rows):
+                scores[start : start + len(x)] = self._dense_scores(x, design)
+                start += len(x)
         else:
-            scores = sp.vstack([as_sparse(part) for part in parts], format="csr")
-        if "kept" in slab.aligned:  # an empty row stays empty
-            scores = sp.diags_array(1.0 * slab.aligned["kept"], format="csr") @ scores
-        return slab._replace(values=scores)
+            scores = sp.vstack([self._sparse_scores(*tile[:2]) for tile in rows.tiles()], "csr")
+        if not np.all(kept := slab.aligned.get("kept", True)):  # an empty row stays empty
+            scores = sp.diags_array(kept, dtype=scores.dtype, format="csr") @ scores
+        return slab._replace(values=as_sparse(scores) if sp.issparse(rows.values) else scores)
 
     @cached_property
     def _is_movable(self) -> Array:
@@ -113,12 +99,34 @@ class LatentTable:
             (cells.upper - cells.lower > NARROW) & np.append(cells.shares <= DOMINANT, True)
         )
 
-    def _scores(self, x: Array, design: Array) -> Array:
-        cells, found = self.cells, self.cells.find(x)
-        scores = cells.scores[found]
-        if self.rounds or self.effects.size:
-            self._refine(scores, found, design)
-        scores -= cells.scores[cells.find(np.zeros(len(cells)))]
+    def _dense_scores(self, x: Array, design: Array) -> Array:
+        n, p = x.shape
+        pointers, columns = p * np.arange(n + 1), np.tile(np.arange(p, dtype=np.uint32), n)
+        found = self.cells.find(x.ravel(), columns)
+        return self._scores(found, pointers, columns, design).reshape(n, p)
+
+    def _sparse_scores(self, x: sp.csr_array, design: Array) -> sp.csr_array:
+        found = self.cells.find(x.data, x.indices)
+        filled = np.flatnonzero(self._is_movable[self.cells.of_zero])
+        if self._steps is not None and len(filled):
+            # The zeros that may move are stored too. They are marked 1, and the others by more.
+            n, d = x.shape[0], len(filled)
+            zeros = np.ones(n * d, int), np.tile(filled, n), d * np.arange(n + 1)
+            marks = (found + 2 - GAP, x.indices, x.indptr), zeros
+            x = sp.csr_array(marks[0], x.shape).maximum(sp.csr_array(marks[1], x.shape))
+            found = np.where(x.data == 1, self.cells.of_zero[x.indices], x.data - 2 + GAP)
+        scores = self._scores(found, x.indptr.astype(int), x.indices.astype(np.uint32), design)
+        layout = (part.astype(np.int32) for part in (x.indices, x.indptr))
+        return sp.csr_array((scores.astype(np.float32), *layout), x.shape)
+
+    def _scores(self, found: Array, pointers: Array, columns: Array, design: Array) -> Array:
+        """Of the entries of a compressed table, which are in the cells `found`."""
+        cells, zeros = self.cells, self.cells.scores[self.cells.of_zero]
+        scores = cells.scores[found] - zeros[columns]
+        if self._steps is not None:
+            x = with_constant(design) if self.effects.size else np.ones((len(design), 1))
+            intervals = cells.lower, cells.upper, self._is_movable, zeros
+            refine(pointers, columns, found, x, intervals, self._steps, scores)
         return np.asarray(scores)
 
     def _draws(self, x: Array, start: int) -> Array:
@@ -127,25 +135,16 @@ class LatentTable:
         draws = truncated_draws(cells.lower[found], cells.upper[found], levels)[0]
         return np.asarray(draws * (cells.information > 0))
 
-    def _refine(self, scores: Array, found: Array, design: Array) -> None:
-        cells, flat = self.cells, scores.reshape(-1)
-        moving = np.flatnonzero(self._is_movable[found])
-        own, columns = found.ravel()[moving], moving % len(cells)
-        bounds = cells.lower[own], cells.upper[own]
-        expected, variances, start = np.zeros(()), np.ones(len(cells)), flat[moving]
-        if self.effects.size:
-            expected = with_constant(design) @ self.effects.T
-            variances -= (self.effects[:, 1:] ** 2).sum(axis=1)
-            deviations = np.sqrt(np.maximum(variances, LEAST_VARIANCE))[columns]
-            flat[moving] = start = truncated_means(*bounds, expected.ravel()[moving], deviations)
-        is_seen = cells.n_observed >= (1 - DOMINANT) * self.n_rows
-        for k, (slopes, explained) in enumerate(self.rounds, 1):
-            means = (expected + (scores - expected) @ slopes.T).ravel()[moving]
-            deviations = np.sqrt(np.maximum(variances - explained, LEAST_VARIANCE))[columns]
-            way = is_seen[columns] / (1 + deviations * (k > 1))
-            flat[moving] = start + way * (truncated_means(*bounds, means, deviations) - start)
+    @cached_property
+    def _steps(self) -> Steps | None:
+        if not (self.rounds or self.effects.size):
+            return None
+        is_seen = self.cells.n_observed >= (1 - DOMINANT) * self.n_rows
+        return Steps.of(self.effects, self.rounds, self.cells.scores[self.cells.of_zero], is_seen)
 
 
 def _cell_scores(cells: Cells, slab: Slab) -> Iterator[tuple[Array, Array]]:
-    for x, design in bands(slab):
-        yield design, np.where(np.isnan(x), np.nan, cells.scores[cells.find(x)])
+    rows, scores = Rows.of(slab), np.append(cells.scores[:GAP], np.nan)
+    for start in range(0, len(rows.design), height := band_height(len(cells))):
+        x, design, _ = rows.run(start, start + height)
+        yield design, cells.looked_up(scores, x)

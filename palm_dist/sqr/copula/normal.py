@@ -3,12 +3,14 @@
 import math
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.special import log_ndtr, ndtr, ndtri_exp
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import kernel
 
 ENDLESS = 1e3  # stands for an infinite bound, without the NaN of inf · 0
+_GRID = np.arange(-8, 36, 1 / 128)  # from where the tail rounds to 1, to near its underflow
+_DENSITY, _TAIL = np.exp(-(_GRID**2) / 2) / np.sqrt(2 * np.pi), ndtr(-_GRID)
 
 
 @kernel
@@ -28,11 +30,25 @@ def truncated(lower: float, upper: float, mean: float, deviation: float) -> tupl
 
 
 @kernel
-def truncated_means(lower: Array, upper: Array, means: Array, deviations: Array) -> Array:
-    result = np.empty(len(lower))
-    for i in range(len(lower)):
-        result[i] = truncated(lower[i], upper[i], means[i], deviations[i])[0]
-    return result
+def quick_mean(lower: float, upper: float, mean: float, deviation: float) -> float:
+    """The mean of `truncated`, ten times as fast. It is within 1e-4 if the width is over 0.25."""
+    a, b = (lower - mean) / deviation, (upper - mean) / deviation
+    side = math.copysign(1.0, a + b)
+    near_density, near_tail = _interpolated(min(side * a, side * b, _GRID[-1] - 1))
+    far_density, far_tail = _interpolated(min(max(side * a, side * b), _GRID[-2]))
+    shift = (near_density - far_density) / (near_tail - far_tail)
+    return min(max(mean + side * shift * deviation, lower), upper)
+
+
+@kernel
+def _interpolated(x: float) -> tuple[float, float]:
+    place = max(x - _GRID[0], 0.0) * (1 / (_GRID[1] - _GRID[0]))
+    k = np.uint32(place)
+    share, after = place - k, k + np.uint32(1)
+    return (
+        _DENSITY[k] + share * (_DENSITY[after] - _DENSITY[k]),
+        _TAIL[k] + share * (_TAIL[after] - _TAIL[k]),
+    )
 
 
 def log_mass(lower: Array, upper: Array) -> Array:

@@ -14,7 +14,6 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.design.dense import dense_derivatives
-from palm_dist.sqr.design.gram import gram_derivatives
 from palm_dist.sqr.design.sparse import sparse_correlations, sparse_derivatives
 from palm_dist.sqr.solver.problem import (
     Derivatives,
@@ -22,12 +21,11 @@ from palm_dist.sqr.solver.problem import (
     Regressions,
     Result,
     Scan,
+    Screen,
     SolverCoroutine,
 )
 from palm_dist.sqr.table.rows import Rows
 from palm_dist.sqr.table.tiles import as_dense, as_sparse, compressed, entrywise
-
-SMALL_GRAM = 2**22  # entries; a Gram matrix may be larger than its rows up to this size
 
 
 class Design(ABC):
@@ -47,27 +45,6 @@ class Design(ABC):
     @abstractmethod
     def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
         """See `DerivativeRequest`. Only the lower triangles of the Hessians are filled."""
-
-
-class GramDesign(Design):
-    """All the rows, for the Gaussian family. A round then costs nothing per row."""
-
-    def __init__(self, problem: Problem, pieces: Iterable[Rows]) -> None:
-        margins, gram = problem.margins, np.zeros(())
-        for x, design, _ in pieces:
-            u = (as_dense(x) - margins.mean) * margins.inverse_std
-            columns = np.column_stack([u, design, np.ones(len(u))])
-            gram = gram + columns.T @ columns
-        self.problem, self._gram = problem, gram / margins.n_rows
-
-    def evaluate(self, block: Regressions, free: Array, scans: bool) -> tuple[Derivatives, Scan]:
-        std, result = self.problem.margins.std, Derivatives.zeros(block, free)
-        sums = result.loss, result.gradient, result.hessians, free, result.starts
-        correlations = np.zeros((len(free), len(std) * scans))
-        gram_derivatives(
-            std, (block.nodes, block.members, block.values), sums, correlations, self._gram
-        )
-        return result, correlations.__getitem__
 
 
 class RowDesign(Design):
@@ -94,11 +71,11 @@ class RowDesign(Design):
         for total in sums:
             total /= margins.n_rows
 
-        def scan(which: Array) -> Array:
+        def scan(which: Array, screen: Screen) -> list[Any]:
             residuals[np.isinf(result.loss)] = 0.0
             correlations = self._correlate(residuals, which)
             correlations /= margins.n_rows
-            return correlations
+            return [screen(correlations, 0)]
 
         return result, scan
 
@@ -169,17 +146,8 @@ class PortableDesign:
             if self._design is None:
                 pieces = (tile for part in self._parts for tile in part.tiles())
                 n_rows, is_sparse = self._problem.margins.n_rows, sp.issparse(self._parts[0].values)
-                if _suits_gram(self._problem, is_sparse):
-                    self._design = GramDesign(self._problem, pieces)
-                else:
-                    self._design = lay_out(self._problem, pieces, n_rows, is_sparse)
+                self._design = lay_out(self._problem, pieces, n_rows, is_sparse)
             return self._design
-
-
-def _suits_gram(problem: Problem, is_sparse: bool) -> bool:
-    width = len(problem.margins.mean) + problem.n_covariates
-    is_small = width <= problem.margins.n_rows or width**2 <= SMALL_GRAM
-    return problem.family.name == "gaussian" and is_small and not problem.stays_sparse(is_sparse)
 
 
 @singledispatch

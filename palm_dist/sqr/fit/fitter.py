@@ -14,6 +14,7 @@ from palm_dist.penalties import L1, is_l1
 from palm_dist.sqr.design.matrix import DenseDesign
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.fit.preparation import Preparation
+from palm_dist.sqr.schedule.by_gram import GramTiles
 from palm_dist.sqr.schedule.choice import choose_graph
 from palm_dist.sqr.schedule.task_graph import BlockJob, PassBudget, TaskGraph
 from palm_dist.sqr.solver.penalty import SlopePenalty
@@ -84,6 +85,10 @@ class Fitter:
     ) -> "Fitter":
         """Its `budget` has no limit yet."""
         margins, budget = preparation.residual_margins, PassBudget(passes)
+        if family.name == "gaussian":
+            problem = Problem(family, margins, tol, max_rounds, removed=preparation.coefficients)
+            if (gram := GramTiles(passes, problem)).fits:
+                return cls(budget, preparation, problem, fit_independent(problem), gram)
         problem = Problem(family, margins, tol, max_rounds, preparation.loadings)
         graph = choose_graph(budget, problem, passes.checkpoint)
         return cls(budget, preparation, problem, _edgeless(problem, preparation.margins), graph)

@@ -30,10 +30,11 @@ from palm_dist.sqr.parameters import edge_table, unshrunk
 from palm_dist.sqr.solver.penalty import SlopePenalty
 from palm_dist.sqr.solver.problem import DerivativeRequest, Regressions, SolverCoroutine
 from palm_dist.sqr.solver.prox_newton import NodeSolver
+from palm_dist.sqr.solver.screening import outside
 from palm_dist.sqr.solver.state import Solution, SolverState
 from palm_dist.sqr.table.margins import Margins
 from palm_dist.sqr.table.rows import Rows
-from palm_dist.sqr.table.survey import margins_of
+from palm_dist.sqr.table.survey import fitted_margins
 
 # Where each round is a pass, this many stretches go side by side. Each costs a cold start.
 STRETCHES = 4
@@ -162,15 +163,20 @@ def _loosened(solver: NodeSolver, penalty: SlopePenalty) -> NodeSolver:
 
 
 def _entry(block: Regressions, penalty: SlopePenalty, _: NodeSolver) -> SolverCoroutine[Array]:
-    positions = np.arange(len(block.nodes))
     answer = yield DerivativeRequest(block, block.sizes, True)
     assert answer is not None  # a path has no budget of passes
-    sizes = np.abs(answer[1](positions))
-    sizes[positions, block.nodes] = 0.0
+    by_tile = answer[1](np.arange(len(block.nodes)), partial(_largest_ratios, block, penalty))
+    return np.asarray(np.max(by_tile, axis=0))
+
+
+def _largest_ratios(
+    block: Regressions, penalty: SlopePenalty, gradient: Array, first: int
+) -> Array:
+    sizes = outside(np.abs(gradient), first, block)
     # The largest gradient gives a first answer, which few others could beat at any threshold.
-    entries = sizes.max(axis=1) / penalty.thresholds(block.nodes, sizes.argmax(axis=1))
+    entries = sizes.max(axis=1) / penalty.thresholds(block.nodes, first + sizes.argmax(axis=1))
     rows, columns = true_places(sizes > entries[:, None] * penalty.least_threshold)
-    ratios = sizes[rows, columns] / penalty.thresholds(block.nodes[rows], columns)
+    ratios = sizes[rows, columns] / penalty.thresholds(block.nodes[rows], first + columns)
     np.maximum.at(entries, rows, ratios)
     return np.asarray(entries)
 
@@ -202,11 +208,7 @@ def _extrapolated(before: Regressions, last: Regressions, ratios: Array) -> Regr
 
 
 def _margins(slab: Slab, family: Family, subsets: list[Subset]) -> list[Margins | None]:
-    parts = (
-        [margins_of(tile.values, family) for tile in Rows.fitted(slab, rows).tiles()]
-        for rows in subsets
-    )
-    return [sum(part[1:], part[0]) if part else None for part in parts]
+    return [fitted_margins(family, slab, rows) for rows in subsets]
 
 
 def _held_out(slab: Slab, folds: list[tuple[int, Subset, list[Joint]]]) -> list[Array]:

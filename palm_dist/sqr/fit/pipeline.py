@@ -112,12 +112,10 @@ def prepare_table(
         remaining_peaks(summary, clock, adjustment),
     )
     if summary.cells is None:
-        family, (fitted, margins) = FAMILIES[summary.family], (observed, summary.margins)
+        family, fitted, margins = FAMILIES[summary.family], observed, summary.margins
     else:
-        family, (fitted, margins) = (
-            GAUSSIAN,
-            latent_scores(observed, summary.cells, adjustment, peaks),
-        )
+        family, margins = GAUSSIAN, None
+        fitted = latent_scores(observed, summary.cells, adjustment, peaks)
     noise = partial(Preparation.of, fitted, family, adjustment, margins, peaks)
     preparation = fitted.cached("noise", Preparation, noise)
 

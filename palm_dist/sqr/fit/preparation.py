@@ -9,6 +9,7 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
+from palm_dist.engine.sums import add_present
 from palm_dist.nuisance.regression import Regression
 from palm_dist.sqr.adjustment.design import Adjustment
 from palm_dist.sqr.families import Family
@@ -16,6 +17,7 @@ from palm_dist.sqr.noise.measure import Noise, Peaks, adjusted, measure, regress
 from palm_dist.sqr.noise.thresholds import Thresholds
 from palm_dist.sqr.solver.problem import Problem
 from palm_dist.sqr.table.margins import Margins
+from palm_dist.sqr.table.survey import fitted_margins
 
 NOTEWORTHY = 1.2  # a factor on the noise's variance
 STRONG = 0.6  # if chance can give a correlation this strong, the rows are too few
@@ -29,15 +31,15 @@ class Preparation:
     ----------
     margins, residual_margins
         Of the rows that are fitted: of each z, and with the moments that the design leaves of it.
-    loadings
-        See `Problem`.
+    coefficients : (1 + q, p) or None
+        Of each centred z, on a constant and the design.
     depths : (n,) or None
         Each row's depth or exposure, over their mean.
     """
 
     margins: Margins
     residual_margins: Margins
-    loadings: Array | None
+    coefficients: Array | None
     noise: Noise
     depths: Array | None
 
@@ -47,31 +49,43 @@ class Preparation:
         passes: Passes,
         family: Family,
         adjustment: Adjustment,
-        margins: Margins,
+        margins: Margins | None,
         peaks: Peaks | None,
     ) -> "Preparation":
-        """In one pass, or in two with a design, which the slabs of `passes` carry."""
-        problem, regression = Problem(family, margins, 0.0), None
-        depths = passes.alongside("depths", _depths, operator.add) if adjustment.has_size else None
+        """In one pass; or in two with a design, which the slabs carry, or without `margins`."""
+        regression, centre, known = None, 0.0 if margins is None else margins.mean, margins
+        if known is None:
+            pending = passes.alongside("margins", partial(fitted_margins, family), add_present)
         if adjustment.width:
-            problem = replace(problem, loadings=np.zeros((len(margins.mean), adjustment.width)))
-            fit = partial(regress_roots, passes, problem)
-            problem = adjusted(problem, regression := passes.cached("regression", Regression, fit))
+            fit = partial(regress_roots, passes, family, centre, adjustment.width)
+            regression = passes.cached("regression", Regression, fit)
+        margins = known or passes.cached("margins", Margins, pending)
+        problem = Problem(family, margins, 0.0)
+        problem = problem if regression is None else adjusted(problem, regression)
+        depths = passes.alongside("depths", _depths, operator.add) if adjustment.has_size else None
         residual, noise = measure(passes, problem, regression, peaks)
-        return cls(margins, residual, problem.loadings, noise, depths and np.concatenate(depths()))
+        coefficients = None if regression is None else regression.coefficients
+        return cls(margins, residual, coefficients, noise, depths and np.concatenate(depths()))
+
+    @property
+    def loadings(self) -> Array | None:
+        """See `Problem`."""
+        if self.coefficients is None:
+            return None
+        return np.asarray((self.coefficients[1:] * self.residual_margins.inverse_std).T)
 
     @cached_property
     def levels(self) -> Thresholds:
-        width = 0 if self.loadings is None else self.loadings.shape[1]
+        width = 0 if self.coefficients is None else len(self.coefficients) - 1
         return Thresholds(self.residual_margins, self.noise, width)
 
     def residual_margins_of(self, part: Margins) -> Margins:
         """For some of the rows, taking the design to explain as much there as in all."""
-        if self.loadings is None:
+        if self.coefficients is None:
             return part
         whole, share = self.residual_margins, part.n_rows / self.margins.n_rows
         moments = {key: getattr(whole, key) * share for key in ("squares", "cubes", "fourths")}
-        return replace(part, **moments)
+        return replace(part, mean=whole.mean, **moments)
 
     def notes(self, adjustment: Adjustment, n_rows: int, names: list[str]) -> list[str]:
         """What was decided about a table of `n_rows`, whose covariates have these `names`."""

@@ -8,12 +8,14 @@ import scipy.sparse as sp
 
 from palm_dist.engine.passes import Passes
 from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.nuisance.probe import spread_positions
 from palm_dist.penalties import L1
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.sqr.adjustment.design import Adjustment
 from palm_dist.sqr.copula.cells import Cells
-from palm_dist.sqr.copula.latent import LatentTable, Pilot
+from palm_dist.sqr.copula.latent import LatentTable
+from palm_dist.sqr.copula.refinement import Pilot
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.fit.fitter import Fitter
 from palm_dist.sqr.fit.inference import refits
@@ -24,36 +26,36 @@ from palm_dist.sqr.noise.thresholds import PenaltyRule, Thresholds
 from palm_dist.sqr.solver.problem import Problem, Regressions, SolverCoroutine
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 from palm_dist.sqr.solver.state import Solution, SolverState
-from palm_dist.sqr.table.margins import Margins
-from palm_dist.sqr.table.survey import survey
 
 GAUSSIAN = FAMILIES["gaussian"]
 ROUNDS = 3  # a fourth changed neither the ranking of edges nor their strengths
 PILOT_TOL = 0.05  # of α: a pilot only has to find the graph
+PILOT_SHARE, PILOT_ROWS = 1 / 8, (2**14, 2**18)  # of the rows, and the range of that number
 
 
 def latent_scores(
     observed: Passes, cells: Cells, adjustment: Adjustment, peaks: Peaks | None
-) -> tuple[Passes, Margins]:
-    """Passes over the refined scores, and their margins.
+) -> Passes:
+    """Passes over the refined scores.
 
     Pilots use the default α, so the scores depend on no setting of the solver's.
     """
 
-    def derived(table: LatentTable) -> Passes:
-        return observed.derived(table, table.nbytes(observed.source))
-
-    def margins_of(scores: Passes) -> Margins:
-        found = survey(scores, GAUSSIAN)
-        return found.filled if adjustment.skips_empty and found.filled else found.margins
+    def scored(rows: Passes, table: LatentTable) -> Passes:
+        return rows.derived(table, table.nbytes(rows.source), is_costly=True)
 
     def pilot_of(table: LatentTable) -> Pilot:
-        scores = derived(table).saving_to(Checkpoint())
-        preparation = Preparation.of(scores, GAUSSIAN, adjustment, margins_of(scores), peaks)
+        scores = scored(sample, table).saving_to(Checkpoint())
+        in_time = peaks if sample is observed else None
+        preparation = Preparation.of(scores, GAUSSIAN, adjustment, None, in_time)
         tol = PILOT_TOL * preparation.levels.alpha
         return _pilot(Fitter.of(scores, preparation, GAUSSIAN, tol))
 
-    first = partial(LatentTable.of, observed, cells, adjustment.width)
+    n = len(observed.source)
+    positions = spread_positions(n, int(np.clip(n * PILOT_SHARE, *PILOT_ROWS)))
+    is_whole = len(positions) == n or not LatentTable.plain(cells, n).can_move
+    sample = observed if is_whole else observed.sampled(positions)
+    first = partial(LatentTable.of, sample, cells, n, adjustment.width)
     table = observed.cached("scores", LatentTable, first)
     for number in range(ROUNDS * table.can_move):
         emit(Event("Copula pilot", "round", number, ROUNDS))
@@ -62,8 +64,7 @@ def latent_scores(
         if not pilot.slopes.nnz:
             break
         table = replace(table, rounds=(*table.rounds, pilot))
-    scores = derived(table)
-    return scores, scores.cached("margins", Margins, partial(margins_of, scores))
+    return scored(observed, table)
 
 
 def graph_for_samples(fitter: Fitter, nodes: Solution, graph: sp.csr_array) -> sp.csr_array:

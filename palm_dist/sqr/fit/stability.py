@@ -42,6 +42,9 @@ def in_data_units(problem: Problem, solution: Solution) -> Joint:
     constant = ~margins.varies
     diagonal[constant], theta[constant] = family.point_mass(margins.highest[constant])
     effects = terms[:, NODE_TERMS:] * margins.inverse_std[:, None] if problem.n_covariates else None
+    if problem.removed is not None:
+        shifts = -(coupling @ problem.removed.T + 2 * diagonal[:, None] * problem.removed.T)
+        theta, effects = theta + shifts[:, 0], shifts[:, 1:]
     joint = Joint(family, theta, diagonal, coupling, np.zeros(len(theta)), effects)
     return joint.centred(margins.mean, np.where(constant, np.inf, margins.std))
 

@@ -14,6 +14,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.engine.sums import add, pairwise_sum
 from palm_dist.nuisance.regression import Regression, regress, with_constant
+from palm_dist.sqr.families import Family
 from palm_dist.sqr.noise.spectrum import (
     NEGLIGIBLE,
     BlockSums,
@@ -23,14 +24,13 @@ from palm_dist.sqr.noise.spectrum import (
 )
 from palm_dist.sqr.solver.problem import LEAST_UNEXPLAINED, Problem
 from palm_dist.sqr.table.margins import Margins
-from palm_dist.sqr.table.rows import Rows
+from palm_dist.sqr.table.rows import Rows, band_height
 from palm_dist.sqr.table.tiles import Table, as_dense, as_sparse, entrywise
 from palm_dist.stats.autocorrelation import mean_product
 
 # A column's variance is compared with those of this many groups of the others. Its neighbours in
 # the graph are in few of them, so the median shows only what the whole row shares.
 GROUPS = 8
-RESIDUAL_ENTRIES = 2**17  # a sparse tile is made dense so much at a time
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,9 @@ class Peaks(NamedTuple):
         return np.asarray(basis @ r)
 
 
-def regress_roots(passes: Passes, problem: Problem) -> Regression:
-    """Of each centred z on the design, in one pass."""
-    found = regress(passes, partial(_roots, problem), problem.n_covariates)
+def regress_roots(passes: Passes, family: Family, centre: Array | float, width: int) -> Regression:
+    """Of each z less its mean, on the design, in one pass. A `centre` near it saves digits."""
+    found = regress(passes, partial(_roots, family, centre), width)
     return found._replace(means=np.zeros_like(found.means))
 
 
@@ -190,10 +190,10 @@ def _shift(problem: Problem) -> Array:
     return np.asarray(problem.margins.mean * problem.margins.inverse_std * _stays_sparse(problem))
 
 
-def _roots(problem: Problem, slab: Slab) -> Iterator[tuple[Array, Table]]:
+def _roots(family: Family, centre: Array | float, slab: Slab) -> Iterator[tuple[Array, Table]]:
     for values, design, _ in Rows.fitted(slab).tiles():
-        z = entrywise(problem.family.root, values)
-        yield design, z - problem.margins.mean if isinstance(z, np.ndarray) else z
+        z = entrywise(family.root, values)
+        yield design, z - centre if isinstance(z, np.ndarray) else z
 
 
 def _measure(
@@ -223,12 +223,9 @@ def _residual_tiles(
     """For a few rows at a time: their first position, (1, w), and `_standardised`."""
     kept, tiles = slab.aligned.get("kept"), Rows.of(slab).tiles()
     if not _stays_sparse(problem):
-        step = max(128, RESIDUAL_ENTRIES // slab.values.shape[1])
-        tiles = (
-            Rows(values[i : i + step], design[i : i + step], start + i)
-            for values, design, start in tiles
-            for i in range(0, len(design), step)
-        )
+        step = max(128, band_height(slab.values.shape[1]))
+        rows = Rows.of(slab)
+        tiles = (rows.run(start, start + step) for start in range(0, len(rows.design), step))
     for values, design, start in tiles:
         r, squares = _standardised(values, problem, x := with_constant(design), fitted)
         if kept is not None and isinstance(r, np.ndarray):
@@ -248,7 +245,7 @@ def _standardised(
         squares = r * (r - 2 * _shift(problem)[z.indices])
         r, squares = (sp.csr_array((data, z.indices, z.indptr), z.shape) for data in (r, squares))
         return r, squares
-    r = root(as_dense(values)) - margins.mean
+    r = as_dense(entrywise(root, values.astype(float, copy=False))) - margins.mean
     if fitted is not None:
         r -= x @ fitted
     r *= margins.inverse_std

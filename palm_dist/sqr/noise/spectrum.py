@@ -67,12 +67,22 @@ def block_sums(u: Table, start: int, count: int) -> list[BlockSums]:
     """For rows from `start` on: over blocks of 2, 4, … and 2^`count` rows, or over single rows."""
     nothing, found = np.zeros(u.shape[1]), []
     for level in range(1, count + 1):
-        size = u.shape[0]
-        ends = np.arange(-(start % 2), size + 2, 2).clip(0, size)
-        u = sp.csr_array((np.ones(size), np.arange(size), ends), shape=(len(ends) - 1, size)) @ u
+        u = _sums_of_pairs(u, start % 2)
         start //= 2
         found.append(BlockSums.of(start, start + u.shape[0] - 1, u, nothing, level == count))
     return found or [BlockSums.of(start, start + u.shape[0] - 1, u, nothing, True)]
+
+
+def _sums_of_pairs(u: Table, skipped: int) -> Table:
+    """Of neighbouring rows, as if so many rows of zeros came first."""
+    size = u.shape[0]
+    if not isinstance(u, np.ndarray):
+        ends = np.arange(-skipped, size + 2, 2).clip(0, size)
+        return sp.csr_array((np.ones(size), np.arange(size), ends), (len(ends) - 1, size)) @ u
+    sums, whole = np.empty(((size + skipped + 1) // 2, u.shape[1])), (size - skipped) // 2
+    sums[0], sums[-1] = u[0], u[-1]
+    np.add(u[skipped:-1:2], u[skipped + 1 :: 2], out=sums[skipped : skipped + whole])
+    return sums
 
 
 def spectral_loadings(blocks: list[BlockSums], n: int, mean: Array, energy: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,7 +17,9 @@ from palm_dist.kernels import vector_kernel
 from palm_dist.nuisance.regression import whitening_of, with_constant
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.table.margins import Margins
-from palm_dist.sqr.table.rows import Rows, bands
+from palm_dist.sqr.table.products import PRODUCT_ROWS, precision_for
+from palm_dist.sqr.table.rows import Rows, band_height
+from palm_dist.sqr.table.tiles import Table, as_dense, entrywise, run_of
 
 MOST_CORRELATED = 1 - 1e-8  # so that copies of a column still have a density
 KEPT_DESIGNS = 1000  # rows of the design that stand for all of them in samples
@@ -126,12 +128,12 @@ def root_moments(
 
 def edge_sums(
     passes: Passes,
-    standardise: Callable[[Array], Array],
+    standardise: Callable[[Table], Array],
     pairs: Array | None,
     columns: Array | None = None,
     fitted: bool = False,
 ) -> Sums:
-    """One pass. `standardise` turns dense rows of `columns` into u, with NaN for a gap.
+    """One pass. `standardise` turns rows of `columns` into dense u, with NaN for a gap.
 
     With no `pairs`, the sums are (p, p), for all. If `fitted`, the rows that the fit left out are
     left out here too.
@@ -139,10 +141,9 @@ def edge_sums(
     n = len(passes.source)
     chosen = np.sort(np.random.default_rng(0).choice(n, min(n, KEPT_DESIGNS), replace=False))
     shared = map(passes.runner.share, (standardise, pairs))
-    sums: Sums = passes.reduce(
-        "moments", _sums, *shared, columns, chosen, fitted, combine=Sums.merged
-    )
-    return sums
+    arguments = precision_for(n, passes.source.shape[1], tol=np.inf), columns, chosen, fitted
+    sums: Sums = passes.reduce("moments", _sums, *shared, *arguments, combine=Sums.merged)
+    return sums._replace(counts=np.broadcast_to(sums.counts, sums.products.shape))
 
 
 @vector_kernel
@@ -162,36 +163,43 @@ def symmetric(pairs: Array, values: Array, diagonal: Array) -> sp.csr_array:
     return sp.csr_array(upper + upper.T + sp.diags_array(diagonal))
 
 
-def _standardised(family: Family, mean: Array, inverse_std: Array, x: Array) -> Array:
-    return np.asarray((family.root(x) - mean) * inverse_std)
+def _standardised(family: Family, mean: Array, inverse_std: Array, x: Table) -> Array:
+    return np.asarray(
+        (as_dense(entrywise(family.root, x.astype(float, copy=False))) - mean) * inverse_std
+    )
 
 
 def _sums(
     slab: Slab,
-    standardise: Callable[[Array], Array],
+    standardise: Callable[[Table], Array],
     pairs: Array | None,
+    dtype: Any,
     columns: Array | None,
     chosen: Array,
     fitted: bool,
 ) -> Sums:
     rows = Rows.fitted(slab) if fitted else Rows.of(slab)
+    values, x = rows.values, with_constant(rows.design)
+    if columns is not None and len(columns) < values.shape[1]:
+        values = values[:, columns]
     products = counts = crossed = np.zeros(())
 
     def summed(u: Array) -> Array:
-        return np.asarray(u @ u.T if pairs is None else pair_products(u, u, pairs))
+        if pairs is None:
+            return np.asarray((rounded := u.astype(dtype, copy=False)).T @ rounded)
+        return pair_products(by_column := np.array(u.T, float, order="C"), by_column, pairs)
 
-    for x, design in bands(Slab(0, 0, rows.values, {"design": rows.design}), columns):
-        u = np.array(standardise(x).T, order="C")
+    height = PRODUCT_ROWS if pairs is None else band_height(values.shape[1])
+    for start in range(0, len(x), height):
+        u = standardise(run_of(values, start, start + height))
         if (gaps := np.isnan(u)).any():
-            u[gaps], seen = 0.0, 1.0 - gaps
-            counts = counts + summed(seen)
+            np.copyto(u, 0.0, where=gaps)
+            counts = counts + summed(~gaps)
         else:
-            counts = counts + len(x)
+            counts = counts + len(u)
         products = products + summed(u)
-        crossed = crossed + u @ with_constant(design)
+        crossed = crossed + (x[start : start + height].T @ u).T
     is_chosen = np.isin(slab.start + np.arange(slab.values.shape[0]), chosen)
     if fitted:
         is_chosen &= slab.aligned.get("kept", True)
-    full = with_constant(rows.design)
-    counts = np.broadcast_to(counts, products.shape).copy()
-    return Sums(products, counts, crossed, full.T @ full, Rows.of(slab).design[is_chosen])
+    return Sums(products, counts, crossed, x.T @ x, Rows.of(slab).design[is_chosen])

@@ -1,1 +1,1 @@
-"""The two task graphs that run the node solver: by blocks of nodes, or by passes over rows."""
+"""The task graphs that run the node solver: on a Gram matrix, by blocks of nodes, or by passes."""

@@ -27,6 +27,7 @@ from palm_dist.sqr.solver.problem import (
     Problem,
     Result,
     SolverCoroutine,
+    unscreened,
 )
 from palm_dist.sqr.solver.prox_newton import HESSIAN_ENTRIES, NodeSolver
 from palm_dist.sqr.solver.state import SolverState
@@ -158,6 +159,6 @@ def _derivatives(
             for k in own:
                 _, free, scans = request = requests[k][1]
                 found, scan = rows.evaluate(*request)
-                correlations = scan(np.arange(len(free))) if scans else None
+                correlations = scan(np.arange(len(free)), unscreened)[0] if scans else None
                 totals[k] += replace(found, correlations=correlations)
     return totals

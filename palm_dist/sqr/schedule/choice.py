@@ -3,11 +3,10 @@
 from palm_dist.io.store.checkpoint import Checkpoint
 from palm_dist.sqr.schedule.by_nodes import NodeBlocks, block_size
 from palm_dist.sqr.schedule.by_rows import RowPasses
-from palm_dist.sqr.schedule.task_graph import PassBudget, TaskGraph
+from palm_dist.sqr.schedule.task_graph import MEMORY_SHARE, PassBudget, TaskGraph
 from palm_dist.sqr.solver.problem import Problem
 from palm_dist.sqr.solver.prox_newton import HESSIAN_ENTRIES
 
-MEMORY_SHARE = 0.45  # of a worker: dask starts to spill at 0.6, and Python itself needs some
 SPARSE_ENTRY_BYTES = 64  # a non-zero, by rows and by columns, and while it is being converted
 ROW_VECTORS = 12  # that a kernel holds for one node: predictors, tabulated moments and buffers
 
@@ -24,4 +23,4 @@ def choose_graph(budget: PassBudget, problem: Problem, checkpoint: Checkpoint) -
     needed = 2 * budget.passes.nbytes + prepared + problem.extra_bytes + side_by_side * scratch
     if needed > MEMORY_SHARE * runner.worker_memory:
         return RowPasses(budget, problem, checkpoint)
-    return NodeBlocks(budget.passes, problem, checkpoint)
+    return NodeBlocks(budget.passes, problem)

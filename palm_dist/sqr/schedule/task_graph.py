@@ -12,6 +12,7 @@ from palm_dist.sqr.solver.problem import Problem, Result, SolverCoroutine
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 
 TITLE = "SQR fit"
+MEMORY_SHARE = 0.45  # of a worker: dask starts to spill at 0.6, and Python itself needs some
 SOLVE_PORTION = 0.7  # of the time left, that the regressions take; refits follow them
 
 BlockJob = Callable[[NodeSolver], SolverCoroutine[Result]]

@@ -34,6 +34,9 @@ class Problem:
     ----------
     loadings : (p, q) or None
         The least-squares coefficients of each u on the design, if there are covariates.
+    removed : (1 + q, p) or None
+        In place of `loadings`: those of each centred z on a constant and the design, if the
+        regressions see only what that leaves. For the Gaussian family the optimum is the same.
     seconds_per_row
         What one node costs, by which tasks are sized: a rough guess, and mostly a low one.
     """
@@ -45,6 +48,7 @@ class Problem:
     tol: float
     max_rounds: int = 100
     loadings: Array | None = None
+    removed: Array | None = None
 
     @property
     def n_covariates(self) -> int:
@@ -224,9 +228,9 @@ class Derivatives:
         areas = (self.free + NODE_TERMS) ** 2
         return np.asarray(np.cumsum(areas) - areas)
 
-    def scan(self, which: Array) -> Array:
+    def scan(self, which: Array, screen: "Screen") -> list[Any]:
         assert self.correlations is not None
-        return np.asarray(self.correlations[which])
+        return [screen(self.correlations[which], 0)]
 
     def __add__(self, other: "Derivatives") -> "Derivatives":
         parts = [part for part in (self.correlations, other.correlations) if part is not None]
@@ -239,8 +243,14 @@ class Derivatives:
         )
 
 
-# Gives the gradient in every column's β, (len(which), p), for some nodes of the evaluated block.
-Scan = Callable[[Array], Array]
+# Keeps what matters of the gradient in the β of some columns, given the first one's number.
+Screen = Callable[[Array, int], Any]
+# Screens the gradient for some nodes of the evaluated block, where each tile of columns is held.
+Scan = Callable[[Array, Screen], list[Any]]
+
+
+def unscreened(gradient: Array, _: int) -> Array:
+    return gradient
 
 
 class DerivativeRequest(NamedTuple):

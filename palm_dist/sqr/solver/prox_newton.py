@@ -17,7 +17,7 @@ from typing import Literal
 
 import numpy as np
 
-from palm_dist.arrays import Array, true_places
+from palm_dist.arrays import Array
 from palm_dist.penalties import is_l1
 from palm_dist.sqr.solver.line_search import accept_trials, plan_trials, working_residuals
 from palm_dist.sqr.solver.newton_step import newton_steps
@@ -32,10 +32,10 @@ from palm_dist.sqr.solver.problem import (
     Scan,
     SolverCoroutine,
 )
+from palm_dist.sqr.solver.screening import Screening, joined
 from palm_dist.sqr.solver.state import SolverState
 
 HESSIAN_ENTRIES = 2**22  # per round; nodes beyond this wait their turn
-NEARLY = 0.85  # a column joins the working set from this share of its threshold
 ADMITTED = 12  # the least number of columns that may join at once
 SHORTEST_STEP = 1e-12  # a node whose line search gets here is stuck
 FLATTENING = 0.75  # the share of the way to a = 0 that one step may go
@@ -135,11 +135,13 @@ class NodeSolver:
         due = (residual <= np.maximum(state.scan_below[at], tol)) | (not is_cheap)
         if due.any():
             at, residual = at[due], residual[due]
-            correlations = scan(moved[due])
-            if self.problem.loadings is not None:  # take out what the next step in γ will
+            screen = Screening(self.penalty, state.block[at], ADMITTED * (1 if is_cheap else 4))
+            if self.problem.loadings is not None:
                 in_effects = found.gradient[moved[due], NODE_TERMS:][:, : block.n_covariates]
-                correlations -= in_effects @ self.problem.loadings.T
-            violation = self._renew(state, at, correlations, is_cheap)
+                screen = replace(screen, pending=(in_effects, self.problem.loadings))
+            violation, candidates, merit = joined(scan(moved[due], screen))
+            if (stale := violation > tol).any():
+                state.admit(at[stale], candidates[stale], merit[stale], screen.quota)
             state.residual[at] = np.maximum(residual, violation)
             state.converged[at] = state.residual[at] <= tol
             floor = np.where((residual > FAR_RESIDUAL) & (violation > 0), RESCAN_FLOOR, 0.0)
@@ -187,24 +189,3 @@ class NodeSolver:
             (state.step, state.weights, state.predicted_change, state.length, state.rounds),
         )
         return residual
-
-    def _renew(self, state: SolverState, at: Array, correlations: Array, cheap: bool) -> Array:
-        """How far the columns outside each working set violate optimality; admit those that do."""
-        block = state.block[at]
-        sizes = np.abs(correlations, out=correlations)
-        np.put_along_axis(sizes, np.column_stack([block.neighbours, block.nodes]), 0.0, axis=1)
-        # Most pairs are far below the least threshold, and their own is never worked out.
-        rows, columns = true_places(sizes > NEARLY * self.penalty.least_threshold)
-        thresholds = self.penalty.thresholds(block.nodes[rows], columns)
-        violation, sizes = np.zeros(len(at)), sizes[rows, columns]
-        np.maximum.at(violation, rows, sizes - thresholds)
-        stale = violation > self.problem.tol
-        if stale.any():
-            # As ratios, so that no pair with a high threshold crowds out a violator.
-            ratios = sizes / np.maximum(thresholds, 1e-100)
-            is_near = stale[rows] & (ratios > NEARLY)
-            candidates, places = np.unique(columns[is_near], return_inverse=True)
-            merit = np.zeros((len(at), len(candidates)))
-            merit[rows[is_near], places] = ratios[is_near] - NEARLY
-            state.admit(at[stale], candidates, merit[stale], ADMITTED if cheap else 4 * ADMITTED)
-        return violation

@@ -118,11 +118,9 @@ class SolverState:
         kept = (block.values[:, NODE_TERMS:] != 0) | (self.step[at, NODE_TERMS:] != 0)
         kept[:, : block.n_covariates] = True
         quotas = np.maximum(kept.sum(axis=1) - block.n_covariates, quota)
-        most = min(int(quotas.max()), len(candidates))
         lines = np.arange(len(at))[:, None]
-        best = np.argpartition(-merit, most - 1, axis=1)[:, :most]
-        best = best[lines, np.argsort(-merit[lines, best], axis=1)]
-        joins = (merit[lines, best] > 0) & (np.arange(most) < quotas[:, None])
+        best = np.argsort(-merit, axis=1, kind="stable")[:, : quotas.max()]
+        joins = (merit[lines, best] > 0) & (np.arange(best.shape[1]) < quotas[:, None])
 
         chosen = np.hstack([kept, joins])
         if (extra := int(chosen.sum(axis=1).max()) - kept.shape[1]) > 0:
@@ -133,7 +131,7 @@ class SolverState:
         rows, slots = np.nonzero(chosen)
         places = np.cumsum(chosen, axis=1)[rows, slots] - 1
         self.block.members[at] = block.nodes[:, None]
-        members = np.hstack([block.members, candidates[best]])
+        members = np.hstack([block.members, candidates[lines, best]])
         self.block.members[at[rows], places] = members[rows, slots]
         old = slots < kept.shape[1]
         rows, slots, places = at[rows[old]], slots[old], places[old]

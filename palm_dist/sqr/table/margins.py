@@ -7,6 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
+from palm_dist.kernels import kernel
+from palm_dist.sqr.table.tiles import compressed
 
 FAR = 3e3  # standard deviations from zero; nearer, the squares keep nine decimals
 
@@ -39,18 +41,9 @@ class Margins:
             fourths = np.einsum("ij,ij->j", square, square)
             whole = (z != 0).sum(axis=0), float(np.einsum("ij,ij->i", z, z).max())
             return cls(n, mean, sums[0], sums[1], fourths, z.min(0), z.max(0), *whole)
-        zeros = n - np.bincount(z.indices, minlength=p)
-        mean = np.bincount(z.indices, z.data, p) / n
-        gap = z.data - mean[z.indices]
-        squares, cubes, fourths = (
-            np.bincount(z.indices, power, p) + zeros * (-mean) ** k
-            for k, power in enumerate((gap * gap, gap * gap * gap, (gap * gap) ** 2), start=2)
-        )
-        lowest, highest = np.where(zeros, 0.0, np.inf), np.where(zeros, 0.0, -np.inf)
-        np.minimum.at(lowest, z.indices, z.data)
-        np.maximum.at(highest, z.indices, z.data)
-        whole = n - zeros, float(z.power(2).sum(axis=1).max())
-        return cls(n, mean, squares, cubes, fourths, lowest, highest, *whole)
+        mean, squares, cubes, fourths, lowest, highest, stored = fields = np.zeros((7, p))
+        total = _summarise(*compressed(z), fields)
+        return cls(n, mean, squares, cubes, fourths, lowest, highest, stored.astype(int), total)
 
     @classmethod
     def unit(cls, n: int, centre: Array, n_nonzero: int) -> "Margins":
@@ -105,3 +98,36 @@ class Margins:
     @cached_property
     def density(self) -> float:
         return float(self.n_nonzero.mean() / self.n_rows)
+
+
+@kernel
+def _summarise(pointers: Array, columns: Array, data: Array, sums: Array) -> float:
+    """Fill the arrays of `Margins` for a sparse table, in their order, and give `largest_total`."""
+    mean, squares, cubes, fourths = sums[0], sums[1], sums[2], sums[3]
+    lowest, highest, stored = sums[4], sums[5], sums[6]
+    n, largest_total = len(pointers) - 1, 0.0
+    for t in range(len(mean)):
+        lowest[t], highest[t] = np.inf, -np.inf
+    for i in range(n):
+        total = 0.0
+        for e in range(pointers[i], pointers[i + 1]):
+            s, z = columns[e], data[e]
+            mean[s] += z
+            stored[s] += 1
+            total += z * z
+            lowest[s], highest[s] = min(lowest[s], z), max(highest[s], z)
+        largest_total = max(largest_total, total)
+    for t in range(len(mean)):
+        mean[t] /= n
+        zeros = n - stored[t]
+        if zeros > 0:
+            lowest[t], highest[t] = min(lowest[t], 0.0), max(highest[t], 0.0)
+        squares[t] = zeros * mean[t] * mean[t]
+        cubes[t], fourths[t] = -squares[t] * mean[t], squares[t] * mean[t] * mean[t]
+    for e in range(len(data)):
+        s = columns[e]
+        gap = data[e] - mean[s]
+        squares[s] += gap * gap
+        cubes[s] += gap * gap * gap
+        fourths[s] += gap * gap * gap * gap
+    return largest_total

@@ -1,6 +1,7 @@
 """The first pass: each column's margins, the empty rows, and a sample of the rows."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,9 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.engine.finite import LARGEST
 from palm_dist.engine.passes import Passes
+from palm_dist.engine.slabs import Slab
+from palm_dist.engine.subsets import Subset
+from palm_dist.engine.sums import add_present
 from palm_dist.errors import InputError
 from palm_dist.io.source import Axis
 from palm_dist.nuisance.probe import spread_positions
@@ -47,10 +51,9 @@ class ColumnSurvey:
     parts: list[Table]
 
     def __add__(self, other: "ColumnSurvey") -> "ColumnSurvey":
-        one, two = self.filled, other.filled
         counts = self.n_empty + other.n_empty, self.n_single + other.n_single
         return ColumnSurvey(
-            one + two if one and two else one or two, *counts, self.parts + other.parts
+            add_present(self.filled, other.filled), *counts, self.parts + other.parts
         )
 
     @property
@@ -90,6 +93,12 @@ def require_no_underflow(lowest: Array, highest: Array, columns: Axis) -> None:
 
 def margins_of(values: Table, family: Family) -> Margins:
     return Margins.of(entrywise(family.root, values))
+
+
+def fitted_margins(family: Family, slab: Slab, subset: Subset | None = None) -> Margins | None:
+    """Those of the slab's rows in `subset` that are fitted, if there are any."""
+    parts = (margins_of(tile.values, family) for tile in Rows.fitted(slab, subset).tiles())
+    return reduce(add_present, parts, None)
 
 
 def _survey_tile(tile: Rows, family: Family, positions: Array) -> ColumnSurvey:

@@ -19,14 +19,36 @@ def tiles(values: Table) -> Iterator[Table]:
     width = p if isinstance(values, np.ndarray) else max(values.nnz // max(n, 1), p // 8, 1)
     count = -(-n // max(256, TILE_ENTRIES // width))
     for k in range(count):
-        tile = values if count == 1 else values[k * n // count : (k + 1) * n // count]
-        if isinstance(tile, np.ndarray):
-            yield tile.astype(np.float64, copy=False)
-        else:
-            tile = sp.csr_array(tile, dtype=np.float64, copy=True)
-            tile.sum_duplicates()
-            tile.eliminate_zeros()
-            yield tile
+        tile = run_of(values, k * n // count, (k + 1) * n // count)
+        yield (
+            tile.astype(np.float64, copy=False) if isinstance(tile, np.ndarray) else canonical(tile)
+        )
+
+
+def run_of(values: Table, start: int, stop: int) -> Table:
+    """`values[start:stop]`, as a view even if they are sparse."""
+    if isinstance(values, np.ndarray):
+        return values[start:stop]
+    pointers = values.indptr[start : stop + 1]
+    stored = slice(pointers[0], pointers[-1])
+    run = sp.csr_array((len(pointers) - 1, values.shape[1]), dtype=values.dtype)
+    # The constructor would copy a small part of a large array.
+    run.data, run.indices, run.indptr = (
+        values.data[stored],
+        values.indices[stored],
+        pointers - pointers[0],
+    )
+    return run
+
+
+def canonical(values: sp.csr_array) -> sp.csr_array:
+    """As float64, with each row's non-zeros once and in order. Never write to it."""
+    tile = sp.csr_array((values.data.astype(float), values.indices, values.indptr), values.shape)
+    if not (tile.has_canonical_format and np.count_nonzero(tile.data) == tile.nnz):
+        tile = tile.copy()
+        tile.sum_duplicates()
+        tile.eliminate_zeros()
+    return tile
 
 
 def entrywise(function: Callable[[Array], Array], x: Table) -> Table:
@@ -56,4 +78,6 @@ def as_sparse(tile: Table) -> sp.csr_array:
 
 
 def nonzeros_by_row(table: Table) -> Array:
-    return np.asarray((table != 0).sum(axis=1))
+    if isinstance(table, np.ndarray):
+        return np.asarray(np.count_nonzero(table, axis=1))
+    return np.asarray(np.diff(np.append(0, np.cumsum(table.data != 0))[table.indptr]))

@@ -6,11 +6,12 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
+from scipy.stats import truncnorm
 
 from palm_dist.sqr.copula import tally as tally_module
 from palm_dist.sqr.copula.cells import GAP, Cells
 from palm_dist.sqr.copula.inference import log_probabilities
-from palm_dist.sqr.copula.normal import ENDLESS, truncated
+from palm_dist.sqr.copula.normal import ENDLESS, quick_mean, truncated
 from palm_dist.sqr.copula.tally import Tally
 
 
@@ -36,9 +37,9 @@ def columns(n, seed=0):
 def test_tallies_add_up_to_the_same_however_the_rows_are_cut(n, share, layout):
     X, cut = columns(n, n), min(max(int(share * n), 1), n - 1)
     whole, parts = Tally.of(X), Tally.of(layout(X[:cut])) + Tally.of(layout(X[cut:]))
-    for name in ("columns", "first", "last", "counts", "whole"):
+    for name in ("starts", "first", "last", "counts", "whole"):
         np.testing.assert_array_equal(getattr(parts, name), getattr(whole, name))
-    assert np.bincount(whole.columns, minlength=1).max() <= tally_module.MOST_BINS
+    assert np.bincount(whole.starts, minlength=1).max() <= tally_module.MOST_BINS
 
 
 @given(st.integers(1, 5000))
@@ -109,3 +110,13 @@ def test_the_probability_of_a_box_is_the_integral_of_the_density():
     )
     assert found.mean() == pytest.approx(np.log(density.sum() * step), abs=0.1)
     assert np.exp(found).mean() == pytest.approx(density.sum() * step, rel=0.06)
+
+
+@given(st.floats(-5, 5), st.floats(0.25, 6) | st.just(ENDLESS), st.floats(-6, 6), st.floats(0.2, 1))
+def test_the_tabulated_truncated_mean_is_near_scipys(lower, width, mean, deviation):
+    bounds = (np.array([lower, lower + width]) - mean) / deviation
+    exact = truncnorm(*bounds, loc=mean, scale=deviation).mean()
+    error = 1e-4 if np.abs(bounds).min() < 5 else 0.01
+    assert quick_mean(lower, lower + width, mean, deviation) == pytest.approx(exact, abs=error)
+    mirrored = quick_mean(-lower - width, -lower, -mean, deviation)
+    assert mirrored == pytest.approx(-exact, abs=error)
