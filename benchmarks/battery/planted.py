@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import brentq
+from scipy.special import log_ndtr
 
 CHAIN = 5
 
@@ -29,6 +30,23 @@ def ratings(n, p, seed=0, missing=0.05):
     rng = np.random.default_rng(seed)
     answers = np.clip(np.rint(1.2 * latent(n, p, rng) + rng.uniform(2.5, 3.5, p)), 1, 5)
     return np.where(rng.random((n, p), np.float32) < missing, np.nan, answers)
+
+
+def binary(n, p, seed=0):
+    rng = np.random.default_rng(seed)
+    return (latent(n, p, rng) > rng.uniform(0, 1.5, p)).astype(np.int8)
+
+
+def amounts(n, p, seed=0):
+    """Exponential columns, as of delays."""
+    return -log_ndtr(gaussian(n, p, seed))
+
+
+def mixed(n, p, seed=0):
+    """Real, skewed, ordinal and binary columns in turn."""
+    x = gaussian(n, p, seed)
+    x[:, 1::4], x[:, 2::4], x[:, 3::4] = np.exp(x[:, 1::4]), np.rint(x[:, 2::4]), x[:, 3::4] > 0.5
+    return x
 
 
 def count_blocks(n, p, density=0.12, seed=0):

@@ -6,6 +6,7 @@ its two ends correlate differently in the two groups, by about the difference in
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from sklearn.base import clone
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
-from palm_dist.engine.subsets import Subset
 from palm_dist.errors import InputError, require_rate
 from palm_dist.graphs.tables import labelled_edges
 from palm_dist.io.axes.row_data import names_in
@@ -24,13 +24,7 @@ from palm_dist.io.options import listing
 from palm_dist.io.source import Source
 from palm_dist.model.base import GraphicalModel
 from palm_dist.stats.fdr import q_values
-from palm_dist.stats.two_sample import (
-    Batches,
-    batch_gram,
-    diffuse_p_value,
-    linearised_correlations,
-    mean_differences,
-)
+from palm_dist.stats.two_sample import Batches, compare_correlations, diffuse_p_value
 
 # Enough for Student's law to be nearly normal, and few enough to span any autocorrelation.
 BATCHES, FEWEST_IN_A_GROUP = 64, 16
@@ -92,14 +86,19 @@ def compare(
     found, gram, pairs = [], np.zeros((len(batches.sizes),) * 2), 0
     with Runner() as runner:
         passes, residuals, sensitivity = model._residuals(source, runner)
-        shared = runner.share(residuals), runner.share(numbers)
-        for bands in _bands(source.shape[1:], len(batches.sizes)):
-            sums = passes.reduce("compare", _batch_sums, *shared, bands, combine=_merge)
-            for k, band in enumerate(bands):
-                ends, values = _correlations([sums[b][k] for b in sorted(sums)], band, batches)
-                gram, pairs = gram + batch_gram(values), pairs + values.shape[1]
-                tests = pd.DataFrame(ends | mean_differences(values, batches)._asdict())
-                found.append(tests.nsmallest(max(1, (tests["p_value"] <= fdr).sum()), "p_value"))
+        plan = list(_bands(source.shape[1:], len(batches.sizes)))
+        # Over many pairs single precision halves the time, and errs far less than chance does.
+        dtype = np.float32 if len(plan) > 1 else np.float64
+        size = math.prod(source.shape) * np.dtype(dtype).itemsize
+        derive = partial(_residual_slab, residuals, dtype)
+        passes = passes.derived(derive, size, is_costly=len(plan) > 1)
+        shared = runner.share(numbers)
+        for bands in plan:
+            last = {"finish": _tested, "finish_arguments": (bands, batches, fdr)}
+            tests = passes.reduce("compare", _batch_sums, shared, bands, combine=_merge, **last)
+            for table, products, count in tests:
+                gram, pairs = gram + products, pairs + count
+                found.append(table)
     if not pairs:
         raise InputError(f"{source.name} has no two nodes to join.")
     table = pd.concat(found, ignore_index=True)
@@ -185,23 +184,20 @@ def _bands(sizes: tuple[int, ...], batches: int) -> Iterator[list[Band]]:
         yield bands
 
 
-def _batch_sums(
-    slab: Slab, residuals: Callable[[Slab], Array], numbers: Array, bands: list[Band]
-) -> dict[int, list[Array]]:
+def _residual_slab(residuals: Callable[[Slab], Array], dtype: Any, slab: Slab) -> Slab:
+    result = np.empty(slab.values.shape, dtype)
+    step = max(1, _RESIDUAL_ENTRIES // math.prod(result.shape[1:]))
+    for start in range(0, len(result), step):
+        part = slab.rows(slice(start, start + step))._replace(start=slab.start + start)
+        result[start : start + step] = residuals(part)
+    return slab._replace(values=result)
+
+
+def _batch_sums(slab: Slab, numbers: Array, bands: list[Band]) -> dict[int, list[Array]]:
     """By batch and band: the summed products of the residuals, with their squares as a last row."""
-    count, total = slab.values.shape[0], dict[int, list[Array]]()
-    step = max(1, _RESIDUAL_ENTRIES // math.prod(slab.values.shape[1:]))
-    for start in range(0, count, step):
-        first = slab.start + start
-        part = slab.take(Subset(np.array([first]), np.array([first + step])))._replace(start=first)
-        values = residuals(part)
-        own = numbers[first : first + len(values)]
-        sums = {
-            int(batch): [_products(values[own == batch], band) for band in bands]
-            for batch in np.unique(own[own >= 0])
-        }
-        total = _merge(total, sums)
-    return total
+    own = numbers[slab.start :][: len(slab.values)]
+    batches = np.unique(own[own >= 0]).tolist()
+    return {b: [_products(slab.values[own == b], band) for band in bands] for b in batches}
 
 
 def _products(residuals: Array, band: Band) -> Array:
@@ -209,10 +205,12 @@ def _products(residuals: Array, band: Band) -> Array:
     nodes = nodes.reshape(len(nodes), len(residuals), -1)
     if nodes.shape[2] >= ENOUGH_FIBRES:
         norms = np.linalg.norm(nodes, axis=2, keepdims=True)
-        nodes = nodes / np.where(norms > 0, norms, 1.0)
+        nodes = nodes / np.where(norms > 0, norms, 1)
     nodes = nodes.reshape(len(nodes), -1)
-    products = nodes[: band.rows.stop - band.rows.start] @ nodes.T
-    return np.vstack([products, np.einsum("ij,ij->i", nodes, nodes)])
+    sums = np.empty((band.rows.stop - band.rows.start + 1, len(nodes)), nodes.dtype)
+    np.matmul(nodes[: len(sums) - 1], nodes.T, out=sums[:-1])
+    sums[-1] = np.einsum("ij,ij->i", nodes, nodes)
+    return sums
 
 
 def _merge(left: dict[int, list[Array]], right: dict[int, list[Array]]) -> dict[int, list[Array]]:
@@ -220,11 +218,23 @@ def _merge(left: dict[int, list[Array]], right: dict[int, list[Array]]) -> dict[
     return left | right | both
 
 
-def _correlations(sums: list[Array], band: Band, batches: Batches) -> tuple[dict[str, Any], Array]:
-    """The band's pairs, and their correlations (batches, pairs)."""
-    means = np.array(sums) / batches.sizes[:, None, None]
-    a, b = np.triu_indices(means.shape[1] - 1, 1, means.shape[2])
-    values = linearised_correlations(
-        means[:, a, b], means[:, -1, a], means[:, -1, b], batches.sizes
-    )
-    return {"mode": band.mode, "source": a + band.rows.start, "target": b + band.rows.start}, values
+def _tested(
+    sums: dict[int, list[Array]], bands: list[Band], batches: Batches, fdr: float
+) -> list[tuple[pd.DataFrame, Array, int]]:
+    """For each band: the pairs that may be listed, the batches' inner products, and all pairs."""
+    results = []
+    for k, band in enumerate(bands):
+        by_batch = [sums[b][k] for b in sorted(sums)]
+        found, gram = compare_correlations(by_batch, batches)
+        kept, p_values = found.likely(fdr)
+        a, b = np.triu_indices(len(by_batch[0]) - 1, 1, by_batch[0].shape[1])
+        table = {
+            "mode": band.mode,
+            "source": a[kept] + band.rows.start,
+            "target": b[kept] + band.rows.start,
+            "difference": found.difference[kept],
+            "stderr": found.stderr[kept],
+            "p_value": p_values,
+        }
+        results.append((pd.DataFrame(table), gram, len(a)))
+    return results

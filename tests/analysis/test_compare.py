@@ -15,7 +15,7 @@ from palm_dist import (
 from palm_dist.analysis import compare as module
 from palm_dist.cli import main
 from palm_dist.engine import slabs
-from palm_dist.stats.two_sample import Batches, mean_differences
+from palm_dist.stats.two_sample import Batches, compare_correlations
 
 CHANGE = 0.25
 
@@ -127,10 +127,15 @@ def test_slabs_and_bands_change_nothing(monkeypatch):
 
 def test_equal_batches_give_welchs_test():
     values = np.random.default_rng(0).standard_normal((20, 5)) * np.repeat([1, 3], 10)[:, None]
-    found = mean_differences(values, Batches(np.full(20, 7), np.arange(20) >= 10))
+    sums = [7 * np.array([[1, *row], np.ones(6)]) for row in values]  # of nodes of variance 1
+    found, gram = compare_correlations(sums, Batches(np.full(20, 7), np.arange(20) >= 10))
     expected = scipy.stats.ttest_ind(values[10:], values[:10], equal_var=False)
     np.testing.assert_allclose(found.difference / found.stderr, expected.statistic)
-    np.testing.assert_allclose(found.p_value, expected.pvalue)
+    np.testing.assert_allclose(found.likely(1.0)[1], expected.pvalue)
+    level = np.median(expected.pvalue) * 1.001
+    np.testing.assert_array_equal(found.likely(level)[0], np.flatnonzero(expected.pvalue < level))
+    standard = scipy.stats.zscore(values)
+    np.testing.assert_allclose(gram, standard @ standard.T)
 
 
 @pytest.mark.parametrize(

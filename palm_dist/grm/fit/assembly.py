@@ -35,8 +35,7 @@ def fit_roots(prepared: PreparedTable, settings: TableSettings, order: int) -> T
             penalty, warm_start(passes.checkpoint, problem, pairwise.edgeless)
         )
         regressed = pairwise.passes.count
-        works = pairwise.independent(nodes), refits(pairwise, [nodes], [slice(1)])
-        independent, [refit] = pairwise.run("refit", *works)
+        [[refit]] = pairwise.run("refit", refits(pairwise, [nodes], [slice(1)]))
     search = Search.begin(fitter, nodes)
     with timeline.stage(0.8):
         search.run(order, None if rule.by_pair else alpha, passes.checkpoint)
@@ -65,7 +64,7 @@ def fit_roots(prepared: PreparedTable, settings: TableSettings, order: int) -> T
         pairwise.passes.source.axes[1],
         joint,
         regressions=regressions,
-        independent=in_data_units(problem, independent),
+        independent=in_data_units(problem, pairwise.edgeless),
         conditional_std=conditional_std,
         alpha=alpha,
         shrinkage=float(np.abs(model.solution.slopes.data).sum() / total) if total else 1.0,

@@ -118,9 +118,9 @@ class SparseDesign(RowDesign):
         super().__init__(problem, z.shape[0], compressed(columns), shift)
 
     def _correlate(self, residuals: Array, which: Array) -> Array:
-        result = np.zeros((len(which), len(self._shift)))
+        result = np.zeros((len(self._shift), len(which)))
         sparse_correlations(residuals, which, self._by_row, self._shift, result)
-        return result
+        return np.ascontiguousarray(result.T)
 
 
 def standardised(problem: Problem, tile: Rows) -> Design:

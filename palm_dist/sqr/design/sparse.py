@@ -24,6 +24,8 @@ from palm_dist.sqr.families.base import MomentsFunction
 from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, NODE_TERMS
 from palm_dist.sqr.table.tiles import CompressedArrays
 
+LANES = 4  # nodes that one vector instruction serves
+
 
 @vector_kernel
 def sparse_derivatives(
@@ -121,15 +123,25 @@ def sparse_derivatives(
 def sparse_correlations(
     residuals: Array, which: Array, by_row: CompressedArrays, shift: Array, result: Array
 ) -> None:
-    """Add Σ_i residual_i u_it to `result` (len(which), p), skipping rows with no residual."""
+    """Add Σ_i residual_i u_it to `result` (p, len(which)), skipping rows with no residual."""
     pointers, columns, data = by_row
-    for b in range(len(which)):
-        residual, sums, total = residuals[which[b]], result[b], 0.0
-        for i in range(len(residual)):
-            r = residual[i]
-            if r != 0:
-                total += r
+    width = np.uint64(len(which))
+    row, totals, present = np.empty(width), np.zeros(width), np.empty(width, np.uint64)
+    for i in range(residuals.shape[1]):
+        count = np.uint64(0)
+        for b in range(width):
+            row[b], present[count] = residuals[which[b], i], b
+            totals[b] += row[b]
+            count += np.uint64(row[b] != 0)
+        if count * LANES > width:
+            for e in range(pointers[i], pointers[i + 1]):
+                t, value = columns[e], data[e]
+                for b in range(width):
+                    result[t, b] += value * row[b]
+        else:
+            for k in range(count):
                 for e in range(pointers[i], pointers[i + 1]):
-                    sums[columns[e]] += r * data[e]
-        for t in range(len(shift)):
-            sums[t] -= total * shift[t]
+                    result[columns[e], present[k]] += data[e] * row[present[k]]
+    for s in range(len(shift)):
+        for b in range(width):
+            result[s, b] -= totals[b] * shift[s]

@@ -66,7 +66,7 @@ class Work(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitter:
-    """`edgeless` is the independent model or, with covariates, a start from which to fit it."""
+    """`edgeless` is the independent model; on a subset with covariates, a start near it."""
 
     budget: PassBudget
     preparation: Preparation
@@ -91,7 +91,11 @@ class Fitter:
                 return cls(budget, preparation, problem, fit_independent(problem), gram)
         problem = Problem(family, margins, tol, max_rounds, preparation.loadings)
         graph = choose_graph(budget, problem, passes.checkpoint)
-        return cls(budget, preparation, problem, _edgeless(problem, preparation.margins), graph)
+        edgeless = _edgeless(problem, preparation.margins)
+        if problem.n_covariates:
+            fit = partial(_fitted_alone, graph, problem, edgeless)
+            edgeless = passes.cached("independent", Solution, fit)
+        return cls(budget, preparation, problem, edgeless, graph)
 
     @property
     def passes(self) -> Passes:
@@ -100,7 +104,8 @@ class Fitter:
     def on_subset(self, rows: Subset, margins: Margins) -> "Fitter":
         problem = replace(self.problem, margins=self.preparation.residual_margins_of(margins))
         graph = self.graph.on_subset(problem, rows)
-        return replace(self, problem=problem, edgeless=_edgeless(problem, margins), graph=graph)
+        edgeless = self.edgeless if problem.n_covariates else fit_independent(problem)
+        return replace(self, problem=problem, edgeless=edgeless, graph=graph)
 
     def regress(self, penalty: SlopePenalty, start: Solution) -> tuple[Solution, list[TraceEntry]]:
         """Every node's regression, and the totals after each round."""
@@ -119,17 +124,6 @@ class Fitter:
             for block in self.graph.blocks(nodes)
         ]
         return Work(jobs, solution.updated)
-
-    def independent(self, regressions: Solution | None = None) -> Work:
-        """The independent model's `Solution`. `regressions` with no neighbour are part of it."""
-        if not self.problem.n_covariates:
-            return Work([], lambda _: self.edgeless)
-        start, is_due = self.edgeless, self.problem.margins.varies
-        if regressions is not None:
-            is_due = np.diff(regressions.slopes.indptr) > 0
-            terms = np.where(is_due[:, None], start.node_terms, regressions.node_terms)
-            start = replace(regressions, node_terms=terms, slopes=start.slopes)
-        return self.node_terms(start, np.flatnonzero(is_due))
 
     def run(self, label: str, *works: Work) -> list[Any]:
         results = iter(self.graph.run(label, [job for work in works for job in work.jobs]))
@@ -150,6 +144,19 @@ def _refit(
     block: Regressions, ceiling: Array | None, solver: NodeSolver
 ) -> SolverCoroutine[SolverState]:
     return (yield from replace(solver, scope="node terms").solve(block, ceiling))
+
+
+def _fitted_alone(graph: TaskGraph, problem: Problem, start: Solution) -> Solution:
+    """The independent model with covariates. Most nodes of a sparse graph need no further step."""
+    blocks = graph.blocks(np.flatnonzero(problem.margins.varies))
+    return start.updated(
+        graph.run("independent", [partial(_alone, start.block(b)) for b in blocks])
+    )
+
+
+def _alone(block: Regressions, solver: NodeSolver) -> SolverCoroutine[SolverState]:
+    unhurried = replace(solver.problem, max_rounds=Problem.max_rounds)
+    return (yield from replace(solver, problem=unhurried, scope="node terms").solve(block))
 
 
 def _edgeless(problem: Problem, raw: Margins) -> Solution:

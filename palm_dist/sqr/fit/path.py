@@ -46,8 +46,7 @@ class SquareRootPath:
 
     def __init__(self, table: PreparedTable, settings: TableSettings, splits: list[Split]) -> None:
         whole, rule = table.fitter, table.rule(settings)
-        whole = replace(whole, edgeless=whole.run("independent", whole.independent())[0])
-        self._table, self._settings = table._replace(fitter=whole), settings
+        self._table, self._settings = table, settings
         self._whole, self._rule, self._splits = whole, rule, splits
         self._solutions: dict[float, Solution] = {}
         self._passes, self._levels = whole.passes, whole.preparation.levels

@@ -132,9 +132,9 @@ def fit_table(table: PreparedTable, settings: TableSettings, start: Solution) ->
 
     nodes, rounds = fitter.regress(rule.at(alpha, problem.margins, preparation.levels), start)
     regressed = passes.count
-    works = averaged(fitter, nodes), fitter.independent(nodes), refits(fitter, [nodes], [slice(1)])
-    average, independent, [refit] = fitter.run("refit", *works)
-    joined = symmetrise(fitter, average, independent, settings.remedy)
+    works = averaged(fitter, nodes), refits(fitter, [nodes], [slice(1)])
+    average, [refit] = fitter.run("refit", *works)
+    joined = symmetrise(fitter, average, fitter.edgeless, settings.remedy)
     passes.verify()
     fitter.budget.allow(math.inf)
 
@@ -146,7 +146,7 @@ def fit_table(table: PreparedTable, settings: TableSettings, start: Solution) ->
         axis=passes.source.axes[1],
         joint=joint,
         regressions=regressions,
-        independent=in_data_units(problem, independent),
+        independent=in_data_units(problem, fitter.edgeless),
         conditional_std=conditional_std,
         alpha=alpha,
         shrinkage=joined.shrinkage,

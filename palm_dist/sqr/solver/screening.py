@@ -45,7 +45,7 @@ class Screening:
         np.maximum.at(violation, rows, sizes - thresholds)
         # As ratios, so that no pair with a high threshold crowds out a violator.
         excess = sizes / np.maximum(thresholds, 1e-100) - NEARLY
-        is_near = (excess > 0) & (violation[rows] > 0)
+        is_near = excess > 0
         rows, counts = rows[is_near], np.bincount(rows[is_near], minlength=b)
         places = rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
         merit, candidates = np.zeros((b, counts.max())), np.zeros((b, counts.max()), np.int64)
