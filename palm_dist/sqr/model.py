@@ -27,9 +27,10 @@ from palm_dist.model.settings import noise_multiple
 from palm_dist.nuisance.cycles import as_setting
 from palm_dist.penalties import PENALTIES
 from palm_dist.progress import timeline
+from palm_dist.sqr.distribution.budget import BUDGETED_ROWS
 from palm_dist.sqr.distribution.conditionals import RadialConditional
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.distribution.log_partition import LogPartition
+from palm_dist.sqr.distribution.log_partition import TOL, LogPartition, affordable_updates
 from palm_dist.sqr.distribution.runaway import REMEDY, RunawayWarning
 from palm_dist.sqr.distribution.sampling import Mixing
 from palm_dist.sqr.families import FAMILIES, Family, family_named
@@ -48,8 +49,6 @@ from palm_dist.sqr.parameters import Parameters, edge_table
 from palm_dist.sqr.queries.copula import CopulaDistribution
 from palm_dist.sqr.queries.distribution import Distribution
 from palm_dist.sqr.queries.square_root import (
-    LOG_PARTITION_TOL,
-    MAX_UPDATES,
     GaussianDistribution,
     SquareRootDistribution,
     warn,
@@ -62,7 +61,6 @@ from palm_dist.sqr.table.validation import open_table
 
 DENSE_UP_TO = 2000  # variables; beyond, `phi_` and `node_phi_` are sparse
 MOST_SWEEPS = 10**8  # before or between rows: thousands of times what slowly mixing chains take
-GIBBS_ROWS = 4000  # the most that a check draws where each costs sweeps
 
 
 class TableModel(GraphicalModel):
@@ -185,17 +183,19 @@ class TableModel(GraphicalModel):
         self,
         random_state: Any = 0,
         *,
-        tol: float = LOG_PARTITION_TOL,
-        max_updates: float = MAX_UPDATES,
+        tol: float = TOL,
+        max_updates: float | None = None,
     ) -> LogPartition:
         """A(θ, Φ), with its standard error. It is exact for the Gaussian and for isolated nodes.
 
         Annealing runs grow until the standard error is within `tol`. If that would take more than
-        `max_updates` node updates in one run, a `ConvergenceWarning` says so. With covariates, it
-        is that of the average design.
+        `max_updates` node updates in one run, a `ConvergenceWarning` says so. By default that is
+        a million sweeps, or more for a smaller `tol`. With covariates, A is the average design's.
         """
         law, seed = self.distribution_, root_seed(random_state)
         require_positive("tol", tol)
+        if max_updates is None:
+            max_updates = max(affordable_updates(self._parameters.joint, tol), 1)
         require_positive("max_updates", max_updates)
         found = law.log_partition(seed, tol, max_updates)
         return found._replace(value=found.value + law.joint.offset)
@@ -269,7 +269,7 @@ class TableModel(GraphicalModel):
             passes = self._passes(runner, X, covariates, exposure)
             gaps.require_allowed(passes, family)
             rows, count = checked_rows(passes), affordable(self.n_features_in_)
-            count = count if self._parameters.has_exact_draws else min(count, GIBBS_ROWS)
+            count = count if self._parameters.has_exact_draws else min(count, BUDGETED_ROWS)
             design = Rows.of(rows).design
             order = np.random.default_rng(0).permutation(len(design))
             draws = self.distribution_.sample(

@@ -1,6 +1,8 @@
+from functools import partial
+
 import pytest
 
-from palm_dist.sqr.distribution import log_partition
+from palm_dist.sqr.distribution import gibbs, log_partition
 from palm_dist.sqr.families import FAMILIES
 from palm_dist.sqr.refit import stochastic
 from palm_dist.sqr.schedule import by_gram, choice
@@ -24,3 +26,21 @@ def short_chains(monkeypatch):
     monkeypatch.setattr(stochastic, "APPROACH_STEPS", 2)
     monkeypatch.setattr(stochastic, "AVERAGING_STEPS", 2)
     monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """The sweeps of each call to a Gibbs kernel so far."""
+    counts = []
+    for name, count in {
+        "_run": lambda thinning, _, states: thinning * len(states),
+        "_advance": lambda n_sweeps, _, states: n_sweeps * len(states),
+        "_anneal": lambda strengths, states, _: (len(strengths) - 1) * len(states),
+    }.items():
+        monkeypatch.setattr(gibbs, name, partial(_counted, getattr(gibbs, name), count, counts))
+    return counts
+
+
+def _counted(kernel, count, counts, *arguments):
+    counts.append(count(*arguments[-3:]))
+    return kernel(*arguments)

@@ -17,7 +17,7 @@ from palm_dist import (
     load,
 )
 from palm_dist.engine.runner import Runner
-from palm_dist.sqr.distribution import log_partition, sampling
+from palm_dist.sqr.distribution import budget, log_partition
 from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.queries import square_root
 from palm_dist.sqr.refit import stochastic
@@ -109,7 +109,7 @@ def test_a_given_model_beats_the_independent_one_on_its_own_samples(family):
 
 
 def test_separate_modes_are_all_counted_and_the_sampler_says_that_it_cannot_mix(monkeypatch):
-    monkeypatch.setattr(sampling, "PILOT_UPDATES", 1e6)
+    monkeypatch.setattr(budget, "affordable_sweeps", lambda joint: 10**5)
     phi = 1.5 * (1 - np.eye(10))
     model = given(phi, -phi.sum(axis=1), "bernoulli")
     exact = oracle.joint_table("bernoulli", model.phi_, model.theta_)[2]
@@ -180,7 +180,7 @@ def test_the_chain_experiment(k):
 @pytest.mark.parametrize("alpha", ["auto", 0.15, 0.08, 0.03])
 @pytest.mark.statistical
 def test_the_airport_experiment(alpha, monkeypatch):
-    monkeypatch.setattr(stochastic, "MOST_UPDATES", 1e5)
+    monkeypatch.setattr(stochastic, "affordable_sweeps", lambda joint: 0)
     monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
     delays, airports = datasets.airport_delays(), datasets.airports()
     model = SquareRootGraphicalModel("exponential", alpha, refit=alpha == "auto")
@@ -246,7 +246,7 @@ def test_heavy_tails_do_not_leap_away_in_deep_rows(shared_data, order, seed):
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
 @pytest.mark.parametrize("refit", [False, True])
 def test_mending_large_overdispersed_counts_leaves_them_better_than_independent(refit, monkeypatch):
-    monkeypatch.setattr(stochastic, "MOST_UPDATES", 1e5)
+    monkeypatch.setattr(stochastic, "affordable_sweeps", lambda joint: 0)
     monkeypatch.setattr(log_partition, "FIRST_UPDATES", 2e5)
     rng = np.random.default_rng(0)
     X = rng.poisson(50 * np.exp(0.3 * rng.standard_normal((500, 2))[:, np.arange(12) % 2]))
@@ -297,7 +297,7 @@ def test_a_large_offset_changes_no_refit_by_chains():
 
 @pytest.mark.filterwarnings("ignore:To make a sound distribution")
 def test_a_runaway_mode_is_named_with_a_remedy_that_works(monkeypatch):
-    monkeypatch.setattr(stochastic, "MOST_UPDATES", 1e5)
+    monkeypatch.setattr(stochastic, "affordable_sweeps", lambda joint: 0)
     monkeypatch.setattr(log_partition, "FIRST_UPDATES", 1)
     rng = np.random.default_rng(0)
     # Words of one topic: few of them occur together, but each comes in bursts.

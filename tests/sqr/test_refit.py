@@ -1,14 +1,16 @@
 """The refitted joint, against enumeration and dense matrices."""
 
+import warnings
+
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 from palm_dist import SquareRootGraphicalModel, load
-from palm_dist.sqr.distribution import sampling
+from palm_dist.sqr.distribution import budget
 from palm_dist.sqr.refit import gaussian, pending, stochastic
-from palm_dist.sqr.refit.statistics import Statistics
 from tests.oracles import sqr as oracle
 from tests.oracles.sqr import ring
 
@@ -63,16 +65,6 @@ def test_the_refit_keeps_the_covariates_effects(family):
         rows = model.sample(2000, 0, covariates=[level])
         np.testing.assert_allclose(rows.mean(axis=0), X[group == level].mean(axis=0), rtol=0.08)
     assert np.corrcoef(rows.T)[0, 1] == pytest.approx(np.corrcoef(X[group == 1].T)[0, 1], abs=0.1)
-
-
-def test_the_step_between_two_joints_is_the_one_that_was_taken():
-    rng = np.random.default_rng(0)
-    X = oracle.correlated_table("poisson", 300, 4)
-    fitted = SquareRootGraphicalModel("poisson").fit(X, covariates=rng.random((300, 2)))._parameters
-    statistics = Statistics(fitted.refit.margins, fitted.refit.moments, np.empty((0, 2)))
-    step = rng.standard_normal(len(statistics.vector(0, 0, 0, 0)))
-    end = statistics.moved(fitted.joint, step)
-    np.testing.assert_allclose(statistics.between(fitted.joint, end), step)
 
 
 @pytest.mark.usefixtures("short_chains")
@@ -134,7 +126,7 @@ def test_neighbouring_gaussian_gaps_are_filled_together():
 
 
 def test_a_long_pilot_is_announced_before_it_starts(monkeypatch):
-    monkeypatch.setattr(sampling, "LONG_UPDATES", 1e5)
+    monkeypatch.setattr(budget, "MOST_UPDATES", 2e5)
     with pytest.raises(ConvergenceWarning, match=r"may take minutes.*copula"):
         given(ring(10, 1, 0.99), np.zeros(10), "gaussian").mixing()
 
@@ -147,3 +139,13 @@ def test_a_refit_that_will_be_slow_says_so_before_it_starts(monkeypatch):
     monkeypatch.setattr("palm_dist.sqr.refit.pending.refit_by_chains", lambda _, joint, *__: joint)
     with pytest.warns(UserWarning, match="may take minutes"):
         model.joint_parameters()
+
+
+def test_a_joint_that_traps_chains_whatever_its_edges_is_left_at_once(shared_data, sweeps):
+    X = pd.read_csv(shared_data / "amgut.csv").select_dtypes("number").to_numpy()
+    with warnings.catch_warnings(action="ignore"):
+        model = SquareRootGraphicalModel("poisson").fit(X[np.arange(len(X)) % 4 > 0])
+    with pytest.warns(UserWarning, match="copula family needs no chains") as caught:
+        np.testing.assert_array_equal(model.joint_parameters()[0], model.phi_)
+    assert "cannot be refitted" in str(caught[-1].message)
+    assert sum(sweeps) < budget.MOST_SWEEPS / 50

@@ -21,7 +21,6 @@ from palm_dist.sqr.parameters import EdgeStatistics, unshrunk, upper_pairs
 from palm_dist.sqr.schedule.snapshots import warm_start
 
 PAIRWISE_PORTION = 0.1  # of the time
-NOTEWORTHY_WEAKENING = 0.01
 
 
 def fit_roots(prepared: PreparedTable, settings: TableSettings, order: int) -> TableResult:
@@ -43,11 +42,7 @@ def fit_roots(prepared: PreparedTable, settings: TableSettings, order: int) -> T
     model = RootSymmetriser(
         fitter, average, np.full(len(average.node_terms), np.inf), adjustment=prepared.adjustment
     )
-    if problem.family.may_run_away:
-        model.hold_near_data(bool(settings.stabilize))
-    else:
-        model.make_normalisable()
-        model.hold_tails()
+    model.stabilise(bool(settings.stabilize))
     pairwise.passes.verify()
 
     graph = sp.csr_array(abs(nodes.slopes) + abs(nodes.slopes.T))
@@ -111,7 +106,7 @@ def _notes(search: Search, fitted: RootParameters) -> list[str]:
     if not len(fitted.joint.codes) and search.solution.converged.all():
         count = math.comb(fitted.axis.size, 3)
         notes.append(f"None of the {count:,} triples shows more than its pairs and chance explain.")
-    if fitted.shrinkage < 1 - NOTEWORTHY_WEAKENING:
+    if round(fitted.shrinkage, 2) < 1:
         notes.append(
             f"To make a sound distribution, the joint keeps {fitted.shrinkage:.0%} of the "
             "regressions' weights. The strengths are not affected."

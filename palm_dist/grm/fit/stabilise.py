@@ -1,4 +1,4 @@
-"""From averaged regressions to a sound joint: one that can be normalised, and stays by the data.
+"""From averaged regressions to a stable joint: one that can be normalised, and stays by the data.
 
 As for an SQR model, the first remedy is a lower θ₁, which leaves the interactions as they are. Here
 it is cheaper still, since θ₂ and θ₃ make up for it wherever there are data.
@@ -13,31 +13,26 @@ from palm_dist.grm import sets
 from palm_dist.grm.distribution import gibbs  # noqa: F401 (registers the sweeps)
 from palm_dist.grm.distribution.joint import RootJoint
 from palm_dist.grm.fit.problem import RootProblem
-from palm_dist.sqr.adjustment.design import Adjustment
+from palm_dist.sqr.adjustment.design import TYPICAL_ROWS, Adjustment
 from palm_dist.sqr.distribution.gibbs import run_chain
-from palm_dist.sqr.distribution.normalisability import CERTAIN
-from palm_dist.sqr.fit.stability import CAP_STEPS, TARGET_BOUND, Symmetriser
-from palm_dist.sqr.solver.problem import CURVATURE
+from palm_dist.sqr.distribution.normalisability import CERTAIN, TARGET_BOUND
+from palm_dist.sqr.distribution.repair import CAP_STEPS, MOST_STEPS, SHRINK_STEP
+from palm_dist.sqr.distribution.runaway import chains_from_extremes
+from palm_dist.sqr.fit.stability import Symmetriser
 from palm_dist.sqr.solver.state import Solution
 
-WEAKENING = 0.85  # of the β in one step
-LEAST_GAIN = 1e-3  # in a row's pseudo-likelihood, for which another step is taken
-HIGH_CHAINS = 3  # a lone one may leave a mode by luck
-SWEEPS = 40  # for a chain to come back from an extreme, and again to show that it has
+SWEEPS = 40  # for one node's mean; with fewer, noise passes for a mode and costs weights
 FAR = 2.0  # standard deviations between a chain's mean z and the data's
 PRESENT = 0.9  # in z: a rare count is far only if it is hardly ever zero
-MOST_MENDS = 100
-TAIL_STATES = 1024  # each typical design twice
 TAIL_REACH = 3.0  # in a column's highest z; under a fitting tail, no chain gets there
-TAIL_STEP = 1.5  # in θ₁
 
 
 @dataclass
 class RootSymmetriser(Symmetriser):
-    """Each remedy also refits the node terms to the averaged β. `trials` counts the searches."""
+    """Each remedy also refits the node terms to the averaged β."""
 
     adjustment: Adjustment = field(kw_only=True)
-    trials: int = 0
+    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     @property
     def problem(self) -> RootProblem:
@@ -60,31 +55,21 @@ class RootSymmetriser(Symmetriser):
         orders = sets.orders(self.solution.slopes.indices)
         for which in (orders > 2, orders > 1):
             while which.any():
-                weaker = replace(self, solution=self._weakened(which, WEAKENING**2))
+                weaker = replace(self, solution=self._weakened(which, SHRINK_STEP**3))
                 weaker._certify()
-                if not weaker.solution.loss.sum() < self.solution.loss.sum() - LEAST_GAIN:
+                gain = self.solution.loss.sum() - weaker.solution.loss.sum()
+                if not gain * self.margins.n_rows > 1:  # a nat in all the rows is only noise
                     break
                 self.solution, self.ceiling = weaker.solution, weaker.ceiling
 
-    def hold_tails(self) -> None:
-        """Lower θ₁ of the amounts that a chain takes far beyond the data, in rows of any design.
-
-        A heavy tail has next to no curvature, so its mode leaps as soon as η₂ is large enough.
-        """
-        adjustment, rng = self.adjustment, np.random.default_rng(0)
-        designs = adjustment.typical_design(TAIL_STATES, rng)
-        for _ in range(MOST_MENDS):
-            z = run_chain(self.joint, self.margins.mean.copy(), len(designs), 2, rng, designs)
-            is_far = (z.max(axis=0) > TAIL_REACH * self.margins.highest) & self.margins.varies
-            if not len(far := np.flatnonzero(is_far)):
-                return
-            self.ceiling[far] = TAIL_STEP * self.solution.node_terms[far, CURVATURE]
-            self.refit(far)
-
-    def hold_near_data(self, may_mend: bool) -> None:
+    def stabilise(self, may_repair: bool) -> None:
+        if not self.problem.family.may_run_away:
+            self.make_normalisable()
+            self.restore(MOST_STEPS, may_shrink=False)
+            return
         self.refit_linked()
         # A refit gives a little back, and a mode that is nearly stable is slow for chains to leave.
-        if not (may_mend and self.restore(CAP_STEPS, may_weaken=True, extra_steps=1)):
+        if not (may_repair and self.restore(CAP_STEPS, extra_steps=1)):
             self.runaway = np.flatnonzero(self.find_unstable())
 
     def _certify(self) -> None:
@@ -93,46 +78,45 @@ class RootSymmetriser(Symmetriser):
         self.refit_linked()
 
     def find_unstable(self) -> Array:
-        """Those that chains from the data's two extremes do not bring back."""
+        return self._trapped() if self.problem.family.may_run_away else self._leaping()
+
+    def _leaping(self) -> Array:
+        """The amounts that a chain takes far beyond the data, in rows of any design.
+
+        A heavy tail has next to no curvature, so its mode leaps as soon as η₂ is large enough.
+        """
+        designs = self.adjustment.typical_design(2 * TYPICAL_ROWS, self.rng)
+        z = run_chain(self.joint, self.margins.mean.copy(), len(designs), 2, self.rng, designs)
+        return np.asarray((z.max(axis=0) > TAIL_REACH * self.margins.highest) & self.margins.varies)
+
+    def _trapped(self) -> Array:
+        """The counts that chains from the data's two extremes do not bring back."""
         margins, (designs, expected) = self.margins, self._extreme_rows()
-        chains = [(margins.lowest, designs[0])] + [(margins.highest, designs[1])] * HIGH_CHAINS
-        runner = self.fitter.passes.runner
-        low, *highs = runner.map(
-            "modes", _settled_means, list(enumerate(chains)), self.joint, self.trials
-        )
-        self.trials += 1
-        high = np.max(highs, axis=0)
+        chains = chains_from_extremes(self.joint, margins, SWEEPS, self.rng, designs)
+        means = np.array([states.mean(axis=0) for states in chains])
+        high, low = means[::2].max(axis=0), np.median(means[1::2], axis=0)
         above = high > np.maximum(expected.max(axis=0) + FAR * margins.std, PRESENT)
         below = low < expected.min(axis=0) - FAR * margins.std
         return np.asarray(self.is_linked & (above | below))
 
     def _extreme_rows(self) -> tuple[Array, Array]:
-        """The designs (2, q) with the lowest and the highest counts, and their mean z (2, p)."""
+        """The designs (2, q) with the highest and the lowest counts, and their mean z (2, p)."""
         problem, adjustment = self.problem, self.adjustment
         designs = adjustment.typical_design(len(adjustment.typical), np.random.default_rng(0))
         loadings = (
             np.empty((len(self.ceiling), 0)) if problem.loadings is None else problem.loadings
         )
-        designs = designs[np.argsort(designs @ loadings.sum(axis=0))[[0, -1]]]
+        designs = designs[np.argsort(designs @ loadings.sum(axis=0))[[-1, 0]]]
         return designs, self.margins.mean + designs @ loadings.T * problem.margins.std
 
-    def weaken(self, far: Array) -> Array:
+    def shrink(self, nodes: Array, factor: float) -> Array:
         """The sets among them."""
-        if self.trials > MOST_MENDS:
-            return np.zeros_like(far)
         members = sets.decode(self.solution.slopes.indices)
-        is_weakened = np.append(far, False)[members].sum(axis=1) >= min(far.sum(), 2)
-        self.solution = self._weakened(is_weakened, WEAKENING)
-        return np.isin(np.arange(len(far)), members[is_weakened])
+        is_weakened = np.append(nodes, False)[members].sum(axis=1) >= min(nodes.sum(), 2)
+        self.solution = self._weakened(is_weakened, factor)
+        return np.isin(np.arange(len(nodes)), members[is_weakened])
 
     def _weakened(self, which: Array, factor: float) -> Solution:
         slopes = self.solution.slopes.copy()
         slopes.data[which] *= factor
         return replace(self.solution, slopes=slopes)
-
-
-def _settled_means(chain: tuple[int, tuple[Array, Array]], joint: RootJoint, trial: int) -> Array:
-    number, (start, design) = chain
-    rng = np.random.default_rng([trial, number])
-    states = run_chain(joint, start.copy(), 2 * SWEEPS, 1, rng, design[None])
-    return np.asarray(states[SWEEPS:].mean(axis=0))

@@ -9,9 +9,12 @@ from scipy.special import logsumexp
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.progress.events import counting
+from palm_dist.sqr.distribution import budget
 from palm_dist.sqr.distribution.gibbs import annealed_log_weights
 from palm_dist.sqr.distribution.joint import Joint
 
+TOL = 0.05
+MAX_UPDATES = 2e9  # a wide joint needs as many steps as a narrow one
 CHAINS = 512
 FIRST_UPDATES = 2e6
 UPDATES_PER_TASK = 4e6
@@ -41,6 +44,12 @@ class LogPartition(NamedTuple):
 
     def __float__(self) -> float:
         return self.value
+
+
+def affordable_updates(joint: Joint, tol: float) -> float:
+    """The default budget of one run. An error is as small as the root of the work allows."""
+    sweeps = budget.MOST_SWEEPS * max(TOL / tol, 1) ** 2
+    return float(min(sweeps * joint.linked.sum(), MAX_UPDATES))
 
 
 def anneal(

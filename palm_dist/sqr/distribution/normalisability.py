@@ -16,6 +16,8 @@ from palm_dist.io.source import Axis
 from palm_dist.sqr.distribution.joint import Joint, scaled
 
 CERTAIN = 1 - 1e-10  # a bound below this is below 1 despite rounding
+TARGET_BOUND = 0.99  # for a repair, as chains mix ever more slowly towards 1
+SAFE_BOUND = (1 + TARGET_BOUND) / 2
 ENUMERABLE = 12  # linked nodes whose subsets can all be tried
 
 

@@ -43,9 +43,12 @@ class RowPartitions:
         joint: Joint,
         independent: Joint,
         typical: Array,
-        anneal: Callable[[Joint, Joint], float],
+        anneal: Callable[[Joint, Joint], float | None],
     ) -> "RowPartitions":
-        """For designs like `typical` (m, q). `anneal` takes a row's joint and independent model."""
+        """For designs like `typical` (m, q).
+
+        `anneal` takes a row's joint and independent model, and gives None once its budget is spent.
+        """
         assert joint.effects is not None
         found = cls(joint, independent, typical[:0], np.empty(0))
         if not joint.coupling.nnz:
@@ -58,7 +61,9 @@ class RowPartitions:
             from sklearn.cluster import kmeans_plusplus  # slow to load, and seldom needed
 
             anchors = kmeans_plusplus(typical, MOST_ANCHORS, random_state=0)[0]
-        values = np.array([anneal(joint.given(w), independent.given(w)) for w in anchors])
+        annealed = (anneal(joint.given(w), independent.given(w)) for w in anchors)
+        values = np.array([value for value in annealed if value is not None])
+        anchors = anchors[: len(values)]
         bounds, terms = found._expansion(anchors)
         return replace(found, anchors=anchors, factors=(values - bounds) / terms)
 

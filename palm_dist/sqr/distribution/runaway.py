@@ -3,6 +3,8 @@
 Counts that raise each other can run away together, far above the data, or collapse to zero.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from palm_dist.arrays import Array
@@ -12,6 +14,7 @@ from palm_dist.sqr.distribution.mean_field import DECISIVE, advantage, highest_s
 from palm_dist.sqr.table.margins import Margins
 
 RETURN_SWEEPS = 12  # from an extreme, after which a chain must be back
+EXTREME_CHAINS = 3  # from each extreme, as a lone one may leave a mode by luck
 REMEDY = "Fit it with refit=True or stabilize=True, which keep every edge, or with a larger alpha."
 
 
@@ -50,14 +53,29 @@ def trapping_state(joint: Joint, margins: Margins, usual: Array) -> Array:
     They see modes that rare bursts keep up, which mean fields average away. `usual` is the range
     of a row's standardised total.
     """
-    rng = np.random.default_rng(0)
-    for start in 3 * (margins.highest, margins.lowest):
-        states = run_chain(joint, start.copy(), 2 * RETURN_SWEEPS, 1, rng)[RETURN_SWEEPS:]
+    for states in chains_from_extremes(joint, margins, RETURN_SWEEPS, np.random.default_rng(0)):
         totals = (states - margins.mean) @ margins.inverse_std
         is_beyond_data = np.median(np.square(states).sum(axis=1)) > margins.largest_total
         if is_beyond_data or not usual[0] <= np.median(totals) <= usual[1]:
             return np.asarray(states.mean(axis=0))
     return margins.mean
+
+
+def chains_from_extremes(
+    joint: Joint,
+    margins: Margins,
+    sweeps: int,
+    rng: np.random.Generator,
+    designs: Array | None = None,
+) -> Iterator[Array]:
+    """Their states (sweeps, p), after as many sweeps to come back. High and low take turns.
+
+    `designs` (2, q) are those of the high and of the low chains.
+    """
+    for _ in range(EXTREME_CHAINS):
+        for end, start in enumerate((margins.highest, margins.lowest)):
+            design = None if designs is None else designs[[end]]
+            yield run_chain(joint, start.copy(), 2 * sweeps, 1, rng, design)[sweeps:]
 
 
 def _above(means: Array, margins: Margins) -> Array:

@@ -10,14 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.progress.events import counting
+from palm_dist.sqr.distribution import budget
 from palm_dist.sqr.distribution.gibbs import independent_draws, run_chain
 from palm_dist.sqr.distribution.joint import Joint
 
 PILOT_CHAINS, BATCHES = 8, 8
-PILOT_UPDATES = 4e8  # the most that the pilot's last run may make
-LONG_UPDATES = 5e7  # ten seconds or more, which the user should hear of beforehand
 MIXED = 1.1
-LONGEST_THINNING = 500
 UPDATES_PER_TASK = 3e6
 
 
@@ -45,7 +43,7 @@ class Mixing(NamedTuple):
 
     @property
     def thinning(self) -> int:
-        return min(math.ceil(self.autocorrelation_time), LONGEST_THINNING)
+        return math.ceil(self.autocorrelation_time)
 
 
 def measure_mixing(runner: Runner, joint: Joint, base: Joint, seed: int) -> Mixing:
@@ -54,8 +52,8 @@ def measure_mixing(runner: Runner, joint: Joint, base: Joint, seed: int) -> Mixi
     if not len(nodes):
         return Mixing(1.0, 1.0, 0)
     models = runner.share((joint[nodes], base[nodes]))
-    per_sweep = 2 * BATCHES * PILOT_CHAINS * len(nodes)  # updates, for each sweep of a batch
-    longest = min(PILOT_UPDATES / per_sweep, 2**14)
+    per_length = 2 * BATCHES * PILOT_CHAINS  # sweeps, for each of a batch
+    longest = budget.affordable_sweeps(joint) // per_length
     length = 16
     while True:
         counter = counting(f"Burn-in, {2 * BATCHES * length:,} sweeps", "chain", PILOT_CHAINS)
@@ -71,10 +69,10 @@ def measure_mixing(runner: Runner, joint: Joint, base: Joint, seed: int) -> Mixi
         if mixing.mixed or length >= longest:
             return mixing
         before, length = length, math.ceil(min(length * min(max(2, 6 * ratio), 8), longest))
-        if before <= LONG_UPDATES / per_sweep < length:
+        if before <= budget.MOST_UPDATES / 2 / (per_length * len(nodes)) < length:
             warnings.warn(
                 f"The Gibbs chains mix slowly (R̂ is {mixing.r_hat:.3g} so far), so sampling may "
-                "take minutes. The copula family draws its rows at once.",
+                f"take minutes. {budget.USE_COPULA}",
                 ConvergenceWarning,
                 stacklevel=3,
             )

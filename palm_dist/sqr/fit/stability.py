@@ -1,7 +1,7 @@
 """From p regressions to one distribution.
 
 The slopes are averaged with their transposes, and each node's own two parameters are refitted.
-Where that gives no distribution, or one that runs away, it is mended. No edge is ever dropped.
+Where that gives no distribution, or one that runs away, it is repaired. No edge is ever dropped.
 """
 
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,14 @@ import scipy.sparse as sp
 
 from palm_dist.arrays import Array
 from palm_dist.sqr.distribution.joint import Joint, scaled
-from palm_dist.sqr.distribution.normalisability import CERTAIN, positive_coupling, spectral_bound
+from palm_dist.sqr.distribution.normalisability import (
+    CERTAIN,
+    SAFE_BOUND,
+    TARGET_BOUND,
+    positive_coupling,
+    spectral_bound,
+)
+from palm_dist.sqr.distribution.repair import CAP_STEP, CAP_STEPS, Repair
 from palm_dist.sqr.distribution.runaway import runaway_nodes
 from palm_dist.sqr.fit.fitter import Fitter, Work
 from palm_dist.sqr.solver.problem import CURVATURE, INTERCEPT, NODE_TERMS, Problem
@@ -22,14 +29,9 @@ from palm_dist.sqr.table.margins import Margins
 # What may be changed to remove a runaway mode.
 Remedy = Literal["none", "diagonal", "any"]
 
-TARGET_BOUND = 0.99
-BEARABLE = (
-    0.8  # the sum of a flat node's positive couplings, where 1 is the edge of normalisability
-)
+BEARABLE = 0.8  # a flat node's summed positive couplings; 1 is the edge of normalisability
 FLAT = 0.3  # in −a: the plain exponential law has 0.21, and a normal one 0.5 or more
 EXPONENT_GROWTH = 1.6  # each refit undoes part of a shrinkage, so the next is this much stronger
-CAP_STEP, CAP_STEPS = 0.25, 2  # in Φ_ss; lower by more than 0.5, a node fits its column poorly
-SHRINK_STEP, LEAST_SHRINKAGE = 0.93, 1e-3
 
 
 def in_data_units(problem: Problem, solution: Solution) -> Joint:
@@ -50,8 +52,8 @@ def in_data_units(problem: Problem, solution: Solution) -> Joint:
 
 
 @dataclass
-class Symmetriser:
-    """The symmetric model as it is being mended.
+class Symmetriser(Repair):
+    """The symmetric model as it is being repaired.
 
     Attributes
     ----------
@@ -82,11 +84,13 @@ class Symmetriser:
         return np.asarray(np.diff(self.solution.slopes.indptr) > 0)
 
     def refit_linked(self) -> None:
-        self.refit(np.flatnonzero(self.is_linked))
+        self.refit(self.is_linked)
 
-    def shrink(self, factor: float) -> None:
+    def shrink(self, nodes: Array, factor: float) -> Array:
+        """All of them, so that the weights keep their proportions."""
         self.shrinkage *= factor
         self.solution = replace(self.solution, slopes=self.solution.slopes * factor)
+        return self.is_linked
 
     def make_normalisable(self) -> None:
         """Weaken flat nodes' positive couplings; only if that fails, shrink all the edges.
@@ -105,58 +109,25 @@ class Symmetriser:
                 self.solution = replace(self.solution, slopes=slopes)
             else:
                 # Weaker edges are refitted with a flatter diagonal, which takes back part of a cut.
-                self.shrink((TARGET_BOUND / excess) ** exponent)
+                self.shrink(self.is_linked, (TARGET_BOUND / excess) ** exponent)
                 exponent *= EXPONENT_GROWTH
             self.refit_linked()
-            limit = (1 + TARGET_BOUND) / 2
+            limit = SAFE_BOUND
 
     def find_unstable(self) -> Array:
         """Whether each node runs away, to a mode far from the data."""
         return runaway_nodes(self.joint, self.margins, cautious=True)
 
-    def weaken(self, far: Array) -> Array:
-        """Weaken the edges that hold these nodes there. It says which nodes that changed."""
-        if self.shrinkage <= LEAST_SHRINKAGE:
-            return np.zeros_like(far)
-        self.shrink(SHRINK_STEP)
-        return self.is_linked
-
-    def restore(self, most_cuts: int, may_weaken: bool, extra_steps: int = 0) -> bool:
-        """Lower the diagonal of unstable nodes; only if that fails, weaken their edges.
-
-        The first costs little likelihood while the cut is small, and leaves the edges as they are.
-        c follows a to first order, so many steps share one refit, before which come `extra_steps`
-        more. Returns whether the model is now stable.
-        """
-        cuts = np.zeros(len(self.ceiling), int)
-
-        def step(far: Array) -> Array:
-            if (cut := far & (cuts < most_cuts)).any():
-                cuts[cut] += 1
-                self.lower_diagonal(cut)
-                return np.asarray(cut)
-            return self.weaken(far) if may_weaken else np.zeros_like(far)
-
-        while (far := self.find_unstable()).any():
-            stale = np.zeros_like(far)
-            while far.any():
-                if not (changed := step(last := far)).any():
-                    return False
-                stale, far = stale | changed, self.find_unstable()
-            for _ in range(extra_steps):
-                stale |= step(last)
-            self.refit(np.flatnonzero(stale))
-        return True
-
     def refit(self, nodes: Array) -> None:
-        work = self.fitter.node_terms(self.solution, nodes, self.ceiling)
+        work = self.fitter.node_terms(self.solution, np.flatnonzero(nodes), self.ceiling)
         [self.solution] = self.fitter.run("refit", work)
 
     def lower_diagonal(self, nodes: Array) -> None:
-        node_terms, drop = (
-            self.solution.node_terms.copy(),
-            CAP_STEP * self.fitter.problem.margins.std[nodes] ** 2,
-        )
+        node_terms, problem = self.solution.node_terms.copy(), self.fitter.problem
+        if problem.family.discrete:
+            drop = CAP_STEP * problem.margins.std[nodes] ** 2
+        else:  # Φ_ss has the data's unit, so it is doubled
+            drop = -node_terms[nodes, CURVATURE]
         node_terms[nodes, CURVATURE] -= drop
         node_terms[nodes, INTERCEPT] += drop * self.solution.h_ca_over_h_cc[nodes]
         self.ceiling[nodes] = node_terms[nodes, CURVATURE]
@@ -175,7 +146,7 @@ def averaged(fitter: Fitter, nodes: Solution) -> Work:
 def symmetrise(
     fitter: Fitter, average: Solution, independent: Solution, remedy: Remedy
 ) -> Symmetriser:
-    """Mend the `averaged` regressions into a sound model."""
+    """Repair the `averaged` regressions, to give a stable model."""
     family, unbounded = fitter.problem.family, np.full(len(average.node_terms), np.inf)
     model = Symmetriser(fitter, average, unbounded)
     if not family.always_normalisable:
@@ -183,15 +154,15 @@ def symmetrise(
     if not (family.may_run_away and average.slopes.nnz):
         return model
     mended = replace(model, ceiling=unbounded.copy())
-    if remedy == "none" or not mended.restore(CAP_STEPS, may_weaken=remedy == "any"):
+    if remedy == "none" or not mended.restore(CAP_STEPS, may_shrink=remedy == "any"):
         model.runaway = np.flatnonzero(runaway_nodes(model.joint, model.margins, cautious=False))
         return model
     # Large, overdispersed counts need their diagonal. The regressions count each edge twice, so it
-    # is worth half their gain; if mending cost half of that, only shrink.
+    # is worth half their gain; if the repair cost half of that, only shrink.
     linked, loss = model.joint.linked, model.solution.loss
     cost, gain = (mended.solution.loss - loss)[linked], (independent.loss - loss)[linked]
     if remedy == "any" and cost.sum() > gain.sum() / 4:
         shrunk = replace(model, ceiling=unbounded.copy())
-        if shrunk.restore(0, may_weaken=True):
+        if shrunk.restore(0):
             return shrunk
     return mended

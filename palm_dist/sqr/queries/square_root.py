@@ -15,10 +15,18 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.model.base import root_seed
 from palm_dist.sqr.distribution import likelihood
+from palm_dist.sqr.distribution.budget import BUDGETED_ROWS, USE_COPULA, affordable_sweeps
 from palm_dist.sqr.distribution.conditionals import NodeConditional, RadialConditional
 from palm_dist.sqr.distribution.imputer import JointImputer
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.distribution.log_partition import LogPartition, anneal
+from palm_dist.sqr.distribution.log_partition import (
+    CHAINS,
+    FIRST_UPDATES,
+    TOL,
+    LogPartition,
+    affordable_updates,
+    anneal,
+)
 from palm_dist.sqr.distribution.mean_field import closest_independent
 from palm_dist.sqr.distribution.row_partitions import RowPartitions
 from palm_dist.sqr.distribution.runaway import REMEDY, RunawayWarning
@@ -35,8 +43,6 @@ from palm_dist.sqr.table.tiles import as_dense
 
 # Between rows with different designs, a chain forgets its state over this many of its usual steps.
 SETTLING = 12
-LOG_PARTITION_TOL: float = 0.05
-MAX_UPDATES: float = 2e9
 
 
 class SquareRootDistribution:
@@ -73,14 +79,14 @@ class SquareRootDistribution:
         if burn_in is None or thinning is None:
             mixing = self.mixing(runner, seed)
             burn_in = mixing.burn_in if burn_in is None else burn_in
-            thinning = thinning or mixing.thinning * (SETTLING if design.size else 1)
             if not mixing.mixed:
                 warn(
                     f"The Gibbs chains did not mix: R̂ is {mixing.r_hat:.3g} after "
                     f"{2 * mixing.burn_in:,} sweeps. The model has separate modes or is nearly "
                     "singular, so the rows may not be in its proportions. Give a larger "
-                    "burn_in and thinning, or fit with a larger alpha."
+                    f"burn_in and thinning, or fit with a larger alpha. {USE_COPULA}"
                 )
+            thinning = thinning or self._thinning(mixing, design)
         effort = len(design), int(burn_in), int(thinning)
         return draw_samples(runner, self.joint, self.base, *effort, seed, design)
 
@@ -129,20 +135,38 @@ class SquareRootDistribution:
     def residuals(self) -> Callable[[Slab], Array]:
         return partial(_residuals, self.parameters.regressions)
 
+    def _thinning(self, mixing: Mixing, design: Array) -> int:
+        """What the pilot asks for, as far as the budget goes."""
+        wanted = mixing.thinning * (SETTLING if design.size else 1)
+        most = max(SETTLING, affordable_sweeps(self.joint) // min(len(design), BUDGETED_ROWS))
+        if mixing.mixed and most < mixing.thinning * (SETTLING**0.5 if design.size else 1):
+            warn(
+                f"The Gibbs chains mix slowly: rows should be {wanted:,} sweeps apart, and will be "
+                f"{most:,}, so each resembles the last. Give a larger thinning. {USE_COPULA}"
+            )
+        return min(wanted, most)
+
     def _log_partitions(self) -> float | RowPartitions:
         """What normalises the joint's log weights: a number, or with covariates one per row."""
         if self.parameters.joint.effects is not None:
             return self._row_partitions
         if best := self.best_estimate:
             return self._with_warnings(best).value
-        return self.log_partition(root_seed(0), LOG_PARTITION_TOL, MAX_UPDATES).value
+        return self.log_partition(root_seed(0), TOL, affordable_updates(self.joint, TOL)).value
 
     @cached_property
     def _row_partitions(self) -> RowPartitions:
-        def annealed(joint: Joint, independent: Joint) -> float:
+        left = limit = affordable_updates(self.joint, TOL)  # which all the anchors share
+
+        def annealed(joint: Joint, independent: Joint) -> float | None:
+            nonlocal left
+            if left <= 0:
+                return None
             base = closest_independent(joint, independent)
             with Runner() as runner:
-                found = anneal(runner, joint, base, LOG_PARTITION_TOL, MAX_UPDATES, root_seed(0))
+                found = anneal(runner, joint, base, TOL, limit, root_seed(0))
+            # The first run costs next to nothing, however many sweeps a small joint makes of it.
+            left -= max(found.n_steps * CHAINS * joint.linked.sum() - FIRST_UPDATES, 0)
             return self._with_warnings(found).value
 
         adjustment, independent = self.parameters.adjustment, self.parameters.independent
@@ -157,7 +181,7 @@ class SquareRootDistribution:
                 f"The log-partition could not be pinned down: after {found.n_steps:,} annealing "
                 f"steps its standard error is {found.stderr:.2g}, from an effective "
                 f"{found.effective_sample_size:.0f} chains, and it may be too low by more. Call "
-                "log_partition with a larger max_updates, or use pseudo_score."
+                f"log_partition with a larger max_updates, or use pseudo_score. {USE_COPULA}"
             )
         return found
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
+from palm_dist.sqr.distribution.budget import USE_COPULA
 from palm_dist.sqr.distribution.joint import Joint, scaled
 from palm_dist.sqr.refit.gaussian import normal_draws, select_covariance
 from palm_dist.sqr.refit.moments import EdgeMoments, symmetric
@@ -48,7 +49,7 @@ class Refit:
         if (self.margins.std > joint.family.largest_std).mean() > 0.5:
             warnings.warn(
                 f"Chains over columns that are too spread out for the {joint.family.name} family "
-                "mix slowly, so this may take minutes. The copula family draws its rows at once.",
+                f"mix slowly, so this may take minutes. {USE_COPULA}",
                 stacklevel=2,
             )
 

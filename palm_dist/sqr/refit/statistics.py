@@ -60,11 +60,6 @@ class Statistics:
         exponents = linear @ e + np.einsum("ij,ij->j", quadratic @ e + crossed @ self.designs.T, e)
         return self.average(e, self.designs, exponents - exponents.mean())
 
-    def slopes(self, joint: Joint) -> Array:
-        """The edges' parameters."""
-        pairs = self.moments.pairs
-        return np.asarray(joint.coupling[tuple(pairs)] * self.margins.std[pairs].prod(axis=0))
-
     def moved(self, joint: Joint, step: Array) -> Joint:
         (linear, quadratic, crossed), unit = self._split(step), self.margins.inverse_std
         change = Joint.from_phi(joint.family, phi := scaled(quadratic, unit), unit * linear)
@@ -78,19 +73,6 @@ class Statistics:
             diagonal=joint.diagonal + change.diagonal,
             coupling=joint.coupling + change.coupling,
             effects=None if joint.effects is None else joint.effects + added,
-        )
-
-    def between(self, start: Joint, end: Joint) -> Array:
-        """The step by which `start` is `moved` to `end`."""
-        phi, std, loadings = end.phi - start.phi, self.margins.std, self.moments.loadings
-        added = np.zeros(loadings.shape) if end.effects is None else end.effects - start.effects
-        slope = end.theta - start.theta + 2 * phi @ self.margins.mean + added @ self.moments.centre
-        quadratic = scaled(phi, std)
-        return self.vector(
-            std * slope,
-            quadratic.diagonal(),
-            self.slopes(end) - self.slopes(start),
-            std[:, None] * added + 2 * quadratic @ loadings,
         )
 
     def _split(self, step: Array) -> tuple[Array, sp.csr_array, Array]:

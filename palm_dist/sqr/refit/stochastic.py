@@ -1,21 +1,28 @@
 """Maximum likelihood by stochastic approximation (Younes, 1988), with Newton's steps.
 
 The gradient is the data's mean of the statistics less that of persistent Gibbs chains, and the
-Hessian is their covariance among the chains. Every step ends on a sound joint: one that can be
-normalised, and has no mode in which chains would be trapped.
+Hessian is their covariance among the chains. It is a feasible method: it starts at a stable joint,
+and takes no step that ends at an unstable one, so it has nothing to repair.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
 from palm_dist.progress.events import Event, emit
+from palm_dist.sqr.distribution.budget import USE_COPULA, affordable_sweeps
 from palm_dist.sqr.distribution.gibbs import advanced, independent_draws
 from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.distribution.normalisability import flattest_direction, spectral_bound
+from palm_dist.sqr.distribution.normalisability import (
+    SAFE_BOUND,
+    flattest_direction,
+    spectral_bound,
+)
 from palm_dist.sqr.distribution.runaway import far_state, trapping_state
 from palm_dist.sqr.refit.gaussian import TITLE
 from palm_dist.sqr.refit.moments import EdgeMoments, symmetric
@@ -25,24 +32,25 @@ from palm_dist.sqr.table.margins import Margins
 
 CHAINS, TASKS = 2000, 4  # fixed, so that the workers change no result
 APPROACH_STEPS, AVERAGING_STEPS = 16, 8
-# A refit takes up to a minute for each thousand linked nodes, and a shorter one is worse than none.
-MOST_LINKED = 2500
-MOST_UPDATES, LEAST_SWEEPS = 4e6, 4  # between two steps
+LEAST_SWEEPS = 4  # between two steps
+MOST_LINKED = 2500  # at which those few sweeps take a minute; a shorter refit is worse than none
 FORGOTTEN = 0.3  # the correlation between a chain's totals at two steps that is aimed for
 MOST_CG_STEPS, CG_TOL = 20, 0.05
-SPECTRAL_LIMIT = 0.995
-# A wall is a direction in which a step left the sound joints. For some steps after, the likelihood
-# counts as this many times more curved along it.
-STIFFNESS, WALL_DECAY = 10.0, 0.85
-DIAGONAL_STEP, DIAGONAL_STEPS = 0.1, 8  # in Φ_ss
-WALLS_PER_STEP, KEPT_WALLS = 4, 24
+# A constraint's penalty starts at this multiple of the likelihood's curvature, and then fades.
+STIFFNESS, FADING = 10.0, 0.72
+TRIALS = 4  # of a step with one more constraint each, and as many again at half the length
 # The searches can miss a mode that rare bursts lead to. So the refit ends if this many times more
 # chains pass the data's largest row than should. They take time to, so it goes back so many steps.
 ESCAPE_RATIO, ESCAPE_LAG = 4.0, 3
-# Walls in one direction multiply. Beyond this, the sum would lose the likelihood's own curvature.
-MOST_STIFFNESS = 1e6
 REACH = 1.5  # in a column's highest z
-ROUNDING = 1e-6  # of a row's total
+ROUNDING = 1e-6
+
+
+class Constraint(NamedTuple):
+    """The penalty ½ stiffness ⟨normal, step⟩², on steps towards a state that proved unstable."""
+
+    normal: Array
+    stiffness: float
 
 
 def is_too_wide(joint: Joint) -> bool:
@@ -83,33 +91,44 @@ def _maximise(runner: Runner, statistics: Statistics, joint: Joint, independent:
     if joint.family.may_run_away and _far_mode(joint, statistics.margins).any():
         joint = independent
     z = independent_draws(independent, CHAINS, np.random.default_rng(0))
-    most_sweeps = max(LEAST_SWEEPS, int(MOST_UPDATES / z.size))
+    n_steps = APPROACH_STEPS + AVERAGING_STEPS
+    most_sweeps = max(LEAST_SWEEPS, affordable_sweeps(joint) // (CHAINS * n_steps))
     sweeps, totals = min(2 * LEAST_SWEEPS, most_sweeps), statistics.residuals(z).sum(axis=0)
     step, reversals, averaged = statistics.vector(0, 0, 0, 0), 0, 0
-    walls: list[Array] = []
-    earlier = [independent]
+    constraints: list[Constraint] = []
+    earlier = [independent, joint]
     designs = np.split(statistics.designs + statistics.moments.centre, TASKS)
-    for k in range(APPROACH_STEPS + AVERAGING_STEPS):
-        emit(Event(TITLE, "step", k, APPROACH_STEPS + AVERAGING_STEPS))
+    for k in range(n_steps):
+        emit(Event(TITLE, "step", k, n_steps))
         chains = zip(range(TASKS), np.split(z, TASKS), designs, strict=True)
         z = np.vstack(runner.map("refit", _advance, list(chains), joint, sweeps, k))
         if joint.family.may_run_away and _have_escaped(z, statistics.margins):
-            return earlier[-ESCAPE_LAG:][0]
-        earlier.append(joint)
+            return earlier[-1 - ESCAPE_LAG :][0]
         e = statistics.residuals(z)
         memory = np.cov(totals, totals := e.sum(axis=0))
         if lags := bool(memory[0, 1] > FORGOTTEN * memory[1, 1]):
             sweeps = min(2 * sweeps, most_sweeps)
-        model = Quadratic(statistics, joint, e, [WALL_DECAY * w for w in walls[-KEPT_WALLS:]])
+        model = Quadratic(statistics, joint, e, constraints)
         reversals += step @ model.gradient < 0
         averaged += bool(averaged or reversals >= 3 or k >= APPROACH_STEPS)
         step = model.solve(model.gradient)
         # The chains tell little about a joint that lies many nats from theirs.
         trusted = np.sqrt((1 + len(e) / 30) / max(step @ model.gradient, 1e-300))
-        joint = model.sound_move(step * min(1 / max(averaged, 1 + lags), trusted))
+        moved = model.feasible_move(step * min(1 / max(averaged, 1 + lags), trusted))
+        if moved is not None:
+            earlier.append(joint := moved)
+        elif not k and model.unstable_state(joint).any():
+            if model.unstable_state(independent).any():
+                _warn_of_no_refit(joint)
+                return joint
+            earlier.append(joint := independent)
         if not joint.family.always_normalisable:
             joint = _with_near_modes(joint, z, np.vstack(designs), statistics.margins)
-        walls = model.walls
+        constraints = [
+            Constraint(normal, FADING * stiffness)
+            for normal, stiffness in model.constraints
+            if FADING * stiffness > 1
+        ]
         if averaged == AVERAGING_STEPS:
             break
     return joint
@@ -118,8 +137,10 @@ def _maximise(runner: Runner, statistics: Statistics, joint: Joint, independent:
 class Quadratic:
     """The likelihood near `joint`, as the chains' residuals `e` show it."""
 
-    def __init__(self, statistics: Statistics, joint: Joint, e: Array, walls: list[Array]) -> None:
-        self.statistics, self.joint, self._e, self.walls = statistics, joint, e, walls
+    def __init__(
+        self, statistics: Statistics, joint: Joint, e: Array, constraints: list[Constraint]
+    ) -> None:
+        self.statistics, self.joint, self._e, self.constraints = statistics, joint, e, constraints
         moments, margins, vector = statistics.moments, statistics.margins, statistics.vector
         targets = vector(0, moments.variances, moments.covariances, 0)
         self.gradient = targets - statistics.average(e, statistics.designs)
@@ -143,81 +164,59 @@ class Quadratic:
         self._usual = np.array([max(least, middle - 6 * (middle - low)) - ROUNDING, most])
 
     def solve(self, gradient: Array) -> Array:
-        walls = np.reshape(self.walls, (-1, len(gradient))) * self._free
+        """Newton's step for this gradient, under the constraints' penalties."""
+        rows = [np.sqrt(stiffness) * normal for normal, stiffness in self.constraints]
+        normals = np.reshape(rows, (-1, len(gradient))) * self._free
         diagonal = self._scale + self._damping
-        inner = np.linalg.inv(np.eye(len(walls)) + walls / diagonal @ walls.T)
+        inner = np.linalg.inv(np.eye(len(normals)) + normals / diagonal @ normals.T)
 
         def hessian(step: Array) -> Array:
             fisher = self._free * self.statistics.covariance_times(self._e, step)
-            return np.asarray(fisher + self._damping * step + walls @ step @ walls)
+            return np.asarray(fisher + self._damping * step + normals @ step @ normals)
 
-        def precondition(r: Array) -> Array:  # the diagonal and the walls, by Woodbury's identity
-            return np.asarray((r - inner @ (walls @ (r / diagonal)) @ walls) / diagonal)
+        def precondition(r: Array) -> Array:  # the diagonal and penalties, by Woodbury's identity
+            return np.asarray((r - inner @ (normals @ (r / diagonal)) @ normals) / diagonal)
 
         return _conjugate_gradients(hessian, precondition, self._free * gradient)
 
-    def sound_move(self, step: Array) -> Joint:
-        """Take `step`, mended if need be. If that costs more than it promised, stay."""
-        joint, fault = self._after(step)
-        if not fault.any():
-            return joint
-        joint = self._mended(step, joint, fault)
-        taken = self.statistics.between(self.joint, joint)
-        loss = taken @ (self.statistics.covariance_times(self._e, taken) / 2 - self.gradient)
-        is_ruinous = loss > step @ self.gradient
-        return self.joint if is_ruinous and not self._after(0 * step)[1].any() else joint
-
-    def _mended(self, step: Array, joint: Joint, fault: Array) -> Joint:
-        """Go back in the directions that cost the least likelihood."""
-        for _ in range(WALLS_PER_STEP):
-            if not fault.any():
+    def feasible_move(self, step: Array) -> Joint | None:
+        """The stable joint that `step` leads to, once it is constrained and then backtracked."""
+        for trial in range(2 * TRIALS):
+            joint = self.statistics.moved(self.joint, np.minimum(step, self._longest))
+            if not (state := self.unstable_state(joint)).any():
                 return joint
-            wall, direction = self.statistics.at(fault), fault / np.linalg.norm(fault)
-            give = (back := self.solve(wall)) @ wall
-            least_give = wall @ (wall / (self._scale + self._damping)) / MOST_STIFFNESS
-            self.walls.append(wall * np.sqrt(STIFFNESS / max(give, least_give)))
-            back *= max(abs(step @ wall) / give / 4, np.sqrt(1e-3 / give))
-            for _ in range(7):
-                step, back = step - back, 1.5 * back
-                joint, fault = self._after(step)
-                if abs(fault @ direction) <= 0.8 * np.linalg.norm(fault):
-                    break
-        return self._weakened(step, joint, fault)
+            step = self._constrained(step, state) if trial < TRIALS else step / 2
+        return None
 
-    def _weakened(self, step: Array, joint: Joint, fault: Array) -> Joint:
-        """As in the fit: lower the diagonal where the joint is unsound, and then the edges."""
-        statistics, e = self.statistics, self._e
-        skews = (e**3).mean(axis=1) / np.maximum((e**2).mean(axis=1), 1e-9)
-        drops = [DIAGONAL_STEP] * DIAGONAL_STEPS * joint.family.may_run_away
-        kept = 0.97
-        while fault.any() and kept > 1e-6:
-            involved = np.abs(fault) > np.abs(fault).max() / 4
-            if drops:
-                drop = drops.pop() * involved * statistics.margins.std**2
-                step = step + statistics.vector(drop * skews, -drop, 0, 0)  # at the same mean
-            else:
-                cuts = involved[statistics.moments.pairs].any(axis=0) * statistics.slopes(joint)
-                step, kept = step + statistics.vector(0, 0, (kept - 1) * cuts, 0), kept**1.3
-            joint, fault = self._after(step)
-        return self.joint if fault.any() else joint
-
-    def _after(self, step: Array) -> tuple[Joint, Array]:
-        """The joint, and a point u far out where it has too much mass; zeros if there is none."""
-        joint = self.statistics.moved(self.joint, np.minimum(step, self._longest))
+    def unstable_state(self, joint: Joint) -> Array:
+        """A point u far out where `joint` has too much mass; zeros if there is none."""
         margins = self.statistics.margins
-        fault = np.zeros(len(margins.mean))
+        far = np.zeros(len(margins.mean))
         if not joint.family.always_normalisable:
-            if spectral_bound(joint) > SPECTRAL_LIMIT:
-                fault = 1e3 * flattest_direction(joint)
-            return joint, fault * margins.inverse_std
+            if spectral_bound(joint) > SAFE_BOUND:
+                far = 1e3 * flattest_direction(joint)
+            return far * margins.inverse_std
         if joint.family.may_run_away:
-            fault = _far_mode(joint, margins)
+            far = _far_mode(joint, margins)
         for design in self.statistics.extreme_designs:
             row = joint if joint.effects is None else joint.given(design)
             mean = margins.mean + margins.std * self.statistics.moments.expected(design)
-            if not fault.any():
-                fault = trapping_state(row, replace(margins, mean=mean), self._usual) - mean
-        return joint, fault * margins.inverse_std
+            if not far.any():
+                far = trapping_state(row, replace(margins, mean=mean), self._usual) - mean
+        return far * margins.inverse_std
+
+    def _constrained(self, step: Array, state: Array) -> Array:
+        """Add a constraint against `state`, and project `step` on it in the Fisher metric.
+
+        It goes one standard error of the chains further, or it could not slide along a boundary.
+        """
+        normal = self.statistics.at(state)
+        variance = normal @ (direction := self.solve(normal))
+        # Penalties in one direction multiply, and rounding must not lose the likelihood's part.
+        least = ROUNDING * normal @ (normal / (self._scale + self._damping))
+        self.constraints.append(Constraint(normal / np.sqrt(max(variance, least)), STIFFNESS))
+        excess = max(float(normal @ step), 0) * STIFFNESS / (1 + STIFFNESS) + np.sqrt(variance / CHAINS)
+        return np.asarray(step - direction * excess / variance)
 
 
 def _conjugate_gradients(
@@ -236,6 +235,14 @@ def _conjugate_gradients(
         solution, residual = solution + length * direction, residual - length * image
         earlier.append((direction, image / curvature))
     return solution
+
+
+def _warn_of_no_refit(joint: Joint) -> None:
+    warnings.warn(
+        f"The {joint.family.name} family does not suit these data: its Gibbs chains get trapped "
+        f"far from them, so the joint cannot be refitted, and samples poorly. {USE_COPULA}",
+        stacklevel=2,
+    )
 
 
 def _have_escaped(z: Array, margins: Margins) -> bool:
