@@ -196,11 +196,14 @@ def first_run(scratch):
             "--family",
             "exponential",
         ],
+        "sqr": ["sqr", datasets.FOLDER / "airport_delays.csv"],
         "sqr, Poisson": ["sqr", scratch / "counts.csv"],
     }.items():
         arguments = ["fit", *arguments, "-o", scratch / "model.zarr", "--overwrite"]
         first, later = (command(*arguments, NUMBA_CACHE_DIR=str(scratch / name)) for _ in range(2))
         report(f"fit {name}", first=first, later=later)
+    for name in ("edges", "nodes"):
+        report(name, seconds=command(name, scratch / "model.zarr"))
     tensors = draw(random_factors((3, 4, 5)), 50)
     report(
         "a tiny fit in the library",

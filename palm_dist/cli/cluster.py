@@ -31,19 +31,22 @@ def on_cluster(command: Command) -> Command:
         slurm: str | None,
         **others: Any,
     ) -> None:
-        from palm_dist.cluster.local import cluster_of, join_cluster
-        from palm_dist.cluster.slurm import slurm_cluster
-
         if sum(choice is not None for choice in (workers, scheduler, slurm)) > 1:
             raise click.UsageError("Give only one of --workers, --scheduler and --slurm.")
         if tls is not None and scheduler is None:
             raise click.UsageError("--tls needs --scheduler.")
         with contextlib.ExitStack() as stack:
             if workers is not None:
+                from palm_dist.cluster.local import cluster_of
+
                 stack.enter_context(cluster_of(workers))
             elif scheduler is not None:
+                from palm_dist.cluster.local import join_cluster
+
                 stack.enter_context(join_cluster(scheduler, tls))
             elif slurm is not None:
+                from palm_dist.cluster.slurm import slurm_cluster
+
                 stack.enter_context(slurm_cluster(slurm))
                 note("The jobs are in the queue. Work starts as soon as one of them runs.")
             command(**others)

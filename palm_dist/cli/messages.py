@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from palm_dist.cli.signals import tidy_on_signals
-from palm_dist.cluster.start_up import collect_garbage_seldom
+from palm_dist.cluster.start_up import collect_garbage_seldom, defer_import
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.progress.terminal import progress_log
 
@@ -36,6 +36,7 @@ class PlainErrors(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         collect_garbage_seldom()
+        defer_import("scipy.stats")  # scikit-learn imports it, in a fifth of a small fit's time
         with warnings.catch_warnings(), tidy_on_signals(), progress_log(), _log_as_notes():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             try:

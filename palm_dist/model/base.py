@@ -20,6 +20,7 @@ from palm_dist.engine.subsets import Split
 from palm_dist.errors import InputError, require_count, require_positive
 from palm_dist.graphs.mode_graph import ModeGraph, split_by_mode
 from palm_dist.graphs.node_data import node_data_from_dataset, node_data_in, node_data_to_dataset
+from palm_dist.graphs.storage import graphs_to_dataset
 from palm_dist.graphs.tables import labelled_edges
 from palm_dist.io.axes.row_data import covariate_table
 from palm_dist.io.open import open_source
@@ -130,6 +131,7 @@ class GraphicalModel(GraphEstimator):
             f"history_{name}": ("step", column.to_numpy()) for name, column in self.history_.items()
         }
         content = self._to_dataset().assign(history).assign(node_data_to_dataset(self._node_data))
+        content.update(graphs_to_dataset(self._graphs()))
         if self._stability is not None:
             content["stability"] = ("stable_edge", self._stability)
         if self._covariates is not None:

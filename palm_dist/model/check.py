@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from scipy.stats import rankdata
+import scipy.stats
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
@@ -125,6 +125,6 @@ def _strongest_pairs(data: Array) -> tuple[Array, Array, Array]:
 
 def _unit_ranks(x: Array) -> Array:
     """Ranks, centred and of norm 1 in each column; gaps and constant columns get zeros."""
-    ranks = rankdata(x, axis=0, nan_policy="omit") if x.size else x
+    ranks = scipy.stats.rankdata(x, axis=0, nan_policy="omit") if x.size else x
     ranks = np.nan_to_num(ranks - ((x == x).sum(axis=0) + 1) / 2)
     return np.asarray(ranks / np.maximum(np.linalg.norm(ranks, axis=0), 1e-300))

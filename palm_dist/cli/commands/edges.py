@@ -18,19 +18,20 @@ def edges(
     model: str, output: str | None, overwrite: bool, mode: str | None, node_data: str | None
 ) -> None:
     """Print the edges of MODEL as CSV, strongest first, or write them to a file."""
-    from palm_dist.graphs import export
     from palm_dist.graphs.tables import labelled_edges
     from palm_dist.io.write.spreadsheets import csv_text
-    from palm_dist.loading import load
+    from palm_dist.loading import load_graphs
 
     if output is None:
         if overwrite:
             raise click.UsageError("--overwrite needs --output.")
-        table = labelled_edges(load(model)._chosen_graphs(mode, node_data), node_data is not None)
-        click.echo(csv_text(table).encode(), nl=False)
+        graphs = load_graphs(model)._chosen_graphs(mode, node_data)
+        click.echo(csv_text(labelled_edges(graphs, node_data is not None)).encode(), nl=False)
         return
-    export.require_edges_target(output, overwrite)
-    export.write_edges(load(model), output, mode=mode, node_data=node_data, overwrite=overwrite)
+    from palm_dist.graphs.export import require_edges_target, write_edges
+
+    require_edges_target(output, overwrite)
+    write_edges(load_graphs(model), output, mode=mode, node_data=node_data, overwrite=overwrite)
     note(f"Wrote {output}.")
 
 

@@ -19,14 +19,17 @@ def nodes(
     model: str, output: str | None, overwrite: bool, mode: str | None, node_data: str | None
 ) -> None:
     """Print each node's degree, total strength and module as CSV, hubs first, or write them."""
-    from palm_dist.graphs.export import write_nodes
+    from palm_dist.graphs.tables import labelled_nodes
     from palm_dist.io.write.spreadsheets import csv_text
-    from palm_dist.loading import load
+    from palm_dist.loading import load_graphs
 
     if output is None:
         if overwrite:
             raise click.UsageError("--overwrite needs --output.")
-        click.echo(csv_text(load(model).nodes(mode, node_data=node_data)).encode(), nl=False)
+        graphs = load_graphs(model)._chosen_graphs(mode, node_data)
+        click.echo(csv_text(labelled_nodes(graphs)).encode(), nl=False)
         return
-    write_nodes(load(model), output, mode=mode, node_data=node_data, overwrite=overwrite)
+    from palm_dist.graphs.export import write_nodes
+
+    write_nodes(load_graphs(model), output, mode=mode, node_data=node_data, overwrite=overwrite)
     note(f"Wrote {output}.")

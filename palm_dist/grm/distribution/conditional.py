@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.integrate import cumulative_simpson
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
@@ -18,7 +17,7 @@ from palm_dist.grm.distribution.quadrature import (
     roots,
     stretch,
 )
-from palm_dist.sqr.distribution.conditionals import quantile_levels
+from palm_dist.sqr.distribution.conditionals import cumulative_mass, quantile_levels
 from palm_dist.sqr.families import Family
 
 POINTS_PER_STEP = 64  # of the quadrature's spacing; a cdf is interpolated between them
@@ -117,7 +116,7 @@ class RootConditional:
         if self.family.discrete:
             levels = np.cumsum(masses)
         else:
-            levels = np.maximum.accumulate(cumulative_simpson(masses * y ** (POWER - 1), initial=0))
+            levels = cumulative_mass(masses * y ** (POWER - 1))
         return x, levels / levels[-1]
 
 

@@ -15,7 +15,6 @@ import zarr
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.private_api import replace_zarr_arrays
 
 Position = tuple[int, ...]  # in the grid of chunks
 
@@ -46,6 +45,8 @@ def require_chunks(
 
 def with_chunks_checked(lazy: Any) -> Any:
     """A dask array or an xarray variable whose every read of a zarr store is checked."""
+    from palm_dist.io.private_api import replace_zarr_arrays  # which loads dask
+
     return replace_zarr_arrays(lazy, CheckedArray.of)
 
 

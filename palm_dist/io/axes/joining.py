@@ -12,7 +12,6 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.labels import plain_labels, typed_labels
 from palm_dist.io.options import ReadOptions, tidy
-from palm_dist.io.readers import opened
 from palm_dist.io.source import Axis
 from palm_dist.io.tables.table import Table
 from palm_dist.io.times.dates import in_utc, is_zoned
@@ -21,6 +20,8 @@ from palm_dist.io.times.zones import in_zone, require_joinable
 
 def read_cells(path: Any, what: str) -> tuple[pd.DataFrame, Table]:
     """A file's cells before their types are known, so that a join sees "007" as text."""
+    from palm_dist.io.readers import opened  # which loads dask
+
     with _without_options(what), opened(path, ReadOptions(), None) as table:
         if not isinstance(table, Table):
             raise InputError(f"{what} must be a DataFrame, or a file that holds a table.")

@@ -7,8 +7,6 @@ import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from dask.utils import format_bytes
-
 from palm_dist.errors import InputError, ResourceError
 from palm_dist.io.formats import FORMATS, format_of, import_extra
 from palm_dist.io.paths import PathLike, absolute, exists, filesystem_of, is_url, side_by_side
@@ -43,6 +41,8 @@ def require_writable(path: PathLike, overwrite: bool) -> None:
 def require_disk_space(path: PathLike, needed: float) -> None:
     """Refuse now what would fill a disk that others may share."""
     if not is_url(path) and needed > (free := shutil.disk_usage(Path(absolute(path)).parent).free):
+        from dask.utils import format_bytes
+
         raise ResourceError(
             f"{path} would take at least {format_bytes(int(needed))}, but its disk has "
             f"{format_bytes(free)} free."

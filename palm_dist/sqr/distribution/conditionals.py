@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.integrate import cumulative_simpson
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
@@ -93,7 +92,7 @@ class RadialConditional:
         if self._family.discrete:
             self._cumulative = np.cumsum(self._masses)
         else:
-            self._cumulative = np.maximum.accumulate(cumulative_simpson(self._masses, initial=0))
+            self._cumulative = cumulative_mass(self._masses)
 
     def logpdf(self, r: ArrayLike) -> Array:
         """The log density of the scale, or its log probability for counts."""
@@ -152,6 +151,13 @@ class RadialConditional:
         if np.exp(high) - np.exp(low) > 1e7:
             raise InputError("In this direction the counts run away, beyond what can be summed.")
         return np.union1d(0.0, np.arange(np.floor(np.exp(low)), np.exp(high) + 2)), 1.0
+
+
+def cumulative_mass(density: Array) -> Array:
+    """By Simpson's rule, for points one unit apart."""
+    from scipy.integrate import cumulative_simpson  # slow to load, and no fit needs it
+
+    return np.asarray(np.maximum.accumulate(cumulative_simpson(density, initial=0)))
 
 
 def quantile_levels(level: ArrayLike) -> Array:

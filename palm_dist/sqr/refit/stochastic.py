@@ -215,8 +215,8 @@ class Quadratic:
         # Penalties in one direction multiply, and rounding must not lose the likelihood's part.
         least = ROUNDING * normal @ (normal / (self._scale + self._damping))
         self.constraints.append(Constraint(normal / np.sqrt(max(variance, least)), STIFFNESS))
-        excess = max(float(normal @ step), 0) * STIFFNESS / (1 + STIFFNESS) + np.sqrt(variance / CHAINS)
-        return np.asarray(step - direction * excess / variance)
+        excess = np.maximum(normal @ step, 0) * STIFFNESS / (1 + STIFFNESS)
+        return np.asarray(step - direction * (excess + np.sqrt(variance / CHAINS)) / variance)
 
 
 def _conjugate_gradients(
