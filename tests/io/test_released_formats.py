@@ -70,6 +70,11 @@ def test_a_model_of_format_2_answers_as_it_did(format_2, name):
     model = load(format_2 / f"{name}.zarr")
     with np.load(format_2 / f"{name}.npz") as wanted:
         for key, found in answers(name, model).items():
+            if (name, key) == ("copula", "score"):  # Monte Carlo estimates, with an error of 0.02
+                errors = found - wanted[key]
+                assert abs(errors.mean()) < 0.01
+                assert errors.std() < 0.03
+                continue
             np.testing.assert_allclose(found, wanted[key], rtol=1e-5, atol=1e-7, err_msg=key)
 
 

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import ndtr, ndtri
 
 from palm_dist.arrays import Array
 from palm_dist.engine.passes import Passes
@@ -18,7 +19,6 @@ from palm_dist.engine.slabs import Slab
 from palm_dist.io.source import Source
 from palm_dist.nuisance.regression import regress, with_constant
 from palm_dist.sqr.copula.cells import GAP, Cells
-from palm_dist.sqr.copula.normal import truncated_draws
 from palm_dist.sqr.copula.refinement import Pilot, Steps, refine
 from palm_dist.sqr.table.rows import Rows, band_height, bands_of
 from palm_dist.sqr.table.tiles import Table, as_dense, as_sparse
@@ -132,7 +132,8 @@ class LatentTable:
     def _draws(self, x: Array, start: int) -> Array:
         cells, found = self.cells, self.cells.find(x)
         levels = np.random.default_rng(0).random((self.n_rows, len(cells)))[start : start + len(x)]
-        draws = truncated_draws(cells.lower[found], cells.upper[found], levels)[0]
+        below, above = ndtr(cells.lower[found]), ndtr(cells.upper[found])
+        draws = ndtri(below + levels * (above - below))
         return np.asarray(draws * (cells.information > 0))
 
     @cached_property

@@ -10,12 +10,13 @@ from scipy.special import ndtr, ndtri
 
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Runner
+from palm_dist.sqr.copula.boxes import Boxes, row_seeds
 from palm_dist.sqr.copula.cells import GAP, Cells, lower_bounds, position
-from palm_dist.sqr.copula.inference import cavities, log_probabilities, row_seeds
+from palm_dist.sqr.copula.inference import cavities
 from palm_dist.sqr.copula.mixture import Mixture
-from palm_dist.sqr.copula.normal import ENDLESS, log_mass
+from palm_dist.sqr.copula.normal import ENDLESS, log_mass, mean_of_steps
 from palm_dist.sqr.distribution.conditionals import quantile_levels
-from palm_dist.sqr.refit.gaussian import groups, normal_draws
+from palm_dist.sqr.refit.gaussian import normal_draws
 from palm_dist.sqr.refit.moments import EdgeMoments
 from palm_dist.sqr.table.rows import BAND_ENTRIES
 
@@ -77,6 +78,10 @@ class Copula:
         pulls = whole[:p, p:].toarray() / np.sqrt(whole.diagonal()[p:])
         return sp.csr_array(self.precision - pulls @ pulls.T) if pulls.size else self.precision
 
+    @cached_property
+    def _boxes(self) -> Boxes:
+        return Boxes.of(self.marginal_precision)
+
     def sample(self, runner: Runner, design: Array, seed: int) -> Array:
         """A row for each of `design`."""
         z = normal_draws(runner, self.precision, len(design), seed)
@@ -136,10 +141,15 @@ class Copula:
     def filled(self, x: Array, design: Array) -> Array:
         """`x` with each gap's conditional mean."""
         result, (means, deviations) = x.copy(), self.conditionals(x, design)
-        for s in np.flatnonzero((gaps := np.isnan(x)).any(axis=0)).tolist():
-            rows = gaps[:, s]
-            result[rows, s] = CopulaConditional(self, s, means[rows, s], deviations[rows, s]).mean()
+        gaps = np.isnan(x)
+        result[gaps] = self.expected(np.nonzero(gaps)[1], means[gaps], deviations[gaps])
         return result
+
+    def expected(self, columns: Array, means: Array, deviations: Array) -> Array:
+        """The means of observations in these `columns`, whose latent variables have these laws."""
+        middles = (self.cells.first + self.cells.last) / 2
+        laws = (np.ascontiguousarray(part) for part in (columns, means, deviations))
+        return mean_of_steps(self.cells.starts, self.upper, middles, *laws)
 
     def intervals(self, x: Array, design: Array) -> tuple[Array, Array, Array]:
         """Each value's cell, and the ends of its latent residual."""
@@ -147,18 +157,23 @@ class Copula:
         return found, self.lower[found] - means, self.upper[found] - means
 
     def _log_boxes(self, found: Array, lower: Array, upper: Array) -> Array:
-        totals, seeds = np.zeros(len(found)), row_seeds(found)
-        for nodes in groups(self.marginal_precision):
-            block = self.marginal_precision[nodes][:, nodes]
-            totals += log_probabilities(block, lower[:, nodes], upper[:, nodes], seeds + nodes[0])
-        return totals
+        return self._boxes.log_probabilities(lower, upper, row_seeds(found))
 
     def _log_within(self, found: Array, x: Array) -> Array:
-        is_known = (found != GAP) & ~np.isnan(self.cells.first[found])
-        masses = np.ones(x.shape)
-        masses[is_known] = self.cells.within(found[is_known], x[is_known])[1]
+        """The log probability or density of each value, given its cell."""
+        cells = self.cells
+        logs, is_odd = self._usual_logs[found], (x < cells.first[found]) | (x > cells.last[found])
+        is_odd |= cells.whole & (x > np.floor(x))
         with np.errstate(divide="ignore"):  # a value that its column cannot take
-            return np.log(masses)
+            logs[is_odd] = np.log(cells.within(found[is_odd], x[is_odd])[1])
+        return np.asarray(np.where(np.isnan(cells.first[found]), 0.0, logs))
+
+    @cached_property
+    def _usual_logs(self) -> Array:
+        """For each cell, that of any value that its training values span."""
+        cells = self.cells
+        with np.errstate(invalid="ignore"):  # a column with no value
+            return np.append(np.log(cells.within(np.arange(len(cells.first)), cells.first)[1]), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,12 +195,8 @@ class CopulaConditional:
         return np.asarray(np.exp(self.logpdf(x)))
 
     def mean(self) -> Array:
-        cells = self.copula.cells
-        own = cells.of_column(self.column)
-        middles, result = (cells.first[own] + cells.last[own]) / 2, np.zeros(len(self.means))
-        for bound, rise in zip(self.copula.upper[own], np.diff(middles), strict=False):
-            result += rise * ndtr((self.means - bound) / self.deviations)
-        return np.asarray(middles[0] + result)
+        columns = np.full(len(self.means), self.column)
+        return self.copula.expected(columns, self.means, self.deviations)
 
     def cdf(self, x: ArrayLike) -> Array:
         """Pr(X ≤ x). Values near 0 or 1 mark an odd x."""

@@ -11,19 +11,15 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
-from palm_dist.sqr.copula.inference import cavities
+from palm_dist.sqr.copula.inference import posterior_draws
 from palm_dist.sqr.copula.joint import CopulaRefit
 from palm_dist.sqr.copula.law import Copula, CopulaConditional
-from palm_dist.sqr.copula.normal import truncated_draws
 from palm_dist.sqr.distribution.conditionals import RadialConditional
 from palm_dist.sqr.distribution.sampling import Mixing
 from palm_dist.sqr.queries.square_root import SquareRootDistribution
 from palm_dist.sqr.table.gaps import BandFunction, by_row
 from palm_dist.sqr.table.rows import Rows
 from palm_dist.sqr.table.tiles import as_dense
-
-# From a start near the posterior, the last of these sweeps is close to an exact draw.
-GIBBS_SWEEPS = 3
 
 
 class CopulaDistribution(SquareRootDistribution):
@@ -78,21 +74,8 @@ def latent_residuals(copula: Copula, slab: Slab) -> Array:
     x = np.asarray(as_dense(slab.values), np.float64)
     _, *ends = copula.intervals(x, Rows.of(slab).design)
     precision, variances, lower, upper = copula.with_factors(*ends)
-    seeds = range(slab.start, slab.start + len(x))
-    shape = (1 + GIBBS_SWEEPS, len(variances))
-    levels = np.stack([np.random.default_rng(row).random(shape) for row in seeds], axis=1)
-
-    def drawn(s: int | slice, means: Array, deviations: Array, level: Array) -> Array:
-        low, high = ((end[:, s] - means) / deviations for end in (lower, upper))
-        return np.asarray(means + deviations * truncated_draws(low, high, level[:, s])[0])
-
-    start = cavities(precision, variances, lower, upper)
-    z, diagonal = np.asfortranarray(drawn(slice(None), *start, levels[0])), precision.diagonal()
-    for level in levels[1:]:
-        for s in np.flatnonzero(np.diff(precision.indptr) > 1).tolist():
-            row = slice(*precision.indptr[s : s + 2])
-            means = z[:, s] - z[:, precision.indices[row]] @ precision.data[row] / diagonal[s]
-            z[:, s] = drawn(s, means, diagonal[s] ** -0.5, level)
+    z = posterior_draws(precision, variances, lower, upper, slab.start)
+    diagonal = precision.diagonal()
     p = x.shape[1]
     z[:, p:] = -(z[:, :p] @ precision[:p, p:]) / diagonal[p:]  # which sums the factors out
     return np.asarray(z @ precision[:, :p])

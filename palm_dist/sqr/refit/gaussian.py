@@ -90,8 +90,13 @@ def _select(problem: tuple[int, Array, Array, Array]) -> Array:
     twice = np.append(np.ones(p), np.full(len(errors), 2.0))  # each edge is two entries
     targets, ridge = np.append(np.ones(p), correlations), np.pad(errors, (p, 0))
 
+    numbers = np.arange(1, len(twice) + 1)
+    pattern = symmetric(pairs, numbers[p:], numbers[:p].astype(float))
+    stored = pattern.data.astype(int) - 1
+
     def matrix(entries: Array) -> sp.csr_array:
-        return symmetric(pairs, entries[p:], entries[:p])
+        pattern.data = entries[stored]  # to build it anew would take longer than to use it
+        return pattern
 
     def objective(entries: Array) -> tuple[float, Array]:
         factor, failed = lapack.dpotrf(matrix(entries).toarray())

@@ -9,9 +9,9 @@ from scipy import integrate, stats
 from scipy.stats import truncnorm
 
 from palm_dist.sqr.copula import tally as tally_module
+from palm_dist.sqr.copula.boxes import Boxes
 from palm_dist.sqr.copula.cells import GAP, Cells
-from palm_dist.sqr.copula.inference import log_probabilities
-from palm_dist.sqr.copula.normal import ENDLESS, quick_mean, truncated
+from palm_dist.sqr.copula.normal import ENDLESS, log_mass, quick_draw, quick_mean, truncated
 from palm_dist.sqr.copula.tally import Tally
 
 
@@ -86,7 +86,16 @@ def test_a_density_and_its_ties_add_up_to_one():
 
 
 @pytest.mark.parametrize(
-    "ends", [(-1, 2), (0.3, 0.31), (-ENDLESS, -6), (7, ENDLESS), (-ENDLESS, ENDLESS)]
+    "ends",
+    [
+        (-1, 2),
+        (0.3, 0.31),
+        (0.17, 0.23),
+        (1.2, 1.23),
+        (-ENDLESS, -6),
+        (7, ENDLESS),
+        (-ENDLESS, ENDLESS),
+    ],
 )
 def test_truncated_moments_are_scipys(ends):
     law = stats.truncnorm(*(np.array(ends) - 0.2) / 0.5, 0.2, 0.5)
@@ -105,8 +114,8 @@ def test_the_probability_of_a_box_is_the_integral_of_the_density():
     for a, b in zip(lower, upper, strict=True):  # a Markov chain, integrated one entry at a time
         density = transition @ (density * ((z > a) & (z < b)))
     precision = sp.csr_array(np.linalg.inv(covariance).round(12))
-    found = log_probabilities(
-        precision, np.tile(lower, (300, 1)), np.tile(upper, (300, 1)), np.arange(300)
+    found = Boxes.of(precision).log_probabilities(
+        np.tile(lower, (300, 1)), np.tile(upper, (300, 1)), np.arange(300)
     )
     assert found.mean() == pytest.approx(np.log(density.sum() * step), abs=0.1)
     assert np.exp(found).mean() == pytest.approx(density.sum() * step, rel=0.06)
@@ -120,3 +129,13 @@ def test_the_tabulated_truncated_mean_is_near_scipys(lower, width, mean, deviati
     assert quick_mean(lower, lower + width, mean, deviation) == pytest.approx(exact, abs=error)
     mirrored = quick_mean(-lower - width, -lower, -mean, deviation)
     assert mirrored == pytest.approx(-exact, abs=error)
+
+
+@given(st.floats(-40, 40), st.floats(0.2, 6) | st.just(ENDLESS), st.floats(0.001, 0.999))
+def test_tabulated_draws_are_near_scipys_quantiles(a, width, level):
+    draw, mass, exponent = quick_draw(a, a + width, level)
+    is_far = max(a, -a - width) > 8
+    exact = truncnorm(a, a + width).ppf(level if 2 * a + width >= 0 else 1 - level)
+    assert draw == pytest.approx(exact, abs=0.9 if is_far else 1e-4)
+    wanted = log_mass(np.array(a), np.array(a + width))
+    assert np.log(mass) + exponent == pytest.approx(wanted, abs=1e-4, rel=0.01 * is_far)
