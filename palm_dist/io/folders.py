@@ -8,8 +8,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.formats import format_of
 from palm_dist.io.options import listing
 from palm_dist.io.paths import absolute, exists, filesystem_of, is_url, names_in
-
-_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+from palm_dist.io.write.drafts import STORE_MARKERS
 
 
 def files_of(path: str) -> tuple[str | None, list[str]]:
@@ -21,7 +20,7 @@ def files_of(path: str) -> tuple[str | None, list[str]]:
         if not found:
             raise InputError(f"No file matches {path}.")
         return kind, list(map(filesystem.unstrip_protocol, found)) if is_url(path) else found
-    if kind is not None or any(exists(f"{path.rstrip('/')}/{marker}") for marker in _ZARR_MARKERS):
+    if kind is not None or any(exists(f"{path.rstrip('/')}/{marker}") for marker in STORE_MARKERS):
         return kind or "zarr", [path]
     names = sorted(name for name in names_in(path) if not name.startswith((".", "_")))
     for kind in ("Matrix Market", "NetCDF"):

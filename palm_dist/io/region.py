@@ -8,8 +8,8 @@ import scipy.sparse
 
 from palm_dist.arrays import Array
 
-# Chosen columns are taken from runs of whole rows of about this size.
-_RUN_BYTES = 32 * 2**20
+# To take some columns, runs of whole rows of about this size are read.
+RUN_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Region:
     def _chosen_values(self, axis: int, stored: Array) -> Array:
         stored, rows = stored[self.box[axis]], self.box[1 - axis]
         span = range(stored.min(), stored.max() + 1)
-        step = max(self.chunksize[1 - axis], _RUN_BYTES // (len(span) * self.dtype.itemsize))
+        step = max(self.chunksize[1 - axis], RUN_BYTES // (len(span) * self.dtype.itemsize))
         runs = []
         for start in range(0, len(rows), step):
             run = rows[start : start + step]

@@ -20,8 +20,9 @@ from palm_dist.stats.fdr import false_edges
 PAIR = ["mode", "source", "target"]
 # Subsamples are drawn as whole blocks of neighbouring rows, which keeps their description small.
 MOST_BLOCKS = 1000
-STARS_FDR = 0.25  # on pure noise, it lets about half an edge through on average
-EBIC_FDR = 0.25  # it costs known graphs no edge; twice that lets overdispersed nulls through
+# EBIC and StARS allow this share of false edges. That costs known graphs no edge, and on
+# pure noise lets about half an edge through; twice as much lets overdispersed nulls through.
+LOOSEST_FDR = 0.25
 
 
 class Evidence(NamedTuple):
@@ -98,7 +99,7 @@ class ExtendedBIC(Criterion):
         return float(2 * samples * whole.refit_loss + price)
 
     def choose(self, evidence: Evidence, scores: Array, fits: list[PathFit]) -> int:
-        is_real = np.array([evidence.false_share(fit) for fit in fits]) <= EBIC_FDR
+        is_real = np.array([evidence.false_share(fit) for fit in fits]) <= LOOSEST_FDR
         is_real[: evidence.above_noise] = is_real[np.flatnonzero(~np.isnan(scores))[0]] = True
         best = int(np.nanargmin(np.where(is_real, scores, np.nan)))
         # One graph has one refit. Its smallest α shrinks the weights least.
@@ -226,7 +227,7 @@ CRITERIA: dict[str, Callable[[Any], Criterion]] = {
     "ebic": lambda search: ExtendedBIC(search.gamma),
     "cv": lambda search: CrossValidation(search.cv),
     "stars": lambda search: StARS(
-        search.n_subsamples, search.instability, search.fdr or STARS_FDR, search.random_state
+        search.n_subsamples, search.instability, search.fdr or LOOSEST_FDR, search.random_state
     ),
 }
 

@@ -19,9 +19,8 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.slabs import Slab
 from palm_dist.errors import InputError
 from palm_dist.io.open import windows
+from palm_dist.tensor.algebra.machine import blocks_of
 from palm_dist.tensor.algebra.modes import outer_sum
-
-_BLOCK_ENTRIES = 2**15
 
 
 class ConvectionDiffusion(NamedTuple):
@@ -78,10 +77,10 @@ def fit_convection_diffusion(
 
 def _stencil_gram(slab: Slab) -> Array:
     """Of the change in a step, and of the two stencils applied to the frame after it."""
-    gram, rows = np.zeros((3, 3)), max(1, _BLOCK_ENTRIES // slab.values[0, 0].size)
+    gram = np.zeros((3, 3))
     with np.errstate(invalid="ignore"):  # the caller looks for NaN in the result
-        for start in range(0, len(slab.values), rows):
-            before, after = slab.values[start : start + rows].astype(np.float64).swapaxes(0, 1)
+        for rows in blocks_of(len(slab.values), 5 * slab.values[0, 0].size):  # frames and terms
+            before, after = slab.values[rows].astype(np.float64).swapaxes(0, 1)
             terms = np.stack([after - before, -2 * (after.ndim - 1) * after, np.zeros_like(after)])
             for axis in range(1, after.ndim):
                 frame, second, first = (np.moveaxis(a, axis, 0) for a in (after, *terms[1:]))

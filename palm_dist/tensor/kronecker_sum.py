@@ -1,17 +1,10 @@
 """`KroneckerSumGraphicalModel`."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 import numpy as np
 
-from palm_dist.arrays import Array
-from palm_dist.io.paths import PathLike
-from palm_dist.model.settings import NoiseMultiple
 from palm_dist.tensor.data.problem import Problem
 from palm_dist.tensor.dense.kronecker_sum import KroneckerSumProblem, SinglePrecisionProblem
 from palm_dist.tensor.estimator import TensorGraphicalModel
-from palm_dist.tensor.solvers.barriers import Barrier, LogDeterminant
 
 # A hundred times the error of Gram matrices in single precision.
 COARSE_TOL = 1e-6
@@ -37,29 +30,7 @@ class KroneckerSumGraphicalModel(TensorGraphicalModel):
 
     _job, _power = "Kronecker-sum fit", KroneckerSumProblem.power
 
-    def __init__(
-        self,
-        alpha: str | float | Sequence[float] | NoiseMultiple = "auto",
-        *,
-        penalty: str = "l1",
-        center: bool = True,
-        cycles: Any = "auto",
-        rescale: Any = "auto",
-        tol: float = 1e-6,
-        max_passes: int = 5000,
-        checkpoint: PathLike | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.penalty = penalty
-        self.center = center
-        self.cycles = cycles
-        self.rescale = rescale
-        self.tol = tol
-        self.max_passes = max_passes
-        self.checkpoint = checkpoint
-
-    @property
-    def _data_class(self) -> type[Problem]:  # type: ignore[override]
+    def _problem(self) -> type[Problem]:
         # Where the penalty's slope can be zero, exact dependences must be told from rounding.
         is_penalised = self.penalty == "l1" and 0 not in np.ravel(np.array(self.alpha)).tolist()
         return (
@@ -67,6 +38,3 @@ class KroneckerSumGraphicalModel(TensorGraphicalModel):
             if is_penalised and self.tol >= COARSE_TOL
             else KroneckerSumProblem
         )
-
-    def _barrier(self) -> Callable[[list[Array]], Barrier]:
-        return LogDeterminant

@@ -22,14 +22,11 @@ from palm_dist.penalties import is_l1
 from palm_dist.progress import timeline
 from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.edges import edge_table
-from palm_dist.tensor.fit.inference import refit_statistics
+from palm_dist.tensor.fit.inference import REFIT_TOL, refit_statistics
 from palm_dist.tensor.fit.noise import at_noise, measure_noise
 from palm_dist.tensor.pipeline import PreparedTensor, TensorResult, TensorSettings, fit_tensor
 from palm_dist.tensor.solvers.driver import Goal, Run
 from palm_dist.tensor.solvers.surrogate import Round
-
-# With this share of the noise left, a refit's loss errs by a small part of one unit per edge.
-REFIT_TOL = 0.1
 
 
 class TensorPath:
@@ -153,7 +150,7 @@ class TensorPath:
         return Run(number, [Goal(objective, max(self._tol, PATH_TOL * min(alphas)))])
 
     def _refit_run(self, point: Array, tol: float, state: Round | None = None) -> Run:
-        tol = max(self._tol, min(tol, REFIT_TOL * self._noise.alphas.min()))
+        tol = max(self._tol, min(tol, REFIT_TOL * self._noise.typical.min()))
         return Run(0, [Goal(self._objective.unpenalised(point), tol)], state)
 
     def _converge(self, runs: list[Run]) -> None:

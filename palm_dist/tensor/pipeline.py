@@ -20,9 +20,8 @@ from palm_dist.progress.events import Event, emit
 from palm_dist.tensor.data.mean import NO_DRIFT, estimate_drift
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.problem import Problem
-from palm_dist.tensor.fit.inference import refit_statistics
+from palm_dist.tensor.fit.inference import predictive_factors, refit_statistics
 from palm_dist.tensor.fit.noise import at_noise, measure_noise
-from palm_dist.tensor.fit.predictive import predictive_factors
 from palm_dist.tensor.fit.solve import History, resumed, run_for, solve
 from palm_dist.tensor.long_modes.routes import cheapest_problem
 from palm_dist.tensor.preparation.cycles import seek_cycles

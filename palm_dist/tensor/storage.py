@@ -18,12 +18,12 @@ from palm_dist.tensor.fields.times import TrainingTimes
 from palm_dist.tensor.fit.inference import COLUMNS
 
 if TYPE_CHECKING:
-    from palm_dist.tensor.fitted import FittedTensorModel
+    from palm_dist.tensor.estimator import TensorGraphicalModel
 
 _PARTS = ("values", "rows", "columns")
 
 
-def to_dataset(model: "FittedTensorModel") -> xr.Dataset:
+def to_dataset(model: "TensorGraphicalModel") -> xr.Dataset:
     modes = [f"mode_{k}" for k in range(len(model.psi_))]
     constant = constant_of(model.mean_)
     mean = (modes, model.mean_) if constant is None else ((), constant)
@@ -51,7 +51,7 @@ def to_dataset(model: "FittedTensorModel") -> xr.Dataset:
     return content.assign_attrs(scale=model.scale_, mode_names=[a.name for a in model.axes_])
 
 
-def read_dataset(model: "FittedTensorModel", content: xr.Dataset) -> None:
+def read_dataset(model: "TensorGraphicalModel", content: xr.Dataset) -> None:
     names = content.attrs["mode_names"]
     model.psi_ = _stored_matrices(content, "psi")
     model.mean_, model.alpha_ = content["mean"].to_numpy(), content["alpha"].to_numpy()

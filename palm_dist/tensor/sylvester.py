@@ -8,6 +8,7 @@ from palm_dist.errors import require_choice
 from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Source
 from palm_dist.model.settings import NoiseMultiple
+from palm_dist.tensor.data.problem import Problem
 from palm_dist.tensor.dense.sylvester import SylvesterProblem
 from palm_dist.tensor.estimator import TensorGraphicalModel
 from palm_dist.tensor.solvers.barriers import Barrier, LogDeterminant, LogDiagonal
@@ -66,7 +67,7 @@ class SylvesterGraphicalModel(TensorGraphicalModel):
        model. ICML 38.
     """
 
-    _job, _power, _data_class = "Sylvester fit", SylvesterProblem.power, SylvesterProblem
+    _job, _power = "Sylvester fit", SylvesterProblem.power
 
     def __init__(
         self,
@@ -82,21 +83,26 @@ class SylvesterGraphicalModel(TensorGraphicalModel):
         max_passes: int = 5000,
         checkpoint: PathLike | None = None,
     ) -> None:
-        self.alpha = alpha
-        self.penalty = penalty
+        super().__init__(
+            alpha,
+            penalty=penalty,
+            center=center,
+            cycles=cycles,
+            rescale=rescale,
+            tol=tol,
+            max_passes=max_passes,
+            checkpoint=checkpoint,
+        )
         self.loss = loss
         self.solver = solver
-        self.center = center
-        self.cycles = cycles
-        self.rescale = rescale
-        self.tol = tol
-        self.max_passes = max_passes
-        self.checkpoint = checkpoint
 
     def _open_source(self, X: Any) -> Source:
         require_choice("loss", self.loss, LOSSES)
         require_choice("solver", self.solver, SOLVERS)
         return super()._open_source(X)
+
+    def _problem(self) -> type[Problem]:
+        return SylvesterProblem
 
     def _barrier(self) -> Callable[[list[Array]], Barrier]:
         return LOSSES[self.loss]

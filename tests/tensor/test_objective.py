@@ -82,7 +82,7 @@ def test_own_grams_by_either_routine(monkeypatch, has_small_kernels):
 def test_blocks_of_any_size_give_one_answer(monkeypatch):
     samples, _, factors = problem((3, 13, 2), 0, n=50)
     whole = exact_product(samples, factors), statistics.moments(samples).grams
-    monkeypatch.setattr(statistics, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(statistics, "INNER_CACHE", 0)
     monkeypatch.setattr(modes, "_strip_width", lambda size, after: math.gcd(after, 13))
     cut = exact_product(samples, factors), statistics.moments(samples).grams
     for ours, theirs in zip(whole[0] + whole[1], cut[0] + cut[1], strict=True):

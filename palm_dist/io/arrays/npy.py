@@ -13,10 +13,8 @@ from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.io.arrays.memory import read_if_small, stored_array_source
 from palm_dist.io.paths import absolute, file_size, is_url, open_file
-from palm_dist.io.region import Region
+from palm_dist.io.region import RUN_BYTES, Region
 from palm_dist.io.source import Source
-
-_RUN_BYTES = 32 * 2**20
 
 
 def npy_source(path: str) -> Source:
@@ -62,7 +60,7 @@ class NpyFile:
         if sizes[1:] == list(shape[1:]):
             self._read_into(values, self.offset + rows.start * row_bytes)
         else:  # in runs, so that no more than a run is ever mapped or fetched at once
-            step = max(1, _RUN_BYTES // row_bytes)
+            step = max(1, RUN_BYTES // row_bytes)
             for start in range(0, len(values), step):
                 part = values[start : start + step]
                 offset = self.offset + (rows.start + start) * row_bytes

@@ -20,12 +20,12 @@ from palm_dist.io.axes.joining import (
 )
 from palm_dist.io.labels import plain_labels
 from palm_dist.io.options import find_columns, listing, tidy
+from palm_dist.io.region import RUN_BYTES
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.tables.cells import NumberStyle, are_quantities, is_number
 from palm_dist.io.tables.frames import as_pandas
 from palm_dist.io.tables.levels import with_one_spelling
 
-_ENTRIES_AT_ONCE = 2**22  # when a column is taken from a stored matrix
 # So few values may be codes for groups, even if they are numbers: the stages 1, 2, 3 and 3b.
 MOST_CODES = 12
 
@@ -101,7 +101,7 @@ def _named_columns(
 def _column(source: Source, position: int) -> Array:
     if source.is_sparse:
         return np.asarray(source.array[:, [position]].toarray().ravel())
-    step = max(1, _ENTRIES_AT_ONCE // source.shape[1])
+    step = max(1, RUN_BYTES // (8 * source.shape[1]))
     return np.concatenate([source[i : i + step, position] for i in range(0, len(source), step)])
 
 

@@ -17,6 +17,8 @@ from palm_dist.arrays import Array
 CellRows = list[list[str]]
 # Enough of each row to judge it by, however wide the table is.
 CELLS_LOOKED_AT = 40
+# Fewer rows than this can be alike, count up, or add up to the next, by chance.
+FEWEST_TELLING_ROWS = 5
 
 # SAS and Stata export a gap as ".", or as ".a" to ".z"; SPSS exports it as "#NULL!".
 _MISSING = frozenset(

@@ -1,1 +1,1 @@
-"""Products along modes, packed factors and eigenvectors."""
+"""Products along modes, packed factors and eigenvectors; and the machine that they run on."""

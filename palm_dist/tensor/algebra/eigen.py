@@ -8,7 +8,8 @@ from scipy.sparse.csgraph import connected_components
 
 from palm_dist.arrays import Array
 
-# Below this size, and above this share of non-zeros, dense BLAS beats any use of sparsity.
+# Below this size, neither sparsity nor BLAS threads repay their overhead. Nor does sparsity above
+# this share of non-zeros.
 LARGE, SPARSE = 200, 0.02
 
 

@@ -11,11 +11,10 @@ import scipy.sparse
 from threadpoolctl import threadpool_info
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.machine import blocks_of
 
 # BLAS has fast kernels for products with this few entries, and slow ones for long, thin products.
 STRIP_ENTRIES, SHORT_MODE = 2**13, 32
-# So many entries of small Gram matrices stay in the cache until they are added up.
-SUMMED_ENTRIES = 2**17
 # The processors, those with AVX-512, on which OpenBLAS multiplies small matrices without copies.
 SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
@@ -27,10 +26,9 @@ def mode_product(tensor: Array, matrix: Any, axis: int, out: Array | None = None
         if matrix.shape[0] <= SHORT_MODE:
             return mode_product(tensor, matrix.toarray(), axis, out)
         fibres, result = _around(tensor, axis), _around(out, axis)
-        step = max(1, SUMMED_ENTRIES // fibres[0].size)
-        for start in range(0, len(fibres), step):
-            moved = result[start : start + step].swapaxes(0, 1)
-            moved[...] = (matrix @ unfolded(fibres[start : start + step], 1)).reshape(moved.shape)
+        for part in blocks_of(len(fibres), fibres[0].size):
+            moved = result[part].swapaxes(0, 1)
+            moved[...] = (matrix @ unfolded(fibres[part], 1)).reshape(moved.shape)
         return out
     fibres, result = _around(tensor, axis), _around(out, axis)
     if fibres.shape[2] == 1:
@@ -43,7 +41,8 @@ def mode_product(tensor: Array, matrix: Any, axis: int, out: Array | None = None
 
 def unfolded(tensor: Array, axis: int) -> Array:
     """tensor_(k): a contiguous matrix with a row for each slice along `axis`."""
-    return np.ascontiguousarray(np.moveaxis(tensor, axis, 0)).reshape(tensor.shape[axis], -1)
+    order = axis, *range(axis), *range(axis + 1, tensor.ndim)  # far quicker than `moveaxis`
+    return np.ascontiguousarray(tensor.transpose(order)).reshape(tensor.shape[axis], -1)
 
 
 def mode_gram(left: Array, right: Array, axis: int) -> Array:
@@ -56,10 +55,10 @@ def mode_gram(left: Array, right: Array, axis: int) -> Array:
         return np.asarray(np.matmul(_in_runs(left).mT, _in_runs(right)).sum(axis=0))
     if after < size // 2:  # a product per slice would be larger than the slice
         return np.tensordot(left, right, axes=([0, 2], [0, 2]))
-    left, right, step = _in_strips(left), _in_strips(right).mT, max(1, SUMMED_ENTRIES // size**2)
+    left, right = _in_strips(left), _in_strips(right).mT
     total = np.zeros((size, size), left.dtype)
-    for start in range(0, len(left), step):
-        grams = np.matmul(left[start : start + step], right[start : start + step])
+    for part in blocks_of(len(left), size**2):
+        grams = np.matmul(left[part], right[part])
         total += grams.sum(axis=(0, 1)) if grams.size > total.size else grams[0, 0]
     return total
 

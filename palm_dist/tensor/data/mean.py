@@ -13,8 +13,7 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.slabs import Slab
 from palm_dist.nuisance.cycles import Cycles
 from palm_dist.nuisance.regression import Regression, regress
-
-BLOCK_BYTES = 2**23
+from palm_dist.tensor.algebra.machine import OUTER_CACHE, blocks_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,12 +139,9 @@ def _blocks(
     cycles: Cycles | None, stride: int | None, count: int, slab: Slab
 ) -> Iterator[tuple[Array, Array]]:
     """The design and the entries of a few samples at a time or, for windows, of a few steps."""
-    parts: list[tuple[Any, ...]] = []
-    step = max(1, BLOCK_BYTES // (8 * slab.values[0, :stride].size + 2**11))  # and the columns
-    for start in range(0, len(slab.values), step):
-        parts.append(
-            np.s_[start : start + step, :stride] if stride else np.s_[start : start + step,]
-        )
+    entries = slab.values[0, :stride].size + 256  # and the columns
+    runs = blocks_of(len(slab.values), entries, OUTER_CACHE)
+    parts: list[tuple[Any, ...]] = [np.s_[run, :stride] if stride else (run,) for run in runs]
     # Each step of a series counts once: for the first window of which it is a new part.
     if stride and slab.start + len(slab.values) == count and stride < slab.values.shape[1]:
         parts.append(np.s_[-1:, stride:])

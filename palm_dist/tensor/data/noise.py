@@ -31,9 +31,9 @@ PARTNERS = 32
 # The slowest changes from batch to batch tell most about a long memory. So many degrees of freedom
 # of them know τ to 13%.
 SLOW_DEGREES = 120
-# How many pairs of one mode, on average, noise alone may carry past `alpha="auto"`.
-# It is small because the shrinkage of true edges lets some false ones in as well.
-CHANCE_EDGES = 0.003
+# How many pairs of one mode, on average, noise alone may carry past `alpha="auto"`; and how many
+# slices past the test of scales. It is small because shrinkage lets some false ones in as well.
+FALSE_ALARMS = 0.003
 
 
 class ModeNoise(NamedTuple):
@@ -56,6 +56,7 @@ class ModeNoise(NamedTuple):
     degrees: float = np.inf
 
     def formula(self, rows: Array, columns: Array) -> Array:
+        """It is symmetric to the last bit, or the factors would not stay so."""
         s, q, c = self.s, self.q, self.c
         total = s[rows] * q[columns] + q[rows] * s[columns] + 2 * c[rows] * c[columns]
         return np.asarray(total / (4 * self.observations))
@@ -104,10 +105,10 @@ class Noise:
 
     @property
     def quantiles(self) -> Array:
-        """For each mode, how many standard deviations `CHANCE_EDGES` of its pairs pass."""
+        """For each mode, how many standard deviations `FALSE_ALARMS` of its pairs pass."""
         pairs = np.array([max(1, math.comb(len(mode.s), 2)) for mode in self.modes])
         degrees = [mode.degrees for mode in self.modes]
-        return np.asarray(-scipy.special.stdtrit(degrees, CHANCE_EDGES / (2 * pairs)))
+        return np.asarray(-scipy.special.stdtrit(degrees, FALSE_ALARMS / (2 * pairs)))
 
     @property
     def alphas(self) -> Array:

@@ -14,6 +14,8 @@ from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Subset
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
+from palm_dist.tensor.algebra.eigen import LARGE
+from palm_dist.tensor.algebra.machine import ROUNDING
 from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.algebra.packing import Packing
 from palm_dist.tensor.data import noise
@@ -23,10 +25,6 @@ from palm_dist.tensor.solvers.degeneracy import Dependence
 from palm_dist.tensor.solvers.driver import Goal, Result, Run, Solver
 from palm_dist.tensor.solvers.objective import DataTerm, Iterate, Objective
 
-# Below this length of mode, BLAS threads cost more than they give.
-WIDE_MODE = 200
-# A slice with this share of the widest one's variance is lost in that one's rounding.
-ROUNDING = 1e-24
 # A refit that needs more steps than this has next to no optimum.
 REFIT_STEPS = 30
 
@@ -204,7 +202,7 @@ class Problem(ABC):
 
     def run(self, label: str, function: Callable[..., Result], *arguments: Any) -> Result:
         """Work that touches no data, on a worker if there are any."""
-        is_wide = max(self.packing.sizes) >= WIDE_MODE
+        is_wide = max(self.packing.sizes) >= LARGE
         return self._runner.call(label, function, *arguments, wide=is_wide)
 
     @abstractmethod
@@ -238,7 +236,7 @@ class Problem(ABC):
 def _require_variance(grams: list[Array], source: Source, rows: Subset | None) -> None:
     for k, (gram, axis) in enumerate(zip(grams, source.axes[1:], strict=True)):
         variances = gram.diagonal()
-        if not (faint := np.flatnonzero(variances <= ROUNDING * variances.max())).size:
+        if not (faint := np.flatnonzero(variances <= ROUNDING**2 * variances.max())).size:
             continue
         first, mode = int(faint[0]), f"mode {k}{f' ({axis.name})' if axis.name else ''}"
         place = f"{faint.size} slice(s) of {mode}; the first is index {axis.describe(first)}"

@@ -14,10 +14,10 @@ import scipy.fft
 
 from palm_dist.arrays import Array
 from palm_dist.stats.autocorrelation import mean_product
+from palm_dist.tensor.algebra.machine import blocks_of
 
 # So many entries, over so many of the first samples. Longer series leave it to the batches.
 ENTRIES, SAMPLES = 32, 2048
-BLOCK_ENTRIES = 2**17
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,9 @@ class Probes:
         """From the samples from number `start` on. With no `residuals`, R is Y."""
         shape = samples.shape[1:]
         where: Any = (slice(None), *probed_entries(shape))
-        count, step = min(len(samples), SAMPLES - start), max(1, BLOCK_ENTRIES // math.prod(shape))
-        if count <= 0:
+        if (count := min(len(samples), SAMPLES - start)) <= 0:
             return cls.none(shape)
-        values = np.vstack([samples[i : i + step][where] for i in range(0, count, step)])[:count]
+        values = np.vstack([samples[part][where] for part in blocks_of(count, math.prod(shape))])
         return cls(
             np.array([values, values if residuals is None else residuals[:count][where]], float)
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.machine import INNER_CACHE, OUTER_CACHE, blocks_of
 from palm_dist.tensor.algebra.modes import (
     mode_gram,
     mode_product,
@@ -17,9 +18,7 @@ from palm_dist.tensor.algebra.modes import (
 )
 from palm_dist.tensor.algebra.packing import triangle
 
-BLOCK_BYTES, CACHE_LINE = 2**20, 64
-# Cross moments are large, so each sum into them must serve many samples.
-CROSS_BLOCK_BYTES = 2**25
+CACHE_LINE = 64
 # BLAS is slow on products with fewer columns than this.
 NARROW = 12
 
@@ -45,7 +44,9 @@ class Blocks:
         self._samples, self.dtype = samples, np.dtype(dtype)
         sizes = samples.shape[1:]
         # A long mode's matrix is costly to read and to add up, so it must serve many fibres.
-        entries = max(BLOCK_BYTES // self.dtype.itemsize, max(sizes) * min(2 * max(sizes), 1024))
+        entries = max(
+            8 * INNER_CACHE // self.dtype.itemsize, max(sizes) * min(2 * max(sizes), 1024)
+        )
         self._rows = max(1, min(len(samples), entries // math.prod(sizes)))
         shape = (self._rows, *sizes)
         order = list(range(len(shape)))
@@ -172,9 +173,9 @@ def cross_moments(samples: Array, mean: Array, scale: float) -> list[Array]:
     pairs = list(itertools.combinations(range(mean.ndim), 2))
     triangles = [triangle(size) for size in mean.shape]
     sums = [np.zeros((len(triangles[k].rows), len(triangles[j].rows))) for k, j in pairs]
-    rows = max(1, CROSS_BLOCK_BYTES // mean.nbytes)
-    for start in range(0, len(samples), rows):
-        block = samples[start : start + rows] - mean
+    # The sums are large, so each addition to them must serve many samples.
+    for rows in blocks_of(len(samples), mean.size, max(OUTER_CACHE, sum(s.size for s in sums))):
+        block = samples[rows] - mean
         block /= scale * math.sqrt(2)  # each entry is the mean of two moments
         for total, (k, j) in zip(sums, pairs, strict=True):
             sizes, ours, theirs = (mean.shape[k], mean.shape[j]), triangles[k], triangles[j]

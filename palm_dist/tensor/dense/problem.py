@@ -26,6 +26,7 @@ from palm_dist.tensor.solvers.objective import DataTerm, Iterate, Objective
 from palm_dist.tensor.solvers.proximal_gradient import descend
 from palm_dist.tensor.solvers.quadratic import CorrectedSurrogate, Surrogate
 from palm_dist.tensor.solvers.surrogate import (
+    PASS_ERROR,
     Round,
     SurrogateSolver,
     anchored,
@@ -36,7 +37,8 @@ from palm_dist.tensor.solvers.surrogate import (
 
 # The runs of a path that advance together hold about this much, at so many vectors each.
 RUN_BYTES, VECTORS_PER_RUN = 2**30, 20
-PATH_SOLVER, MOST_ROUNDS = SurrogateSolver(accuracy=0.1), 15
+# They get so many passes.
+MOST_ROUNDS = 15
 
 
 class Question(NamedTuple):
@@ -111,7 +113,7 @@ class DenseProblem(Problem):
 
     def start_at(self, point: Any, tol: float, pilot: Round | None = None) -> Round:
         point = np.ravel(dense(point))
-        (product,) = self.products([Step(0, point, SurrogateSolver.accuracy * tol)])
+        (product,) = self.products([Step(0, point, PASS_ERROR * tol)])
         return anchored(point, product, pilot)
 
     def dependence(self, run: Run) -> Dependence | None:
@@ -156,7 +158,7 @@ class DenseProblem(Problem):
 
     def converge(self, runs: list[Run], report: Callable[[], None]) -> None:
         """One pass gives every run its exact product."""
-        drive(PATH_SOLVER, self, runs, lambda steps: steps < MOST_ROUNDS, report)
+        drive(SurrogateSolver(), self, runs, lambda steps: steps < MOST_ROUNDS, report)
 
     def entry_factor(self, goal: Goal, empty: Round) -> float:
         return self.run("empty", _entry_factor, goal.objective, empty)

@@ -10,6 +10,7 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.engine.runner import Shared
 from palm_dist.engine.subsets import Subset
+from palm_dist.tensor.algebra.machine import SINGLE_ROUNDING
 from palm_dist.tensor.data import statistics
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.dense.problem import DenseProblem, Question
@@ -17,7 +18,6 @@ from palm_dist.tensor.solvers.driver import Step
 from palm_dist.tensor.solvers.objective import DataTerm, QuadraticTerm
 from palm_dist.tensor.solvers.quadratic import ExplicitQuadratic, Surrogate
 
-SINGLE_PRECISION = 1e-7
 PRODUCTS_IN_A_SEARCH, EXPLICIT_BYTES = 25, 160 * 2**20
 
 
@@ -91,7 +91,7 @@ class SylvesterProblem(DenseProblem):
     ) -> Question:
         # Late steps are so small that single precision, at twice the speed, loses nothing.
         size = sum(np.abs(factor).sum(axis=1).max() for factor in factors if factor is not None)
-        allows_float32 = SINGLE_PRECISION * size * max(map(np.max, self.variances(number))) <= error
+        allows_float32 = SINGLE_ROUNDING * size * max(map(np.max, self.variances(number))) <= error
         inputs = (list(factors), list(modes), allows_float32)
         return self._question(number, statistics.product, *inputs, rows=rows)
 

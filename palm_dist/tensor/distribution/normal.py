@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.tensor.algebra.eigen import Eigensystem, cheapest_form, dense
+from palm_dist.tensor.algebra.machine import ROUNDING, blocks_of
 from palm_dist.tensor.algebra.modes import (
     kronecker_sum_product,
     marginal,
@@ -22,8 +23,6 @@ from palm_dist.tensor.algebra.modes import (
 )
 from palm_dist.tensor.long_modes.ends import spectral_interval
 from palm_dist.tensor.long_modes.spectra import LONG_MODE, stored_form
-
-_BLOCK_ENTRIES = 2**16
 
 
 class TensorNormal:
@@ -146,23 +145,21 @@ class TensorNormal:
         return np.asarray(total)
 
     def log_density(self, samples: Array) -> Array:
-        size = math.prod(self.shape)
-        rows, squares = max(1, _BLOCK_ENTRIES // size), np.empty(len(samples))
-        for start in range(0, len(samples), rows):
-            block = samples[start : start + rows]
+        size, squares = math.prod(self.shape), np.empty(len(samples))
+        for rows in blocks_of(len(samples), 2 * size):  # each with its image
+            block = samples[rows]
             image = kronecker_sum_product(block, self.factors).reshape(len(block), -1)
             other = image if self.power == 2 else block.reshape(image.shape)
-            squares[start : start + rows] = np.einsum("ij,ij->i", image, other)
+            squares[rows] = np.einsum("ij,ij->i", image, other)
         peak = (self.log_determinant - size * math.log(2 * math.pi)) / 2
         return np.asarray(peak - squares / 2)
 
     def draw(self, count: int, generator: np.random.Generator) -> Array:
         # White noise is white in the eigenbasis too, so it needs no rotation into it.
         samples = generator.standard_normal((count, *self.shape))
-        roots, rows = self.roots, max(1, _BLOCK_ENTRIES // math.prod(self.shape))
-        for start in range(0, count, rows):
-            block = samples[start : start + rows]
-            block[...] = multiply_modes(block / roots, self.bases)
+        roots = self.roots
+        for rows in blocks_of(count, 2 * roots.size):
+            samples[rows] = multiply_modes(samples[rows] / roots, self.bases)
         return samples
 
 
@@ -193,7 +190,7 @@ def checked_factors(psi: Sequence[Any], power: int) -> list[Array]:
             raise InputError(f"psi[{k}] must be a square matrix, but has shape {factor.shape}.")
         if not np.isfinite(factor.data if sp.issparse(factor) else factor).all():
             raise InputError(f"psi[{k}] holds NaN or infinity.")
-        if abs(factor - factor.T).max() > 1e-10 * abs(factor).max():
+        if abs(factor - factor.T).max() > ROUNDING * abs(factor).max():
             raise InputError(f"psi[{k}] is not symmetric.")
     eigenvalues = outer_sum([_extreme_eigenvalues(factor) for factor in factors])
     if power == 1 and eigenvalues.min() <= 0:

@@ -12,16 +12,15 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
 from palm_dist.tensor.algebra.eigen import cheapest_form
+from palm_dist.tensor.algebra.machine import ROUNDING
 from palm_dist.tensor.algebra.modes import kronecker_sum_product
 from palm_dist.tensor.distribution.normal import TensorNormal
 from palm_dist.tensor.long_modes import chebyshev
-from palm_dist.tensor.long_modes.barrier import SparseBarrier
+from palm_dist.tensor.long_modes.barrier import CLOSE_SWEEP, SparseBarrier
 from palm_dist.tensor.long_modes.chebyshev import Interval
 from palm_dist.tensor.long_modes.spectra import LONG_MODE, Compute, in_turn
 from palm_dist.tensor.long_modes.working_set import Entries
 
-# The relative errors of a filtered sample; and of a sweep, whose log det errs by far less.
-FILTER_ERROR, SWEEP_ERROR = 1e-10, 1e-6
 # Up to this degree, a few filters cost less than a long mode's eigenvectors.
 QUICK_DEGREE = 150
 
@@ -52,15 +51,15 @@ class SparseNormal(TensorNormal):
         self.factors, self.power = list(map(cheapest_form, factors)), power
         self.shape = tuple(factor.shape[0] for factor in factors)
         diagonals = [Entries(np.arange(size), np.arange(size)) for size in self.shape]
-        sparse = [sp.csr_array(factor) for factor in factors]
-        self._barrier = SparseBarrier(sparse, diagonals, SWEEP_ERROR, in_turn, margin)
+        sparse = [sp.csr_array(factor) for factor in self.factors]
+        self._barrier = SparseBarrier(sparse, diagonals, CLOSE_SWEEP, in_turn, margin)
         if not self._barrier.margin > 0:
             raise InputError(
                 "With a very long mode, the Kronecker sum of the factors must be positive "
                 "definite, and not nearly singular. The pseudolikelihood does not ensure that."
             )
         self._interval = Interval(*np.sum(self._barrier.intervals, axis=0))
-        self._degree = self._interval.degree(self._barrier.margin, FILTER_ERROR)
+        self._degree = self._interval.degree(self._barrier.margin, ROUNDING)
 
     @property
     def sums(self) -> Array:
@@ -102,7 +101,7 @@ class SparseNormal(TensorNormal):
     def filtered(self, samples: Array, gains: Array) -> Array:
         """By Clenshaw's recurrence, without the terms that are lost in rounding."""
         series, (low, high) = chebyshev.coefficients(gains), self._interval
-        least = max(FILTER_ERROR, np.finfo(np.result_type(samples, 1.0)).eps) * np.abs(gains).max()
+        least = max(ROUNDING, np.finfo(np.result_type(samples, 1.0)).eps) * np.abs(gains).max()
         series = series[: 1 + np.count_nonzero(np.cumsum(np.abs(series[:0:-1])) > least)].tolist()
         shift = (high + low) / 2 / len(self.factors)
         dtype = np.result_type(samples, *(factor.dtype for factor in self.factors))

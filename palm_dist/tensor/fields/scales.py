@@ -15,16 +15,15 @@ import scipy.special
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.modes import kronecker_sum_product, marginal
+from palm_dist.tensor.data.noise import FALSE_ALARMS
 from palm_dist.tensor.distribution.normal import TensorNormal
 
 # Balancing several modes converges linearly, and is only a start.
 BALANCING_SWEEPS = 20
 # Where the diagonal can mimic more of a scale's effect than this leaves, steps are damped.
 LEAST_INFORMATION = 0.05
-# A step is clear beyond so many standard errors. A step below the least is harmless.
-STANDARD_ERRORS, LEAST_STEP = 4.0, 0.05
-# A mode of over a hundred slices needs more standard errors, to keep chance to this share of fits.
-FALSE_ALARMS = 0.005
+# A step below this is harmless.
+LEAST_STEP = 0.05
 # A fit to few values misses edges, which would be taken for scales. Doubts are twice as wide at
 # so many independent values in a slice.
 FEW_VALUES = 100
@@ -39,6 +38,11 @@ class Scoring(NamedTuple):
     @property
     def is_clear(self) -> bool:
         return bool((np.abs(self.steps) > self.doubts).any())
+
+
+def critical_value(slices: int) -> float:
+    """The standard errors that a step must pass, in a mode of so many slices."""
+    return float(-scipy.special.ndtri(FALSE_ALARMS / 2 / slices))
 
 
 def outer_product(scales: Sequence[Array]) -> Array:
@@ -89,7 +93,7 @@ def scoring(
         score = of_scale - 1 - first / second * (of_diagonal - first)
         information = 2 * np.maximum(1 - first**2 / second, LEAST_INFORMATION)
         steps = score / information
-        quantile = max(STANDARD_ERRORS, -scipy.special.ndtri(FALSE_ALARMS / 2 / len(steps)))
+        quantile = critical_value(len(steps))
         values = distinct[k] * fibres
         noise = quantile / np.sqrt(information * values) * (1 + FEW_VALUES / values)
         found.append(Scoring(steps - np.median(steps), np.maximum(LEAST_STEP, noise)))

@@ -1,4 +1,4 @@
-"""Each edge's strength without the penalty's shrinkage, its standard error, and its p-value."""
+"""Refits without the penalty's shrinkage: each edge's strength and test, and factors to predict."""
 
 import functools
 import math
@@ -12,19 +12,21 @@ import scipy.sparse as sp
 import scipy.special
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.machine import ROUNDING, blocks_of
 from palm_dist.tensor.data.noise import Noise
 from palm_dist.tensor.data.problem import Problem, RowHessians
 from palm_dist.tensor.edges import mean_diagonals
-from palm_dist.tensor.solvers.driver import Goal
+from palm_dist.tensor.solvers.driver import Goal, Run
 from palm_dist.tensor.solvers.objective import Iterate, Objective
 
 COLUMNS = ["strength", "stderr", "p_value"]
 # The refit stops within this share of the noise.
 REFIT_TOL = 0.25
-# Relative to its diagonal, what keeps a singular Hessian invertible: such errors come out huge.
-RIDGE = 1e-10
-# The blocks of the Hessian are inverted a few at a time: about so many entries.
-BLOCK_ENTRIES = 2**18
+# A pair that is no edge keeps this share of its penalty: about one standard deviation of its noise.
+OTHERS = 0.25
+# Chance pairs then add a tenth of the pairs' share of the values to the squared error. Beyond this
+# share, only the edges are refitted.
+MOST_PAIRS_PER_VALUE = 1 / 3
 
 
 def refit_statistics(
@@ -109,12 +111,26 @@ def _information(
     alone, partial = np.empty((2, len(nodes)))
     for degree in np.unique(degrees):
         alike = order[degrees == degree].reshape(-1, degree)
-        step = max(1, BLOCK_ENTRIES // (degree * max(degree, min(len(diagonal), 256))))
-        for ends in np.split(alike, range(step, len(alike), step)):
+        for part in blocks_of(len(alike), degree * max(degree, min(len(diagonal), 128))):
+            ends = alike[part]
             hessian = hessians(np.column_stack([nodes[ends[:, 0]], others[ends]]))
-            inverse = np.linalg.inv(hessian * (1 + RIDGE * np.eye(degree + 1)))
+            # The ridge keeps a singular Hessian invertible: such errors come out huge.
+            inverse = np.linalg.inv(hessian * (1 + ROUNDING * np.eye(degree + 1)))
             # The strength divides by the diagonal, which is estimated too.
             slope, own = slopes[ends], inverse.diagonal(axis1=1, axis2=2)
             variances = own[:, 1:] - 2 * slope * inverse[:, 0, 1:] + slope**2 * own[:, :1]
             alone[ends], partial[ends] = hessian.diagonal(axis1=1, axis2=2)[:, 1:], 1 / variances
     return alone.reshape(2, -1).sum(axis=0), partial.reshape(2, -1).sum(axis=0)
+
+
+def predictive_factors(data: Problem, noise: Noise, run: Run, refitted: Array) -> list[Array]:
+    """The edges with no penalty, as in `refitted`, and other pairs with a weak one.
+
+    A penalty that keeps out every chance edge is too strong to predict with.
+    """
+    pairs = sum(math.comb(size, 2) for size in data.packing.sizes)
+    values = data.distinct_degrees * data.packing.entries / noise.inflation.max()
+    if pairs > MOST_PAIRS_PER_VALUE * values:
+        return data.factors(refitted)
+    (point,) = data.each(unshrunk, [(0, type(data), run.goal.objective, run.state, noise, OTHERS)])
+    return data.factors(run.point if point is None else point)

@@ -7,6 +7,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.engine.slabs import Slab
+from palm_dist.tensor.algebra.machine import OUTER_CACHE, blocks_of
 from palm_dist.tensor.algebra.modes import marginal
 from palm_dist.tensor.fields import gaps
 from palm_dist.tensor.fields.field import Aligned
@@ -15,7 +16,6 @@ from palm_dist.tensor.forecasting.predictor import Predictor
 
 # A calibration adds up the spreads of many pasts, so each needs few draws.
 CALIBRATION_DRAWS = 2
-_BLOCK_ENTRIES = 2**19
 
 
 class Errors(NamedTuple):
@@ -62,7 +62,7 @@ def error_sums(slab: Slab, predictor: Predictor) -> Errors:
     """Each sample of `slab` is a past, and then the frames that followed it."""
     total = np.zeros(())
     for past, truth, aligned in _blocks(slab, predictor):
-        squares = (predictor.mean(past, aligned, gaps.COARSE) - truth) ** 2
+        squares = (predictor.mean(past, aligned, gaps.ROUGH) - truth) ** 2
         variances = predictor.variance(past, CALIBRATION_DRAWS)
         total = total + _known_sums(squares, variances, where=variances > 0)
     return Errors(*total)
@@ -96,9 +96,7 @@ def inflation(errors: Errors, mode: int, spacing: int) -> Array:
 
 def _blocks(slab: Slab, predictor: Predictor) -> Iterator[tuple[Array, Array, Aligned]]:
     """Pasts, what followed them, and what is aligned with both, a few at a time."""
-    step = max(1, _BLOCK_ENTRIES // slab.values[0].size)
-    for start in range(0, len(slab.values), step):
-        rows = slice(start, start + step)
+    for rows in blocks_of(len(slab.values), 2 * slab.values[0].size, OUTER_CACHE):
         past, truth = np.split(slab.values[rows], [-predictor.steps], predictor.mode + 1)
         yield past, truth, {name: values[rows] for name, values in slab.aligned.items()}
 

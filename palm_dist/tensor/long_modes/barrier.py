@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.machine import OUTER_CACHE, ROUNDING, SINGLE_ROUNDING
 from palm_dist.tensor.algebra.modes import symmetric
 from palm_dist.tensor.long_modes import chebyshev
 from palm_dist.tensor.long_modes.chebyshev import GROUP, Interval, Recurrence
@@ -31,24 +32,21 @@ from palm_dist.tensor.long_modes.spectra import (
     may_be_dense,
 )
 from palm_dist.tensor.long_modes.working_set import Entries
-from palm_dist.tensor.solvers.barriers import ROUNDING
 
 # Measured seconds: per column, degree and group of a sweep; and per d³ of finding eigenvectors.
 SWEEP_SECONDS, EIGEN_SECONDS = 3e-10, 1.5e-10
 # A task is long enough to hide dask's overhead, and there are few enough to keep graphs small.
 TASK_SECONDS, MOST_TASKS = 0.02, 1024
-# The rounding of a sweep in single precision, for each unit of the spectrum's width. It grows
-# once the series' margin is less than roomy; and so does that of eigenvectors below its interval.
-SINGLE_PRECISION, ROOMY = 5e-8, 0.1
+# A sweep's rounding grows with the spectrum's width, and once the series' margin is less than this;
+# and so does that of eigenvectors below its interval.
+ROOMY = 0.1
 # So many of Lanczos' steps bound a margin that is at least this share of a spectrum's width. For
 # a narrower one, the lowest eigenvectors are found, and the series need only cover the others.
 ROUGH_STEPS, NARROW = 192, 0.025
 # A degree beyond this means a margin that is lost in the error of the bounds.
 HIGHEST_DEGREE = 5000
-# Standard errors need the Hessian to no more than this share.
-CURVATURE_ERROR = 1e-5
-# An outer sum of the modes' nodes can be as large as a sample. Past this size it is condensed.
-MOST_SUMS = 2**20
+# The error of a sweep whose result is reported, or compared with others. Its log det errs far less.
+CLOSE_SWEEP = 1e-6
 
 
 @dataclass
@@ -134,7 +132,7 @@ class SparseBarrier:
         scales = symmetric(weights / sums @ (1 / sums).T)
         roots = np.sqrt(np.abs(scales.diagonal()))
         values, vectors = np.linalg.eigh(scales / np.outer(roots, roots))
-        kept = values > CURVATURE_ERROR * values[-1]
+        kept = values > CLOSE_SWEEP * values[-1]
         return np.asarray((vectors[:, kept] * np.sqrt(values[kept])).T * roots)
 
     def fibre_dependence(self) -> Array:
@@ -164,9 +162,9 @@ class SparseBarrier:
         return np.add.outer(ours, nodes), weights
 
     def _condensed(self, nodes: Array, weights: Array, times: int) -> tuple[Array, Array]:
-        """An equal rule with fewer nodes, if so many `times` these would be too many."""
+        """An equal rule with fewer nodes, if so many `times` these would leave the cache."""
         nodes, weights = nodes.ravel(), weights.ravel()
-        if len(nodes) * times > MOST_SUMS:
+        if len(nodes) * times > OUTER_CACHE:
             interval, degree = interpolation(nodes, self.margin)
             if degree:
                 return interval.nodes(degree), interval.condensed(nodes, weights, degree)
@@ -195,7 +193,7 @@ class SparseBarrier:
             end.resolve(floor, self.error)
             interval, low = end.rest, end.pairs
         degree = self._degree(mode, interval)
-        rounding = SINGLE_PRECISION * (interval.high - interval.low)
+        rounding = SINGLE_ROUNDING / 2 * (interval.high - interval.low)
         room = min(1.0, ((interval.low - floor) / ROOMY) ** 2, self.margin / ROOMY)
         is_single = rounding <= self.error * room
         seconds = SWEEP_SECONDS * (2 - is_single) * degree * size * (size + factor.nnz / GROUP)

@@ -30,7 +30,7 @@ from palm_dist.tensor.data.problem import (
 )
 from palm_dist.tensor.data.statistics import GramMoments
 from palm_dist.tensor.dense.problem import dense_memory
-from palm_dist.tensor.long_modes.barrier import SparseBarrier
+from palm_dist.tensor.long_modes.barrier import CLOSE_SWEEP, SparseBarrier
 from palm_dist.tensor.long_modes.passes.held import HeldSamples, held_memory
 from palm_dist.tensor.long_modes.passes.samples import Moments, Samples
 from palm_dist.tensor.long_modes.passes.stored import StoredSamples, too_large
@@ -57,8 +57,6 @@ LONGEST_MODE = 500_000
 # pressed against the barrier, where further steps gain little.
 TRIAL_STEPS = 10
 PATH_STEPS, RUNS_AT_ONCE = 100, 32
-# Held-out losses are compared with each other, so their sweeps are close whatever the fits' `tol`.
-LOSS_TOL = 1e-6
 
 
 class SparseProblem(Problem):
@@ -151,7 +149,7 @@ class SparseProblem(Problem):
 
         with self._runner.scope():
             for run in runs:
-                goal = Goal(replace(run.goal.objective, pair_scales=None), LOSS_TOL)
+                goal = Goal(replace(run.goal.objective, pair_scales=None), CLOSE_SWEEP)
                 working = WorkingSet.of(self.packing, run.point)
                 losses.append(evaluated(samples(run.number), goal, working, run.point, 0.0).loss)
         return losses

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.eigen import cheapest_form
 from palm_dist.tensor.algebra.packing import Packing
 
 
@@ -33,7 +34,7 @@ class SparsePacking(Packing):
         return [point[part, part] for part in self.nodes]
 
     def join(self, matrices: Iterable[Any]) -> Any:
-        return sp.block_diag([sp.csr_array(matrix) for matrix in matrices], format="csr")
+        return sp.block_diag([sp.csr_array(cheapest_form(m)) for m in matrices], format="csr")
 
     def identity(self) -> Any:
         return sp.eye_array(sum(self.sizes), format="csr") / len(self.sizes)
@@ -54,7 +55,8 @@ class WorkingSet(Packing):
         self.whole, self._count = SparsePacking(sizes), sum(sizes)
         nodes = np.arange(self._count)
         keys = [self._key(rows, columns), self._key(columns, rows), self._key(nodes, nodes)]
-        self._keys = np.unique(np.concatenate(keys))
+        ordered = np.sort(np.concatenate(keys))  # `np.unique` would hash, which is slower
+        self._keys = ordered[np.diff(ordered, prepend=-1) > 0]
         self.rows, self.columns = np.divmod(self._keys, self._count)
         self.starts = np.searchsorted(self.rows, np.arange(self._count + 1))
         self.mirror = self.places(self.columns, self.rows)

@@ -22,17 +22,18 @@ from palm_dist.tensor.fields import scales
 from palm_dist.tensor.fields.field import Field, taken
 from palm_dist.tensor.preparation import rescaling
 from palm_dist.tensor.preparation.observed import Observed
-from palm_dist.tensor.preparation.rescaling import Miscaled, Rescaling
+from palm_dist.tensor.preparation.rescaling import SUSPECT_RANGE, Miscaled, Rescaling
 from palm_dist.tensor.preparation.transform import SampleTransform
+from palm_dist.tensor.solvers.driver import RESIDUAL_FALL
 
 MOST_ROUNDS = 12
 # The factors have settled if they move by less than so many standard errors, or by this share.
 SETTLED_ERRORS, SETTLED_SHARE = 0.5, 0.03
-# Or by up to so many times that, if no less than this share of the last move: edges at their
-# thresholds then come and go for ever.
-MOST_JITTER, STALLED = 4.0, 0.9
+# Or by up to so many times that, if the moves no longer fall: edges at their thresholds then come
+# and go for ever.
+MOST_JITTER = 4.0
 # In the log scales. Fisher scoring gains about a digit a step, so the last step may be this long.
-LAST_STEP, LONGEST_STEP, MOST_STEPS = 0.1, 0.7, 4
+LAST_STEP, MOST_STEPS = 0.1, 4
 # A round goes on past its fit by at most this share of its step, so that well-known edges settle.
 MOST_OVERSHOOT = 0.8
 
@@ -122,7 +123,7 @@ class StochasticEM:
         ahead = trial
         if self._has_gaps and state.trial is not None and state.trial_scales is not None:
             move = _move(state.trial, trial)
-            is_steady = move <= 1 or 0 < STALLED * state.move <= move <= MOST_JITTER
+            is_steady = move <= 1 or 0 < RESIDUAL_FALL * state.move <= move <= MOST_JITTER
             if all(map(np.array_equal, state.trial_scales, state.scales)):
                 ahead = trial._replace(factors=_beyond(state.trial, trial, self._overshoot))
         state = replace(state, trial=ahead, trial_scales=state.scales, move=move)
@@ -185,8 +186,8 @@ def _beyond(before: PilotFit, after: PilotFit, share: float) -> list[Array]:
 def _stepped(state: State, found: list[scales.Scoring]) -> list[Array]:
     moved = list(state.scales)
     for k in state.modes:
-        steps = np.clip(found[k].steps, -LONGEST_STEP, LONGEST_STEP)
-        moved[k] = scales.normalised(moved[k] * np.exp(steps))
+        ratios = np.clip(np.exp(found[k].steps), 1 / SUSPECT_RANGE, SUSPECT_RANGE)
+        moved[k] = scales.normalised(moved[k] * ratios)
     return moved
 
 

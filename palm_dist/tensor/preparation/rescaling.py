@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +15,7 @@ from palm_dist.errors import InputError
 from palm_dist.io.arrays.stack import is_stacked
 from palm_dist.io.outline import units_of
 from palm_dist.io.source import Source, axis_names, find_axis
+from palm_dist.tensor.algebra.machine import blocks_of
 from palm_dist.tensor.data.mean import Mean
 from palm_dist.tensor.distribution.normal import TensorNormal
 from palm_dist.tensor.distribution.sparse_normal import SparseNormal
@@ -27,12 +28,8 @@ from palm_dist.tensor.long_modes.problem import SparseProblem
 # factors' diagonals take up the difference. Beyond the second, a fit is too poor to test.
 SUSPECT_RANGE, CERTAIN_RANGE = 2.0, 10.0
 # Data with over this times the noise of the model's own samples differ from it in many ways, and
-# nearly always fail the test. They are suspect only over a wider range, or if some slices stand
-# apart from all the others by this ratio.
-MOST_INFLATION, NOISY_RANGE, APART = 3.0, 3.0, 1.5
-# So many values of a slice know its scale to within the least step that counts.
-TESTED_VALUES = 2**16
-_BLOCK_ENTRIES = 2**17
+# nearly always fail the test. They are suspect only over a wider range.
+MOST_INFLATION, NOISY_RANGE = 3.0, 3.0
 
 
 class Miscaled(NamedTuple):
@@ -74,41 +71,29 @@ class Rescaling:
 
     def certain(self, variances: Sequence[Array], taken: Collection[int] = ()) -> int | None:
         """The optional mode, not yet `taken`, whose slices differ too much to be fitted so."""
-        return self._widest(variances, taken, lambda steps: steps.prod() >= CERTAIN_RANGE)
+        return self._widest(variances, taken, CERTAIN_RANGE)
 
     def suspect(
         self, variances: Sequence[Array], taken: Collection[int] = (), inflation: Any = 1.0
     ) -> int | None:
         """The one whose slices differ enough for a test, if the noise has this `inflation`."""
-        least = NOISY_RANGE if is_noisy(inflation) else SUSPECT_RANGE
-
-        def differ(steps: Array) -> Any:
-            return steps.prod() >= (SUSPECT_RANGE if steps.max() >= APART else least)
-
-        return self._widest(variances, taken, differ)
+        return self._widest(variances, taken, NOISY_RANGE if is_noisy(inflation) else SUSPECT_RANGE)
 
     def _widest(
-        self, variances: Sequence[Array], taken: Collection[int], differ: Callable[[Array], Any]
+        self, variances: Sequence[Array], taken: Collection[int], least: float
     ) -> int | None:
-        """`differ` judges the ratios of each slice's standard deviation to the next smaller one."""
+        """The one with the widest range of standard deviations, if that is the `least` or more."""
         free = sorted(k for k in self.optional - set(taken) if len(variances[k]) > 1)
         # Among many slices with few values each, chance alone makes some far wider than others.
         shrunk = {
             k: moderated(variances[k], np.full(len(variances[k]), self.values[k])) for k in free
         }
-        steps = {k: np.exp(np.diff(np.log(np.sort(shrunk[k]))) / 2) for k in free}
-        return max(
-            (k for k in free if differ(steps[k])), key=lambda k: steps[k].prod(), default=None
-        )
+        ranges = {k: np.sqrt(found.max() / found.min()) for k, found in shrunk.items()}
+        return max((k for k in free if ranges[k] >= least), key=ranges.__getitem__, default=None)
 
 
 def is_noisy(inflation: Any) -> bool:
     return bool(np.log(inflation).mean() > np.log(MOST_INFLATION))
-
-
-def needs_no_test(variances: Array, inflation: Array) -> bool:
-    """A fit to smooth, noisy data can hide a scale from the test, by loosening the slice's ties."""
-    return is_noisy(inflation) and bool(variances.max() >= NOISY_RANGE**2 * variances.min())
 
 
 def scoring(
@@ -136,7 +121,7 @@ def sparse_scoring(
 
 
 def _score_sums(slab: Slab, normal: TensorNormal, mean: Mean) -> list[Array]:
-    values, step = mean.without_drift(slab), max(1, _BLOCK_ENTRIES // mean.average.size)
-    blocks = (values[start : start + step] - mean.average for start in range(0, len(values), step))
-    parts = [scales.score_sums(normal, block) for block in blocks]
+    values = mean.without_drift(slab)
+    blocks = blocks_of(len(values), mean.average.size)
+    parts = [scales.score_sums(normal, values[rows] - mean.average) for rows in blocks]
     return [np.sum(sums, axis=0) for sums in zip(*parts, strict=True)]

@@ -13,7 +13,7 @@ from palm_dist.nuisance.cycles import Cycles
 from palm_dist.tensor.data.mean import NO_DRIFT, Mean
 from palm_dist.tensor.data.problem import IrregularSamples, Problem
 from palm_dist.tensor.distribution.sparse_normal import quickest_normal
-from palm_dist.tensor.fields import queries
+from palm_dist.tensor.fields import queries, scales
 from palm_dist.tensor.fit.inference import unshrunk
 from palm_dist.tensor.fit.noise import at_noise, default_objective, measure_noise, measurements
 from palm_dist.tensor.long_modes.passes.stored import too_large
@@ -25,9 +25,6 @@ from palm_dist.tensor.preparation.observed import observe
 from palm_dist.tensor.preparation.rescaling import Miscaled, Rescaling
 from palm_dist.tensor.solvers.driver import Goal, Run, drive
 from palm_dist.tensor.solvers.surrogate import SurrogateSolver
-
-# A pilot fit for gaps or scales stops at a residual of this share of the noise level.
-ROUGH_TOL = 0.25
 
 
 @dataclass(frozen=True)
@@ -90,24 +87,29 @@ class Standardiser:
             inflation = found.noise.inflation
             if (mode := self.choice.suspect(variances, (), inflation)) is None:
                 return None
-            if rescaling.needs_no_test(variances[mode], inflation):
+            # A fit to smooth, noisy data can hide a scale, by loosening the slice's ties.
+            if rescaling.is_noisy(inflation):
                 return Miscaled(mode, inflation)
         assert mode is not None
-        # The pilot's shrinkage and its missing edges may pass for scales, so it only screens.
-        if not _shows_scales(data, data.factors(found.point), inflation):
+        # The pilot's shrinkage passes for steps about as long as α, so it only screens. Where a
+        # screen costs a sweep, it is made only if such steps are harmless.
+        may_pass = not data.is_sparse or found.noise.alphas.max() < scales.LEAST_STEP
+        if may_pass and not _shows_scales(data, data.factors(found.point), inflation):
             return None
         if (pilot := _pilot(data)).is_refitted:
             is_shown = _shows_scales(data, pilot.factors, inflation)
         else:  # the model is as far from these data as from noisy ones
-            is_shown = rescaling.needs_no_test(variances[mode], inflation := inflation * np.inf)
+            is_shown = (
+                self.choice.suspect(variances, (), inflation := inflation * np.inf) is not None
+            )
         return Miscaled(mode, inflation) if is_shown else None
 
 
 def _pilot(data: Problem) -> PilotFit:
-    """Without the penalty's shrinkage, which the draws would inherit, and scales would take up."""
+    """To within the noise; and unshrunk, since draws would inherit that, and scales take it up."""
     found = measure_noise(data, default := default_objective(data))
     objective, noise = at_noise(data, default, found.noise), found.noise
-    found.start(data, default, run := Run(0, [Goal(objective, ROUGH_TOL * noise.alphas.min())]))
+    found.start(data, default, run := Run(0, [Goal(objective, noise.typical.min())]))
     drive(data.solver(SurrogateSolver()), data, [run], lambda _: True, lambda: None)
     if run.error:
         raise np.linalg.LinAlgError(run.error)
@@ -125,7 +127,10 @@ def _shows_scales(data: Problem, factors: list[Array], inflation: Array) -> bool
         found = rescaling.sparse_scoring(data, factors, inflation)
     else:
         source, fewest = data.passes.source, min(data.packing.fibres)
-        wanted = math.ceil(rescaling.TESTED_VALUES / fewest * data.degrees / data.distinct_degrees)
+        # So many values of a slice know its scale to within the least step that counts.
+        error = scales.LEAST_STEP / scales.critical_value(max(data.packing.sizes))
+        values = 1 / (2 * scales.LEAST_INFORMATION * error**2)
+        wanted = math.ceil(values / fewest * data.degrees / data.distinct_degrees)
         some = Passes(source, data.passes.runner, bounds=queries.slabs_for(source, wanted))
         normal = quickest_normal(factors, data.power)
         found = rescaling.scoring(some, normal, data.mean, data.degrees, inflation)

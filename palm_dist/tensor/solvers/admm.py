@@ -9,16 +9,19 @@ from typing import Protocol
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.machine import SINGLE_ROUNDING
 
 # Just short of 2, the most at which ADMM converges.
 RELAXATION = 1.9
+# A step is accurate once its error, in P's norm, is below this share of it.
+STEP_ERROR = 0.2
 MOST_ITERATIONS, CHECK_EVERY = 200, 4
-# A new ρ costs Anderson mixing its history, so it is weighed seldom, and taken only if far.
-TUNE_AT, FAR = (4, 12, 32, 64), 2.0
-# Balancing aims this far above the midway ρ, and stays in this range: the best on smooth fields.
-RHO_BIAS, RHO_SCALES = 1.5, (1, 500)
-# Anderson mixing uses so many moves, with a ridge that is above single precision's rounding.
-DEPTH, RIDGE = 8, 1e-5
+# A new ρ costs Anderson mixing its history, so it is taken only if it differs by this factor.
+FAR = 2.0
+# Balancing aims this far above the midway ρ: a tenth fewer iterations on smooth fields.
+RHO_BIAS = 1.5
+# Anderson mixing uses so many moves.
+DEPTH = 8
 
 
 class Splitting(Protocol):
@@ -65,7 +68,8 @@ def proximal_point(splitting: Splitting, point: Array, gradient: Array, weights:
         slope = offset + dual
         if iteration and iteration % CHECK_EVERY == 0 and splitting.is_accurate(step, slope * rho):
             break
-        wanted = _balanced(splitting, step, dual) if iteration in TUNE_AT else rho_scale
+        is_due = iteration >= CHECK_EVERY and iteration.bit_count() == 1  # ever more seldom
+        wanted = _balanced(splitting, step, dual) if is_due else rho_scale
         if 1 / FAR < wanted / rho_scale < FAR:
             state = mixing(state, splitting.relaxed_solve(step - slope) - RELAXATION * step)
         else:
@@ -83,8 +87,7 @@ def _balanced(splitting: Splitting, step: Array, dual: Array) -> float:
     dual_length, step_length = (np.sqrt((v * v) @ splitting.rho) for v in (dual, step))
     if not step_length > 0:
         return splitting.rho_scale
-    midway = np.sqrt(splitting.rho_scale * dual_length / step_length)
-    return float(np.clip(RHO_BIAS * midway, *RHO_SCALES))
+    return max(1.0, RHO_BIAS * float(np.sqrt(splitting.rho_scale * dual_length / step_length)))
 
 
 class Anderson:
@@ -113,5 +116,6 @@ class Anderson:
             self._seen = 0
             return np.array(self._targets[best])
         self._seen += 1
-        shares = np.linalg.solve(gram + RIDGE * np.diag(gram.diagonal()), np.ones(count))
+        ridge = DEPTH**2 * SINGLE_ROUNDING * np.diag(gram.diagonal())  # above the entries' rounding
+        shares = np.linalg.solve(gram + ridge, np.ones(count))
         return np.asarray((shares / shares.sum()).astype(state.dtype) @ self._targets[:count])

@@ -6,6 +6,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.eigen import Eigensystem
+from palm_dist.tensor.algebra.machine import ROUNDING
 from palm_dist.tensor.algebra.modes import (
     marginal,
     mode_gram,
@@ -17,8 +18,6 @@ from palm_dist.tensor.algebra.modes import (
 
 # At the optimum a multiplier is its argument's reciprocal. It stays within these multiples of that.
 MULTIPLIER_RANGE = (0.5, 1e3)
-# Below this, per entry of a sample, a difference of two exact barriers may be mostly rounding.
-ROUNDING = 1e-10
 
 
 class Curvature(NamedTuple):

@@ -9,11 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from palm_dist.arrays import Array
-
-# A combination of slices with this share of their variance is rounding.
-EXACT = 1e-10
-# In such a combination, a slice with less than this share of the largest weight has no part.
-INVOLVED = 1e-4
+from palm_dist.tensor.algebra.machine import ROUNDING
 
 
 class Dependence(NamedTuple):
@@ -31,9 +27,9 @@ def exact_dependence(grams: list[Array], weights: list[Array]) -> Dependence | N
         for node in joined:
             members = np.flatnonzero(free[node])
             values, vectors = np.linalg.eigh(_correlations(gram, members))
-            if values[0] < EXACT:
-                sizes = np.abs(vectors[:, 0])
-                return Dependence(mode, members[sizes > INVOLVED * sizes.max()])
+            if values[0] < ROUNDING:
+                # A slice whose weight is less adds only rounding to the combination's variance.
+                return Dependence(mode, members[vectors[:, 0] ** 2 > ROUNDING])
     return None
 
 
@@ -44,7 +40,7 @@ def _correlations(gram: Array, members: Array) -> Array:
 
 def _is_definite(correlations: Array) -> bool:
     try:
-        np.linalg.cholesky(correlations - EXACT * np.eye(len(correlations)))
+        np.linalg.cholesky(correlations - ROUNDING * np.eye(len(correlations)))
     except np.linalg.LinAlgError:
         return False
     return True

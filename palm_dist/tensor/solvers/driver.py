@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.solvers.objective import Objective
+from palm_dist.tensor.solvers.objective import Iterate, Objective
 
 Result = TypeVar("Result")
+
+# A pass or a sweep may err by this share of the residual that it shows, if a closer one follows.
+ACCURACY = 0.1
+# A clear fall: of the residual to this share, or of F by this much per entry of a sample.
+RESIDUAL_FALL, VALUE_FALL = 0.9, 1e-6
 
 
 class Progress(NamedTuple):
@@ -86,6 +91,12 @@ class Solver(Protocol):
 
     def is_done(self, run: Run) -> bool:
         """Whether the exact residual is within `tol`, or no further pass would help."""
+
+
+def is_idle(reached: Iterate, last_value: float, lowest_residual: float) -> bool:
+    """Whether a step has lowered neither the residual nor F clearly. Solvers give up on these."""
+    has_fallen = reached.value < last_value - VALUE_FALL * reached.objective.packing.entries
+    return reached.residual > RESIDUAL_FALL * lowest_residual and not has_fallen
 
 
 def drive(

@@ -139,6 +139,8 @@ class Iterate:
 
     def rise_from(self, other: "Iterate") -> float:
         """F here less F at `other`, accurate even where the two agree in all their digits."""
+        if self.barrier.value == np.inf:
+            return np.inf
         step = self.point - other.point
         in_data = float(step @ self.data_gradient + step @ other.data_gradient) / 2
         rise = self.barrier.value - other.barrier.value + in_data + self.penalty - other.penalty

@@ -17,11 +17,8 @@ import numpy as np
 from palm_dist.arrays import Array
 from palm_dist.penalties import soft_threshold
 from palm_dist.tensor.algebra.modes import symmetric
-from palm_dist.tensor.solvers.driver import Progress, Run
+from palm_dist.tensor.solvers.driver import ACCURACY, Progress, Run
 from palm_dist.tensor.solvers.objective import Iterate, Objective
-
-# The share of `tol` by which a product may err. The last one of a fit is exact.
-ACCURACY = 0.1
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,15 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.penalties import soft_threshold
+from palm_dist.tensor.algebra.machine import ROUNDING
 from palm_dist.tensor.algebra.modes import symmetric
-from palm_dist.tensor.solvers.admm import RELAXATION, proximal_point
+from palm_dist.tensor.solvers.admm import RELAXATION, STEP_ERROR, proximal_point
 from palm_dist.tensor.solvers.barriers import Curvature
 from palm_dist.tensor.solvers.quadratic import Surrogate
 from palm_dist.tensor.solvers.working_newton import WorkingNewton
 
 # ADMM's first ρ, over the geometric mean of P's scales.
 FIRST_RHO_SCALE = 4.0
-# ADMM stops once the step's error, in P's norm, is below this share of the step.
-STEP_ERROR = 0.2
-# Over their mean, a floor for the Gram matrix's eigenvalues, which rounding can make negative.
-LEAST_POWER = 1e-10
 
 
 class Preconditioner(Protocol):
@@ -100,7 +97,7 @@ class SpectralPreconditioner:
         ):
             basis = np.linalg.eigh(gram + (factor_basis * scales.diagonal()) @ factor_basis.T)[1]
             power = np.einsum("ia,ia->a", gram @ basis, basis)
-            power = np.maximum(power, LEAST_POWER * power.mean())
+            power = np.maximum(power, ROUNDING * power.mean())  # it can round to below 0
             overlap = (basis.T @ factor_basis) ** 2
             ours = np.add.outer(power, power) / 2 + overlap @ scales @ overlap.T
             np.fill_diagonal(ours, power + overlap @ scales.diagonal())

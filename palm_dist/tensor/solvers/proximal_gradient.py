@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.algebra.machine import ROUNDING
 from palm_dist.tensor.solvers.degeneracy import exact_dependence
 from palm_dist.tensor.solvers.objective import Iterate
 from palm_dist.tensor.solvers.preconditioners import (
@@ -27,12 +28,10 @@ PATIENCE, REDUCTION, SHORTEST = 10, 3.0, 0.05
 # A step keeps this share of the barrier's margin. Steps that start much nearer to the boundary than
 # the optimum lies are short, and many of them are needed to get away again.
 KEPT_MARGIN = 0.35
-# A preconditioner is renewed after steps this long in the barrier's norm; a diagonal one after 1.
-SPECTRAL_RANGE = 0.2
-# A spectral preconditioner is near the Hessian, so a step length far from 1 is not to be believed.
-SPECTRAL_LENGTHS = (0.01, 10.0)
-# Armijo's share of the predicted decrease; and the halvings after which a step is lost in rounding.
-ARMIJO, MOST_HALVINGS = 1e-4, 30
+# The barrier's Hessian holds over steps this long in its own norm; its diagonal holds up to 1.
+STEADY = 0.2
+# Armijo's share of the predicted decrease.
+ARMIJO = 1e-4
 
 
 def descend(
@@ -71,7 +70,7 @@ def descend(
         is_slow = min(residuals) * REDUCTION > min(residuals[:-PATIENCE], default=np.inf)
         if not ill_conditioned and (is_slow or length < SHORTEST):
             ill_conditioned, length, moved = True, 1.0, np.inf
-        if preconditioner is None or moved > (SPECTRAL_RANGE if ill_conditioned else 1.0):
+        if preconditioner is None or moved > (STEADY if ill_conditioned else 1.0):
             preconditioner, moved = (
                 _preconditioner_at(
                     current, surrogate, ill_conditioned, preconditioner, multipliers
@@ -96,8 +95,8 @@ def descend(
         # The barrier is self-concordant: its Hessian holds while this length stays small.
         moved += max(0.0, curvature - float(step @ (following.product - current.product))) ** 0.5
         if ill_conditioned:
-            length = 1.0 if moved > 1 else float(np.clip(length, *SPECTRAL_LENGTHS))
-            if moved > SPECTRAL_RANGE:
+            length = 1.0 if moved > 1 else length
+            if moved > STEADY:
                 steps = surrogate.packing.split(target - current.point)
                 multipliers = following.barrier.multipliers_after(
                     current.barrier, multipliers, steps
@@ -153,16 +152,17 @@ def line_search(
     """
     objective, margin = current.objective, current.barrier.margin
     predicted = min(0.0, current.tangent_rise(target))
-    point, product = target, current.product + step_product
-    for halvings in range(MOST_HALVINGS):
+    point, product, share = target, current.product + step_product, 1.0
+    while share > ROUNDING:
         trial = objective.at(point, product)
         if trial.barrier.margin < kept_margin * margin and identity_product is not None:
             lack = margin / 2 - trial.barrier.margin
             lift = max(lack, lack / 10 - trial.barrier.margin)  # a wide miss asks for more room
             lifted = point + lift * objective.packing.identity()
             trial = objective.at(lifted, product + lift * identity_product)
-        enough = allowance + ARMIJO * predicted / 2**halvings
+        enough = allowance + ARMIJO * predicted * share
         if trial.barrier.margin > kept_margin * margin and trial.rise_from(current) <= enough:
             return trial
         point, product = (point + current.point) / 2, (product + current.product) / 2
+        share /= 2
     return None

@@ -9,13 +9,14 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.tensor.algebra.eigen import cheapest_form
+from palm_dist.tensor.algebra.machine import ROUNDING, SINGLE_ROUNDING
 from palm_dist.tensor.algebra.modes import couple, symmetric
 from palm_dist.tensor.algebra.packing import Packing, triangle
 
-# A noise this many times fainter than its slice is rounding, or an exact dependence.
-RUNAWAY = 1e5
-# Secants that are this near to dependent would turn rounding into curvature.
-LEAST_EIGENVALUE = 1e-6
+# A BFGS update rests on so many of the last steps.
+MOST_SECANTS = 6
+# Moving along the gauge costs nothing, so preconditioners weaken the modes' coupling by this share.
+GAUGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Surrogate:
     def has_run_away(self, point: Array) -> bool:
         """Whether the factors are so large that the data must hold an exact dependence."""
         modes = zip(self.packing.split(point), self.grams, self.packing.fibres, strict=True)
-        return any(np.max(b.diagonal() ** 2 * s.diagonal()) > RUNAWAY**2 * m for b, s, m in modes)
+        return any(np.max(b.diagonal() ** 2 * s.diagonal()) > m / ROUNDING for b, s, m in modes)
 
     def __call__(self, point: Array) -> Array:
         packing = self.packing
@@ -159,5 +160,5 @@ def _whitening(gram: Array) -> Array:
     """W with Wᵀ gram W = I, leaving out directions that rounding could have made."""
     lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
     values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
-    kept = values > LEAST_EIGENVALUE
+    kept = values > len(values) * SINGLE_ROUNDING  # as for the rank of a matrix
     return np.asarray(vectors[:, kept] / np.sqrt(values[kept]) / lengths[:, None])

@@ -18,25 +18,19 @@ from typing import Any
 import numpy as np
 
 from palm_dist.arrays import Array
-from palm_dist.tensor.solvers.driver import Data, Goal, Progress, Run, Step
+from palm_dist.tensor.solvers.driver import Data, Goal, Progress, Run, Step, is_idle
 from palm_dist.tensor.solvers.objective import Iterate, Objective
 from palm_dist.tensor.solvers.proximal_gradient import descend, line_search
-from palm_dist.tensor.solvers.quadratic import CorrectedSurrogate, Secant, Surrogate
+from palm_dist.tensor.solvers.quadratic import MOST_SECANTS, CorrectedSurrogate, Secant, Surrogate
 
-# Secants travel with each round's task, so large factors keep fewer.
-MOST_SECANTS, FEWEST_SECANTS, SECANT_BYTES = 12, 3, 64 * 2**20
-# The solver gives up after this many passes in which neither residual nor objective clearly falls.
+# Q is the sum of all the passes' products, so each may err by only this share of `tol`.
+PASS_ERROR = 0.01
+# The solver gives up after this many idle passes.
 PATIENCE = 6
-# A clear fall: of the residual to this share, or of F by this much per entry of a sample.
-RESIDUAL_FALL, VALUE_FALL = 0.9, 1e-4
-# A descent cuts the residual to this share of what the last pass cut it to, within the loosest.
-AHEAD, LOOSEST = 0.3, 0.1
-# The surrogate's first error is sampling noise, which a sensible α is some ten times.
-FIRST_SHARE_OF_ALPHA, FIRST_CLOSENESS = 0.1, (1e-3, 3e-2)
-# A descent aims at this share of `tol`, which leaves room for the surrogate's error if it has any.
-AIM, EXACT_AIM = 0.25, 0.95
-# Far from its anchor the surrogate errs by many times `tol`, so a first guess need be no closer.
-FIRST_GUESS = 10.0
+# A descent cuts the residual as far as the last pass did, and at least to this share.
+LOOSEST = 0.1
+# It aims no lower than this share of `tol`, which leaves room for the surrogate's error.
+AIM = 0.25
 
 
 @dataclass(frozen=True)
@@ -52,18 +46,13 @@ class Round:
     idle_passes: int = 0
 
 
-@dataclass(frozen=True)
 class SurrogateSolver:
-    """Products are found to within the share `accuracy` of `tol`."""
-
-    accuracy: float = 0.01
-
     def begin(self, data: Data, runs: list[Run]) -> None:
         _advance(data, runs, [None] * len(runs))
 
     def step(self, data: Data, runs: list[Run]) -> None:
         steps = [
-            Step(run.number, run.state.proposal - run.point, self.accuracy * run.goal.tol)
+            Step(run.number, run.state.proposal - run.point, PASS_ERROR * run.goal.tol)
             for run in runs
         ]
         _advance(data, runs, data.products(steps))
@@ -107,7 +96,8 @@ def first_round(
         return _propose(anchor, surrogate, warm.secants, warm.ill_conditioned, tol, LOOSEST)
     # Q(I) is the Gram matrices, so the start is exact without a pass.
     anchor = objective.at(objective.packing.identity(), objective.packing.join(surrogate.grams))
-    closeness = float(np.clip(FIRST_SHARE_OF_ALPHA * max(objective.alphas), *FIRST_CLOSENESS))
+    # The surrogate's first error is sampling noise, which is a small part of a sensible α.
+    closeness = LOOSEST * min(AIM, max(objective.alphas) or AIM)
     return _propose(anchor, surrogate, [], False, tol, closeness)
 
 
@@ -130,7 +120,8 @@ def chained_rounds(goals: list[Goal], surrogate: Surrogate, pilot: Round) -> lis
         is_straight = len(ends) == 2 and not ill_conditioned
         guess = _carried_on(ends[0], ends[1], objective, quadratic) if is_straight else None
         start = guess or objective.at(point, product)
-        goal = tol * (EXACT_AIM if surrogate.is_exact else FIRST_GUESS)
+        # Far from its anchor the surrogate errs by many times `tol`.
+        goal = tol if surrogate.is_exact else tol / LOOSEST
         best, ill_conditioned = descend(start, surrogate, quadratic, goal, ill_conditioned)
         point, product, ends = best.point, best.product, [*ends[-1:], best]
         rounds.append(replace(unknown, proposal=point, ill_conditioned=ill_conditioned))
@@ -164,18 +155,16 @@ def next_round(
         start = objective.at(previous.point, state.product)
         anchor = line_search(start, state.proposal, step_product, kept_margin=0.0) or start
     step = state.proposal - previous.point
-    room = min(MOST_SECANTS, max(FEWEST_SECANTS, SECANT_BYTES // (3 * step.nbytes)))
-    secants = [*state.secants, Secant(step, step_product, surrogate(step))][-room:]
+    secants = [*state.secants, Secant(step, step_product, surrogate(step))][-MOST_SECANTS:]
     # There is no use in solving the surrogate much more closely than it matches F.
     reduction = anchor.residual / previous.residual if previous.residual < np.inf else 1.0
-    closeness = min(AHEAD * reduction, LOOSEST)
+    closeness = min(reduction, LOOSEST)
     if then is not None:
         anchor = then.at(anchor.point, anchor.product)
         return _propose(anchor, surrogate, secants, state.ill_conditioned, tol, closeness)
     following = _propose(anchor, surrogate, secants, state.ill_conditioned, tol, closeness)
-    has_fallen = anchor.value < previous.value - VALUE_FALL * objective.packing.entries
-    is_idle = anchor.residual > RESIDUAL_FALL * state.lowest_residual and not has_fallen
-    idle_passes = state.idle_passes + 1 if is_idle else 0
+    was_idle = is_idle(anchor, previous.value, state.lowest_residual)
+    idle_passes = state.idle_passes + 1 if was_idle else 0
     return replace(
         following,
         proposal=following.proposal if idle_passes < PATIENCE else None,
@@ -195,9 +184,7 @@ def _propose(
     proposal = None
     if anchor.residual > tol:
         quadratic = CorrectedSurrogate(surrogate, secants)
-        goal = (
-            EXACT_AIM * tol if surrogate.is_exact else max(AIM * tol, closeness * anchor.residual)
-        )
+        goal = tol if surrogate.is_exact else max(AIM * tol, closeness * anchor.residual)
         best, ill_conditioned = descend(anchor, surrogate, quadratic, goal, ill_conditioned)
         proposal = None if best is anchor else best.point
     progress = Progress(anchor.point, anchor.value, anchor.residual)

@@ -12,18 +12,14 @@ from typing import Self
 import numpy as np
 
 from palm_dist.arrays import Array
+from palm_dist.tensor.solvers.admm import CHECK_EVERY, STEP_ERROR
 from palm_dist.tensor.solvers.barriers import Curvature
-from palm_dist.tensor.solvers.quadratic import Surrogate
+from palm_dist.tensor.solvers.quadratic import GAUGE, Surrogate
 
-# ADMM is faster if the set holds this share of all entries, or would change by this share.
-DENSEST, MOST_CHANGE = 0.2, 0.1
-# Entries that cross zero are held there, and the rest solved for again, so many times at most,
-# until the step keeps this share of its gain.
-MOST_SOLVES, KEPT_GAIN = 3, 0.9
-# Iterations end when the last few gave this share of the gain (Hestenes and Stiefel 1952, §4).
-LAST_FEW, SMALL_GAIN, MOST_ITERATIONS = 4, 0.03, 80
-# Each coupling of two modes keeps this rank, and this share: in full it has a null direction.
-COUPLING_RANK, COUPLING_SHARE = 4, 0.99
+# ADMM is faster if the set holds this share of all entries, or if this share of it is new.
+DENSEST = 0.2
+# Each coupling of two modes keeps this rank.
+COUPLING_RANK = 4
 
 
 class WorkingNewton:
@@ -60,7 +56,7 @@ class WorkingNewton:
     ) -> Self | None:
         """On the entries that are held or violate optimality, if that set is sparse and steady."""
         entries = np.flatnonzero(is_held | is_violated)
-        is_steady = np.sum(~is_held[entries]) <= MOST_CHANGE * len(entries)
+        is_steady = np.sum(~is_held[entries]) <= DENSEST * len(entries)
         is_sparse = len(entries) <= DENSEST * len(is_held)
         return cls(surrogate, curvature, entries) if is_steady and is_sparse else None
 
@@ -68,29 +64,24 @@ class WorkingNewton:
         return float(step[self._entries] @ self._times(step[self._entries]))
 
     def proximal_step(self, point: Array, gradient: Array, weights: Array) -> Array | None:
-        """None if too many signs would change."""
+        """Entries that would cross zero stop there. None if that loses much of the gain."""
         start, slope = point[self._entries], gradient[self._entries]
         pulls = weights[self._entries] * np.sign(np.where(start != 0, start, -slope))
-        slope, move, inverse = slope + pulls, np.zeros_like(start), 1 / self._diagonal
-        rest, planned = -slope, 0.0
-        for _ in range(MOST_SOLVES):
-            move += self._solve(rest, inverse, planned)
-            planned, crossed = -slope @ move / 2, (start + move) * pulls < 0
-            if crossed.mean() > MOST_CHANGE:
-                break
-            move[crossed], inverse[crossed] = -start[crossed], 0.0
-            rest = -slope - self._times(move)
-            if (rest - slope) @ move / 2 > KEPT_GAIN * planned > 0:
-                target = point.copy()
-                target[self._entries] = start + move
-                return target
-        return None
+        move = self._solve(force := -slope - pulls)
+        planned, crossed = force @ move / 2, (start + move) * pulls < 0
+        move[crossed] = -start[crossed]
+        if not force @ move - move @ self._times(move) / 2 > (1 - STEP_ERROR) * planned > 0:
+            return None
+        target = point.copy()
+        target[self._entries] = start + move
+        return target
 
-    def _solve(self, rest: Array, inverse: Array, gained: float) -> Array:
-        """Conjugate gradients, preconditioned by `inverse`. Entries where that is 0 stay put."""
+    def _solve(self, rest: Array) -> Array:
+        """By conjugate gradients. The last few gains tell the error (Hestenes and Stiefel 1952)."""
+        inverse = 1 / self._diagonal
         solution, direction, gains = np.zeros_like(rest), rest * inverse, []
         size = rest @ direction
-        for _ in range(MOST_ITERATIONS):
+        for _ in range(len(rest)):
             image = self._times(direction)
             bend = direction @ image
             if not bend > 0:
@@ -98,7 +89,7 @@ class WorkingNewton:
             solution += size / bend * direction
             rest = rest - size / bend * image
             gains.append(size**2 / bend / 2)
-            if sum(gains[-LAST_FEW:]) <= SMALL_GAIN * (gained + sum(gains[:-LAST_FEW])):
+            if sum(gains[-CHECK_EVERY:]) <= STEP_ERROR**2 * sum(gains[:-CHECK_EVERY]):
                 break
             before, size = size, rest @ (rest * inverse)
             direction = rest * inverse + size / before * direction
@@ -128,7 +119,7 @@ class WorkingNewton:
             left, values, right = np.linalg.svd(coupling / np.outer(units[k], units[j]), False)
             for rank, value in enumerate(values[:COUPLING_RANK]):
                 for mode, vector in ((k, left[:, rank]), (j, right[rank])):
-                    spectrum = np.float32(np.sqrt(COUPLING_SHARE * value) * units[mode] * vector)
+                    spectrum = np.float32(np.sqrt((1 - GAUGE) * value) * units[mode] * vector)
                     side = np.zeros(len(self._packing.transposed), np.float32)
                     self._packing.split(side)[mode][...] = (
                         singles[mode] * spectrum @ singles[mode].T

@@ -30,7 +30,7 @@ def place(request):
 @pytest.fixture(autouse=True)
 def every_file_is_large(monkeypatch):
     monkeypatch.setattr(memory, "SMALL_FILE", 0)
-    monkeypatch.setattr(npy, "_RUN_BYTES", 15_000)
+    monkeypatch.setattr(npy, "RUN_BYTES", 15_000)
 
 
 def cells(matrix):

@@ -28,7 +28,7 @@ def test_the_barrier_is_that_of_eigenvectors(monkeypatch, sizes, error):
     monkeypatch.setattr(spectra, "ALWAYS_DENSE", 50)
     monkeypatch.setattr(spectra, "NEVER_DENSE", 50)
     monkeypatch.setattr(barriers, "TASK_SECONDS", 1e-9)
-    monkeypatch.setattr(barriers, "MOST_SUMS", 100)
+    monkeypatch.setattr(barriers, "OUTER_CACHE", 100)
     factors, labels = [random_sparse_factor(d, random_state=d) for d in sizes], []
     packing = SparsePacking(sizes)
     entries = WorkingSet.of(packing, packing.join(f @ f for f in factors)).by_mode
@@ -85,7 +85,7 @@ def test_the_bounds_hold_a_spectrum_that_crowds_its_ends():
 @pytest.mark.parametrize("shape", [(1, 40, 35), (3, 5, 50, 34), (4, 45)])
 def test_columns_of_the_product(monkeypatch, shape):
     monkeypatch.setattr(slices, "TILE_SLICES", 9)
-    monkeypatch.setattr(slices, "TILE_ENTRIES", 1)
+    monkeypatch.setattr(slices, "OUTER_CACHE", 1)
     X = np.random.default_rng(0).standard_normal(shape)
     factors = [random_sparse_factor(d, random_state=d) for d in shape[1:]]
     samples = held.Held.of([X], "none")

@@ -6,10 +6,15 @@ from collections import Counter
 from typing import NamedTuple
 
 from palm_dist.errors import InputError
-from palm_dist.io.tables.cells import CELLS_LOOKED_AT, CellRows, is_missing, is_number, is_quantity
+from palm_dist.io.tables.cells import (
+    CELLS_LOOKED_AT,
+    FEWEST_TELLING_ROWS,
+    CellRows,
+    is_missing,
+    is_number,
+    is_quantity,
+)
 from palm_dist.io.tables.column_roles import is_label_name
-
-_ROWS_TO_COMPARE = 5
 
 
 class Header(NamedTuple):
@@ -186,7 +191,7 @@ def _is_header_of_numbers(top: list[str], below: CellRows) -> bool | None:
     only_counts = [row for row in below if all(map(str.isdecimal, row))]
     if _counts_up(top) and (top[0] == "0" or not any(map(_counts_up, below))):
         return True if len(top) > 3 or len(only_counts) < len(below) else None
-    stands_out = len(below) >= _ROWS_TO_COMPARE and all(
+    stands_out = len(below) >= FEWEST_TELLING_ROWS and all(
         len(cell) < len(name) for row in only_counts for name, cell in zip(top, row, strict=False)
     )
     return None if stands_out or not only_counts else False
@@ -205,7 +210,7 @@ def _starts_with_labels(rows: CellRows, data: list[int], first_name: str) -> boo
     if not first_name or is_label_name(first_name) or len(set(first)) < len(first):
         return False
     # R keeps the rows' numbers when they are sorted or filtered.
-    are_row_numbers = len(first) >= _ROWS_TO_COMPARE and all(map(str.isdecimal, first))
+    are_row_numbers = len(first) >= FEWEST_TELLING_ROWS and all(map(str.isdecimal, first))
     return are_row_numbers or _counts_up(first) or not any(map(is_number, first))
 
 

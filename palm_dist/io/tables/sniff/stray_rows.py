@@ -8,11 +8,8 @@ import pandas as pd
 
 from palm_dist.arrays import Array
 from palm_dist.errors import InputError
-from palm_dist.io.tables.cells import is_real, is_summary
+from palm_dist.io.tables.cells import FEWEST_TELLING_ROWS, is_real, is_summary
 from palm_dist.io.tables.table import Table
-
-# In a shorter table, the last row can be the sum of the others by chance.
-_ROWS_ABOVE_A_TOTAL = 5
 
 
 class Block(NamedTuple):
@@ -79,5 +76,5 @@ def _ends_in_footer(block: Block, earlier_sums: Array, earlier_rows: int) -> boo
     if block.labels is not None and not pd.isna(block.labels[-1]) and block.labels[-1] != "":
         return is_summary(str(block.labels[-1]))
     sums = earlier_sums + np.nansum(block.values[:-1], axis=0)
-    enough = earlier_rows + len(block.values) > _ROWS_ABOVE_A_TOTAL and np.count_nonzero(sums) > 1
+    enough = earlier_rows + len(block.values) > FEWEST_TELLING_ROWS and np.count_nonzero(sums) > 1
     return bool(enough and np.allclose(last, sums, atol=0))

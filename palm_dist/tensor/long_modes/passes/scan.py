@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from palm_dist.arrays import Array
+from palm_dist.arrays import Array, true_places
+from palm_dist.tensor.algebra.machine import blocks_of
 from palm_dist.tensor.data.pair_scales import PairScales
 from palm_dist.tensor.long_modes.chebyshev import LANES
 from palm_dist.tensor.long_modes.passes.slices import Factors
@@ -15,7 +16,6 @@ from palm_dist.tensor.long_modes.working_set import Entries
 NEAR = 0.8
 # A task holds a tile of this many entries at most. Each forms R anew, so tiles are wide.
 TILE_ENTRIES, WIDEST = 2**25, 1024
-CACHED_ENTRIES = 2**15
 
 
 class Gradient(NamedTuple):
@@ -72,21 +72,19 @@ def candidates(products: Array, block: Block) -> ScannedPairs:
     def alphas(rows: Array, columns: Array) -> Array:
         return alpha * (np.ones(1) if pair_scales is None else pair_scales(mode, rows, columns))
 
-    excess, step = np.abs(tile, out=tile), max(1, CACHED_ENTRIES // len(quotas))
-    for first in range(0, len(excess), step):
-        part = excess[first : first + step]
-        levels = alphas(start + first + np.c_[: len(part)], np.arange(start, stop)).astype(
-            tile.dtype
-        )
-        is_far = part <= NEAR * levels
-        part -= levels
-        part[is_far] = -np.inf
-    excess[np.triu_indices(len(quotas))] = -np.inf
+    for run in blocks_of(len(tile), 4 * len(quotas)):  # the levels take a few such arrays
+        rows, columns = np.c_[run], np.arange(min(run.stop, len(quotas)))
+        sizes = np.abs(tile[run, : len(columns)])
+        levels = alphas(start + rows, start + columns).astype(tile.dtype)
+        is_near = (sizes > NEAR * levels) & (rows > columns)
+        tile[run] = -np.inf
+        np.subtract(sizes, levels, out=tile[run, : len(columns)], where=is_near)
+    excess = tile
     below = members.columns > members.rows
     excess[members.columns[below] - start, members.rows[below] - start] = -np.inf
     bars = np.full(len(quotas), np.finfo(excess.dtype).min)
-    for column in np.flatnonzero(np.count_nonzero(excess >= bars, axis=0) > quotas):
+    for column in np.flatnonzero((excess >= bars).sum(axis=0, dtype=np.int32) > quotas):
         bars[column] = np.partition(excess[:, column], -quotas[column])[-quotas[column]]
-    rows, columns = np.divmod(np.flatnonzero(excess >= bars), len(quotas))
+    rows, columns = true_places(excess >= bars)
     levels = np.broadcast_to(alphas(rows + start, columns + start), rows.shape)
     return ScannedPairs(rows + start, columns + start, excess[rows, columns] + levels, levels)

@@ -24,6 +24,7 @@ from palm_dist.engine.store_probes import StoreProbe
 from palm_dist.engine.subsets import Subset
 from palm_dist.errors import InputError
 from palm_dist.io.source import Source
+from palm_dist.tensor.algebra.machine import OUTER_CACHE
 from palm_dist.tensor.algebra.modes import unfolded
 from palm_dist.tensor.data.noise import Cut
 from palm_dist.tensor.data.series import SAMPLES, probed_entries
@@ -31,8 +32,6 @@ from palm_dist.tensor.long_modes.passes.plan import WORKING_BYTES, Plan, Term
 from palm_dist.tensor.long_modes.passes.slices import Factors, Slices
 from palm_dist.tensor.long_modes.working_set import Entries
 
-# The slices that are standardised together stay in the outer cache.
-PIECE_ENTRIES = 2**20
 NO_ENTRIES = Entries(np.empty(0, int), np.empty(0, int))
 
 
@@ -78,7 +77,7 @@ class Stored:
             yield narrowed(box, cut + 1, part), raw[_along(cut + 1, part, side.start)]
 
     def pieces(
-        self, cut: int, box: Box, entries: int = PIECE_ENTRIES
+        self, cut: int, box: Box, entries: int = OUTER_CACHE
     ) -> Iterator[tuple[slice, Slices]]:
         """Like `raw_pieces`, but standardised, each with its range along `cut`."""
         order, count = self.order(cut), len(self.source)
@@ -131,7 +130,7 @@ class Stored:
 def survey(stored: Stored, terms: list[Term], part: slice, with_digest: bool) -> tuple[float, int]:
     """The sum of the values less the first, and their digest. They must be finite."""
     source, cut, total, digest = stored.source, terms[0].cut, 0.0, 0
-    for box, raw in stored.raw_pieces(cut, stored.box(cut, part), PIECE_ENTRIES):
+    for box, raw in stored.raw_pieces(cut, stored.box(cut, part), OUTER_CACHE):
         if bad := find_bad_values(raw):
             sample, *index = (i + side.start for i, side in zip(bad.place, box, strict=True))
             remedy = "Gaps are filled only in samples that fit a worker. " * math.isnan(bad.first)

@@ -12,6 +12,7 @@ import numpy as np
 
 from palm_dist.arrays import Array
 from palm_dist.kernels import vector_kernel
+from palm_dist.tensor.algebra.machine import INNER_CACHE, OUTER_CACHE
 from palm_dist.tensor.algebra.modes import (
     SHORT_MODE,
     marginal,
@@ -25,10 +26,8 @@ from palm_dist.tensor.data.series import SAMPLES
 from palm_dist.tensor.long_modes.chebyshev import Interval, Recurrence
 from palm_dist.tensor.long_modes.working_set import Entries
 
-# Slices of so many entries in all stay in the cache; but vector loops need this many of them.
-CHUNK_ENTRIES, FEWEST_SLICES = 2**16, 16
-# BLAS needs tiles of this many slices, and entries, to reach its rate.
-TILE_SLICES, TILE_ENTRIES = 512, 2**19
+# Vector loops need so many slices to reach their rate, and BLAS tiles of so many.
+FEWEST_SLICES, TILE_SLICES = 16, 512
 # Beyond this share of a matrix's entries, BLAS finds all of them sooner.
 DENSE_SHARE = 0.1
 
@@ -112,7 +111,7 @@ class Slices:
         return np.moveaxis(np.array(series), 0, -1)
 
     def chunks(self, start: int, stop: int) -> Iterator[slice]:
-        step = max(FEWEST_SLICES, CHUNK_ENTRIES // self.values[0].size)
+        step = max(FEWEST_SLICES, INNER_CACHE // (2 * self.values[0].size))  # of Y and R
         return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
 
     def products(
@@ -199,7 +198,7 @@ class Slices:
                 tile = self._tile(operators, slice(first, min(first + TILE_SLICES, length)), 0)
                 add(below[first - stop :][:TILE_SLICES], tile, block)
         else:
-            step = math.ceil(max(TILE_SLICES * size, TILE_ENTRIES) / self.values[0].size)
+            step = math.ceil(max(TILE_SLICES * size, OUTER_CACHE // 2) / self.values[0].size)
             for first in range(0, length, step):
                 tile = self._tile(operators, slice(first, min(first + step, length)), axis)
                 square += tile[-1, start:stop] @ tile[0, start:stop].T

@@ -17,6 +17,7 @@ from palm_dist.engine.runner import Runner, Shared
 from palm_dist.engine.subsets import Subset
 from palm_dist.errors import ResourceError, require_within
 from palm_dist.io.source import Source
+from palm_dist.tensor.algebra.machine import OUTER_CACHE
 from palm_dist.tensor.data.noise import Cut
 from palm_dist.tensor.data.series import Probes
 from palm_dist.tensor.long_modes.passes import scan, slabs
@@ -29,7 +30,6 @@ from palm_dist.tensor.long_modes.working_set import Entries, SparsePacking
 
 # A task holds a slab, and pieces and tiles that come to as much again; and it decodes chunks.
 SLABS_PER_TASK = 2.5
-MEAN_CHUNK_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def _lazy_mean(source: Source, rows: Subset) -> Any:
     if not isinstance(array, da.Array):
         one, *stored = chunk_shape(source)
         chunks = da.core.normalize_chunks(
-            "auto", source.shape[1:], MEAN_CHUNK_BYTES, np.float64, previous_chunks=tuple(stored)
+            "auto", source.shape[1:], 8 * OUTER_CACHE, np.float64, previous_chunks=tuple(stored)
         )
         steps = [side[0] for side in chunks]
         array = da.from_array(

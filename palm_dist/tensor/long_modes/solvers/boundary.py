@@ -14,13 +14,10 @@ from palm_dist.tensor.algebra.modes import marginal, mode_gram, outer_sum, pair_
 from palm_dist.tensor.long_modes.barrier import SparseBarrier
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.barriers import bounded_multipliers
+from palm_dist.tensor.solvers.proximal_gradient import KEPT_MARGIN
 
 # The boundary is near once m_k · margin² is below this. Then so many eigenvectors of a mode count.
 STIFF, LOWEST = 3.0, 4
-# A step may use up this share of a slack. One that would use more is aimed at the second share.
-MOST_USED, AIMED = 0.65, 0.4
-# The rest of the Hessian holds the step back too, so a force must grow faster than the excess.
-HASTE = 1.3
 
 
 def is_near(working: WorkingSet, barrier: SparseBarrier) -> bool:
@@ -84,8 +81,9 @@ class Boundary:
         """Whether `step` goes too far. The forces are then raised, to hold it back."""
         changes = self.directions @ step
         used = -outer_sum([changes[squares] for squares in self._squares]) / self._slacks
-        if used.max() <= MOST_USED:
+        if used.max() <= (allowed := 1 - KEPT_MARGIN):
             return False
-        raised = self._forces * np.maximum(1.0, used / AIMED) ** HASTE
+        # The rest of the Hessian holds the step back too, so the forces aim at half of that.
+        raised = self._forces * np.maximum(1.0, 2 * used / allowed)
         self._forces = bounded_multipliers(raised, 1 / self._slacks)
         return True

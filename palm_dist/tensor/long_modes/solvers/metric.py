@@ -15,17 +15,14 @@ import scipy.sparse as sp
 from palm_dist.arrays import Array
 from palm_dist.tensor.long_modes.solvers import boundary
 from palm_dist.tensor.long_modes.working_set import WorkingSet
-from palm_dist.tensor.solvers.admm import RELAXATION, proximal_point
-from palm_dist.tensor.solvers.preconditioners import STEP_ERROR
-from palm_dist.tensor.solvers.quadratic import Secant, bfgs_middle
+from palm_dist.tensor.solvers.admm import RELAXATION, STEP_ERROR, proximal_point
+from palm_dist.tensor.solvers.quadratic import GAUGE, Secant, bfgs_middle
 
 # Long rows are cut into pieces until the blocks have no more entries than this, plus so many each.
 # That is a last resort against running out of memory: with cut rows, single cells never converge.
 BLOCK_ENTRIES, NARROWEST = 2**25, 8
 # Over a block's median, a floor for its eigenvalues: with few fibres, some are zero.
 LEAST_POWER = 0.05
-# The modes' coupling is shrunk by this share, or moving along the gauge would cost nothing.
-GAUGE = 1e-3
 # A step near the boundary is solved for again, at most so many times in all, if it would cross.
 MOST_SOLVES = 4
 

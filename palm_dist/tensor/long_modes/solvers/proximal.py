@@ -24,12 +24,13 @@ from palm_dist.tensor.long_modes.solvers.metric import RowMetric, Secants
 from palm_dist.tensor.long_modes.spectra import diagonal_part
 from palm_dist.tensor.long_modes.working_set import WorkingSet
 from palm_dist.tensor.solvers.barriers import LogDiagonal
-from palm_dist.tensor.solvers.driver import Goal, Progress, Run, drive
+from palm_dist.tensor.solvers.driver import ACCURACY, Goal, Progress, Run, drive, is_idle
 from palm_dist.tensor.solvers.objective import DataTerm, Iterate, LinearTerm, Objective
-from palm_dist.tensor.solvers.proximal_gradient import line_search
+from palm_dist.tensor.solvers.proximal_gradient import STEADY, line_search
+from palm_dist.tensor.solvers.quadratic import MOST_SECANTS
 
-# A sweep may err by this share of the residual, and in the end by this share of `tol`.
-ERROR_OF_RESIDUAL, ERROR_OF_TOL, LOOSEST_ERROR, LEAST_ERROR = 0.01, 0.2, 1e-3, 1e-14
+# No sweep is closer than its own rounding.
+LEAST_ERROR = 1e-14
 # A scan may err by this share of α.
 SCAN_ERROR = 0.002
 # Pairs beyond this share of their α all join. Of the other near ones, so many for each edge do:
@@ -39,12 +40,8 @@ DOUBTFUL, SPARE = 1 - 2 * SCAN_ERROR, 0.5
 RESCAN = 0.1
 # In one scan a node may bring in as many pairs as it has, or this many.
 QUOTA = 4
-# Secants hold while the margin changes by less than this share a step.
-MOST_SECANTS, STEADY_MARGIN = 6, 0.15
-# The metric is near the Hessian; a length far from 1 is not believed.
-FIRST_LENGTH, LENGTHS = 0.8, (1e-3, 2.0)
-# The solver gives up after this many steps in which neither residual nor objective clearly falls.
-PATIENCE, RESIDUAL_FALL, VALUE_FALL = 30, 0.9, 1e-6
+# The solver gives up after this many idle steps.
+PATIENCE = 30
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class WorkingIterate:
     current: Any = field(default=None, compare=False)
     metric: Any = field(default=None, compare=False)
     scan_at: float = np.inf
-    length: float = FIRST_LENGTH
+    length: float = 1.0
     secants: Secants = field(default=(), compare=False)
     mode_lengths: tuple[float, ...] = ()
     lowest_residual: float = np.inf
@@ -112,10 +109,10 @@ class WorkingSetSolver:
             return replace(state, secants=(), is_done=not state.secants)
         step, change = following.point - current.point, following.gradient - current.gradient
         curvature = float(step @ change)
-        length = metric.squared_norm(step) / curvature if curvature > 0 else FIRST_LENGTH
-        is_steady = abs(np.log(following.barrier.margin / current.barrier.margin)) < STEADY_MARGIN
+        # The metric is near the Hessian, so a longer step than Newton's is not believed.
+        length = min(1.0, metric.squared_norm(step) / curvature) if curvature > 0 else 1.0
+        is_steady = abs(np.log(following.barrier.margin / current.barrier.margin)) < STEADY
         secants = [*state.secants, (step, change)][-MOST_SECANTS:] if is_steady else []
-        length = float(np.clip(length, *LENGTHS))
         state = replace(state, metric=metric, length=length, secants=secants)
         return moved(state, following, goal)
 
@@ -149,10 +146,9 @@ def moved(
 ) -> WorkingIterate:
     """The state after a step. Until a scan says so, no residual counts as within `tol`."""
     working: Any = following.objective.packing
-    residual, value = following.residual, state.progress.value
-    has_fallen = following.value < value - VALUE_FALL * working.entries
-    is_idle = residual > RESIDUAL_FALL * state.lowest_residual and not has_fallen
-    idle_steps = state.idle_steps + 1 if is_idle else 0
+    residual = following.residual
+    was_idle = is_idle(following, state.progress.value, state.lowest_residual)
+    idle_steps = state.idle_steps + 1 if was_idle else 0
     shown = max(residual, _above(goal.tol))
     return replace(
         state,
@@ -185,8 +181,7 @@ def _restricted(samples: Samples, goal: Goal, working: WorkingSet, term: DataTer
 
 
 def _with_error(objective: Objective, goal: Goal, residual: float) -> Objective:
-    error = np.clip(ERROR_OF_RESIDUAL * residual, 0, LOOSEST_ERROR)
-    error = float(max(error, ERROR_OF_TOL * goal.tol, LEAST_ERROR))
+    error = float(max(ACCURACY * max(min(residual, ACCURACY), goal.tol), LEAST_ERROR))
     swept: Any = objective.barrier
     return replace(objective, barrier=functools.partial(swept, error=error))
 
@@ -209,6 +204,8 @@ def _begun(samples: Samples, goal: Goal, start: WorkingIterate | None) -> Workin
     if start is None:
         start = WorkingIterate(Progress(packing.identity(), np.nan, np.inf))
     point, _, residual = start.progress
+    if start.is_done and support is None and _has_goal(start.current, goal):
+        return replace(start, is_done=_is_solved(start.current, goal.tol), idle_steps=0)
     if start.current is None or support is not None:
         working = WorkingSet.of(packing, point if support is None else support)
         current = evaluated(samples, goal, working, point, residual if support is None else np.inf)
@@ -218,6 +215,12 @@ def _begun(samples: Samples, goal: Goal, start: WorkingIterate | None) -> Workin
         current = _with_error(objective, goal, np.inf).at(known.point, known.product)
         current.barrier = known.barrier
     return _scanned(samples, goal, WorkingIterate(start.progress, current, length=start.length))
+
+
+def _has_goal(current: Any, goal: Goal) -> bool:
+    """Whether it was solved for this objective, so that its last scan still holds."""
+    ours, theirs = current and current.objective, goal.objective
+    return bool(ours) and (ours.alphas, ours.penalty) == (theirs.alphas, theirs.penalty)
 
 
 def _scanned(samples: Samples, goal: Goal, state: WorkingIterate) -> WorkingIterate:
