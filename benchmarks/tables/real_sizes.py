@@ -1,7 +1,7 @@
 """Default fits to tables of real size, beside one dense float64 XᵀX and an earlier release.
 
-That release runs in its own environment, whose interpreter is named by EARLIER_PYTHON. Each call has
-a process of its own, so its peak memory includes the table's.
+That release runs in its own environment, whose interpreter is named by EARLIER_PYTHON. Each call
+has a process of its own, so its peak memory includes the table's.
 """
 
 import json

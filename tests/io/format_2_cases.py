@@ -1,5 +1,7 @@
 """The data and the questions behind stored/format-2.zip, whose answers release 0.3.0 gave."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -13,6 +15,8 @@ from palm_dist import (
 )
 
 STEPS = np.arange(400)
+# A checkpoint knows its data to the last bit, in which NumPy's own functions differ by processor.
+exp, cos = np.vectorize(math.exp), np.vectorize(math.cos)
 
 
 def chain(seed, shape):
@@ -22,10 +26,10 @@ def chain(seed, shape):
 
 
 def wave(period, columns):
-    return np.cos(2 * np.pi * STEPS[:, None] / period + np.arange(columns))
+    return cos(2 * np.pi * STEPS[:, None] / period + np.arange(columns))
 
 
-DOSE = np.exp(chain(9, (400, 1))[:, 0] / 2)
+DOSE = exp(chain(9, (400, 1))[:, 0] / 2)
 HOURLY = xr.DataArray(
     chain(0, (400, 4)) + 2 * wave(24, 4) + STEPS[:, None] / 100 + DOSE[:, None],
     {"time": pd.date_range("2001", periods=400, freq="h"), "dose": ("time", DOSE)},

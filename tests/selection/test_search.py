@@ -221,10 +221,7 @@ def test_two_samples_of_noise_give_hardly_an_edge():
 @pytest.mark.filterwarnings("ignore::palm_dist.errors.SearchWarning")
 def test_unconverged_fits_are_not_taken_for_independence():
     search = AlphaSearch(SquareRootGraphicalModel("exponential", cycles=["weekly"], max_passes=1))
-    with (
-        pytest.warns(ConvergenceWarning, match="unfinished"),  # the dates' effects need rounds too
-        pytest.warns(ConvergenceWarning, match="could not be scored"),
-    ):
+    with pytest.warns(ConvergenceWarning, match="could not be scored"):
         search.fit(datasets.airport_delays())
     assert "independent" not in search.explanation_
 

@@ -195,7 +195,7 @@ def dense_memory(source: Source, subsets: int) -> tuple[int, int]:
     packing = Packing(source.shape[1:])
     factors = 8 * sum(size**2 for size in packing.sizes)
     sample = (88 + 24 * subsets + source.dtype.itemsize) * packing.entries
-    return sample + 4 * factors, 56 * factors + 56 * packing.entries
+    return sample + 4 * factors, 62 * factors + 56 * packing.entries
 
 
 def _slab_moments(

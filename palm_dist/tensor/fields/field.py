@@ -62,7 +62,7 @@ class Field:
 
     def filled(self, values: Array, aligned: Aligned, noise: Array | None = None) -> Array:
         """`values` with each gap at its conditional mean or, given white `noise`, at a draw."""
-        tol = gaps.EXACT if noise is None else gaps.ROUGH
+        tol = gaps.EXACT if noise is None else gaps.COARSE
         standardised = gaps.fill(self.normal, self.standardised(values, aligned), noise, tol)
         return np.where(np.isnan(values), self.restored(standardised, aligned), values)
 

@@ -18,10 +18,10 @@ from palm_dist.tensor.distribution.normal import TensorNormal
 from palm_dist.tensor.fields.stencils import Stencils
 
 # Solutions are within about this many conditional standard deviations.
-EXACT, ROUGH = 1e-8, 0.05
+EXACT, ROUGH, COARSE = 1e-8, 0.02, 0.05
 MOST_ITERATIONS = 1000
-# Few gaps, and rough solutions, first try Ω's diagonal as the preconditioner. Gaps that need more
-# steps than this to get ROUGH are wide, and it would leave their smooth parts out.
+# Few gaps, and coarse solutions, first try Ω's diagonal as the preconditioner. Gaps that need more
+# steps than this to get COARSE are wide, and it would leave their smooth parts out.
 DIAGONAL_ITERATIONS = 10
 # Gaps are few if their rows of ⊕Ψ have so many non-zeros for each entry of the sample.
 STENCIL_COST = 4
@@ -116,7 +116,7 @@ class _GapSystem:
 
     def __init__(self, unit: TensorNormal, tol: float) -> None:
         self._tol, self._inverse_diagonal = tol, 1 / unit.diagonal
-        self._diagonal_steps = math.ceil(DIAGONAL_ITERATIONS * math.log(tol, ROUGH))
+        self._diagonal_steps = math.ceil(DIAGONAL_ITERATIONS * math.log(tol, COARSE))
         filtered = functools.partial(unit.filtered, gains=1 / (unit.spectrum + SHIFT))
         self.product, self._precondition = (
             _quickest(function, unit.shape, dtype_for(tol))
@@ -128,7 +128,7 @@ class _GapSystem:
         solution, is_open = np.zeros_like(target), np.ones(len(gaps), bool)
         length = np.inf if self._stencils is None else self._stencils.mean_length
         are_few = gaps.reshape(len(gaps), -1).sum(axis=1) <= STENCIL_COST * gaps[0].size / length
-        first_tries = {self._on_stencils: are_few, self._on_all: ~are_few & (self._tol >= ROUGH)}
+        first_tries = {self._on_stencils: are_few, self._on_all: ~are_few & (self._tol >= COARSE)}
         for method, chosen in first_tries.items():
             if chosen.any():
                 solution[chosen], is_open[chosen] = method(target[chosen], gaps[chosen])

@@ -44,7 +44,7 @@ class _Likelihood:
         y = divided(np.where(np.isinf(y), np.nan, y), self.field.scale)  # the query names those
         has_gaps = (np.isnan(y) & ~self.is_unseen).reshape(count, -1).any(axis=1)
         if has_gaps.any():
-            y[has_gaps] = gaps.fill(self.field.normal, y[has_gaps], tol=gaps.ROUGH)
+            y[has_gaps] = gaps.fill(self.field.normal, y[has_gaps], tol=gaps.COARSE)
         return np.asarray(np.nan_to_num(y, copy=False).reshape(count, -1) @ self.weights.T)
 
 

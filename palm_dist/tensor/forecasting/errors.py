@@ -62,7 +62,7 @@ def error_sums(slab: Slab, predictor: Predictor) -> Errors:
     """Each sample of `slab` is a past, and then the frames that followed it."""
     total = np.zeros(())
     for past, truth, aligned in _blocks(slab, predictor):
-        squares = (predictor.mean(past, aligned, gaps.ROUGH) - truth) ** 2
+        squares = (predictor.mean(past, aligned, gaps.COARSE) - truth) ** 2
         variances = predictor.variance(past, CALIBRATION_DRAWS)
         total = total + _known_sums(squares, variances, where=variances > 0)
     return Errors(*total)

@@ -79,7 +79,7 @@ class Forecaster:
         blank, total = self._extended(np.where(missing, np.nan, 0.0)), np.zeros(())
         for draw in range(draws):
             noise = np.broadcast_to(gaps.white_noise(draw, 1, blank.shape[1:]), blank.shape)
-            errors = self._cut(gaps.fill(self.normal, blank, noise, gaps.ROUGH))
+            errors = self._cut(gaps.fill(self.normal, blank, noise, gaps.COARSE))
             total = total + self.mean(errors, steps) ** 2
         return total / draws
 

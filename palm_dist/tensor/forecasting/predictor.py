@@ -70,7 +70,7 @@ class Predictor:
     def cases(self, past: Array, truth: Array, aligned: Aligned) -> tuple[Array, Array, Array]:
         """The states, waves and errors that a correction learns from. Unknown errors are NaN."""
         before, after = self._means(aligned)
-        complete, ahead = self._standardised(past - before, gaps.ROUGH)
+        complete, ahead = self._standardised(past - before, gaps.COARSE)
         errors = np.empty(truth.shape, ahead.dtype)
         np.divide(truth - after, np.where(self.unit > 0, self.unit, np.nan), out=errors)
         errors -= ahead

@@ -103,10 +103,10 @@ def test_coarse_draws_are_close_in_narrow_and_wide_gaps(width):
     samples = normal.draw(4, np.random.default_rng(0))
     samples[:, ::3, ::3] = samples[:2, 3 : 3 + width, 3 : 3 + width] = np.nan
     noise = gaps.white_noise(0, 4, (20, 24))
-    coarse, exact = (gaps.fill(normal, samples, noise, tol) for tol in (gaps.ROUGH, gaps.EXACT))
+    coarse, exact = (gaps.fill(normal, samples, noise, tol) for tol in (gaps.COARSE, gaps.EXACT))
     errors = coarse - exact
     assert np.vdot(errors, normal.precision_product(errors)) < 0.15**2 * np.isnan(samples).sum()
-    assert_allclose(gaps.fill(normal, samples[2:], noise[2:], gaps.ROUGH), coarse[2:], rtol=1e-4)
+    assert_allclose(gaps.fill(normal, samples[2:], noise[2:], gaps.COARSE), coarse[2:], rtol=1e-4)
 
 
 def test_noise_depends_only_on_the_index_of_the_sample():
