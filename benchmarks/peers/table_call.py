@@ -4,10 +4,10 @@ It prints the seconds, the peak memory and the passes, and writes the edges.
 """
 
 import json
-import resource
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
@@ -34,5 +34,6 @@ if __name__ == "__main__":
     edges, passes = run(call, family, X)
     seconds = time.perf_counter() - start
     edges.to_csv(edges_path)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    # Unlike `getrusage`, this leaves out the parent's peak.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
     print(json.dumps({"seconds": seconds, "peak_GB": peak, "passes": passes}))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from palm_dist.arrays import Array
 from palm_dist.engine.subsets import Split, Subset
@@ -49,6 +50,7 @@ class Evidence(NamedTuple):
 
 class Criterion(ABC):
     refits = False  # whether it needs `PathFit.refit_loss`, or the edges' p-values
+    reach = 4.0  # each extension of the path ends this many times lower
 
     @property
     @abstractmethod
@@ -62,6 +64,10 @@ class Criterion(ABC):
     def splits(self, source: Source) -> list[Split]:
         """The splits that it needs, besides all the rows."""
         return []
+
+    def lowest_multiple(self, evidence: Evidence) -> float:
+        """Where the path first ends, over the default α."""
+        return 0.5
 
     @abstractmethod
     def score(self, evidence: Evidence, whole: PathFit, others: list[PathFit]) -> float:
@@ -155,6 +161,7 @@ class StARS(Criterion):
     random_state: Any
     measure = "instability"
     refits = True
+    reach = math.sqrt(2)  # in which the subsamples' chance edges grow about fivefold
 
     def __str__(self) -> str:
         return "StARS"
@@ -164,7 +171,7 @@ class StARS(Criterion):
         # A block is long enough that windows in different blocks share little.
         length = max(math.ceil(n / MOST_BLOCKS), round(n / source.distinct_samples))
         blocks = math.ceil(n / length)
-        drawn = max(1, int(blocks * min(0.8, 10 / math.sqrt(source.distinct_samples))))
+        drawn = max(1, int(blocks * self._share(source)))
         if blocks < 4:
             raise InputError(f"{n} samples are too few for StARS. Use the extended BIC (ebic).")
         generator, splits = np.random.default_rng(self.random_state), []
@@ -172,6 +179,16 @@ class StARS(Criterion):
             starts = np.sort(generator.choice(blocks, drawn, replace=False)) * length
             splits.append(Split(Subset(starts, np.minimum(starts + length, n))))
         return splits
+
+    def lowest_multiple(self, evidence: Evidence) -> float:
+        """Where the subsamples' own noise reaches the limit. Below, their graphs are dense."""
+        unstable, default = -ndtri([self.limit / 4, 0.05 / max(1, evidence.pairs)])
+        noise = math.sqrt(1 / self._share(evidence.source) - 1)
+        return max(super().lowest_multiple(evidence), float(noise * unstable / default))
+
+    @staticmethod
+    def _share(source: Source) -> float:
+        return min(0.8, 10 / math.sqrt(source.distinct_samples))
 
     def score(self, evidence: Evidence, whole: PathFit, others: list[PathFit]) -> float:
         shares = edge_shares(others).to_numpy()

@@ -15,8 +15,7 @@ from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.progress.timeline import stage
 from palm_dist.selection.criteria import Criterion, EdgeCount, Evidence, FalseDiscoveryRate
 
-# Each extension adds this many values, and ends this many times lower.
-EXTENSION, REACH, MOST_EXTENSIONS = 5, 4.0, 4
+EXTENSION, MOST_EXTENSIONS = 5, 4  # the values that each adds, and their number
 MOST_REFINEMENTS = 3
 # Of the time that a search has left: the usual parts of the pilot fits, the path and an extension.
 OPENING_PORTION, FIRST_PORTION, LATER_PORTION = 0.3, 0.6, 0.35
@@ -52,12 +51,13 @@ class Grid:
     def explore(self, count: int) -> None:
         """Start with `count` values, and add more where the best lies."""
         top = (1 + PATH_TOL) * self.path.empty_alpha or self.path.noise_alpha or 1.0
-        self.add(np.geomspace(top, min(top, self.path.noise_alpha or top) / 2, count))
+        bottom = (self.path.noise_alpha or top) * self._criterion.lowest_multiple(self._evidence)
+        self.add(np.geomspace(top, min(top / 2, bottom), count))
         for _ in range(MOST_EXTENSIONS):
             if not self.is_cut_short():
                 break
             last = self.points[-1].alpha
-            self.add(np.geomspace(last, last / REACH, EXTENSION + 1)[1:])
+            self.add(np.geomspace(last, last / self._criterion.reach, EXTENSION + 1)[1:])
         for _ in range(MOST_REFINEMENTS):
             if (ends := self._bracket()) is None:
                 break

@@ -63,12 +63,12 @@ class RootSymmetriser(Symmetriser):
                 self.solution, self.ceiling = weaker.solution, weaker.ceiling
 
     def stabilise(self, may_repair: bool) -> None:
+        """With a step to spare, since chains seldom show a joint that is only just unstable."""
         if not self.problem.family.may_run_away:
             self.make_normalisable()
-            self.restore(MOST_STEPS, may_shrink=False)
+            self.restore(MOST_STEPS, may_shrink=False, extra_steps=1)
             return
         self.refit_linked()
-        # A refit gives a little back, and a mode that is nearly stable is slow for chains to leave.
         if not (may_repair and self.restore(CAP_STEPS, extra_steps=1)):
             self.runaway = np.flatnonzero(self.find_unstable())
 

@@ -39,8 +39,8 @@ class SlopePenalty:
     pair_weights: PairWeights | None = None
 
     def value(self, block: Regressions) -> float:
-        pairs = block.nodes[:, None], block.neighbours
-        sizes = self._units(*pairs) * np.abs(block.slopes)
+        slopes, *pairs = block.entries()
+        sizes = self._units(*pairs) * np.abs(slopes)
         return float(self.shape.value(sizes, self._alphas(*pairs)).sum())
 
     def tangent(self, block: Regressions) -> Callable[[Array], Array]:
