@@ -25,11 +25,11 @@ from palm_dist.io.paths import PathLike
 from palm_dist.io.source import Source
 from palm_dist.model.settings import NoiseMultiple
 from palm_dist.sqr.families import family_named
-from palm_dist.sqr.fit.path import SquareRootPath
 from palm_dist.sqr.fit.pipeline import PreparedTable, TableResult, TableSettings
 from palm_dist.sqr.model import TableModel
 from palm_dist.sqr.parameters import Parameters
 from palm_dist.sqr.queries.distribution import Distribution
+from palm_dist.sqr.search.path import SquareRootPath
 
 FAMILIES, ORDERS = ("poisson", "exponential"), (2, 3, 4)
 

@@ -35,7 +35,6 @@ from palm_dist.sqr.distribution.runaway import REMEDY, RunawayWarning
 from palm_dist.sqr.distribution.sampling import Mixing
 from palm_dist.sqr.families import FAMILIES, Family, family_named
 from palm_dist.sqr.fit.diagnostics import history_table
-from palm_dist.sqr.fit.path import SquareRootPath
 from palm_dist.sqr.fit.pipeline import (
     PreparedTable,
     TableResult,
@@ -55,6 +54,7 @@ from palm_dist.sqr.queries.square_root import (
     warn_of_runaway,
 )
 from palm_dist.sqr.schedule.snapshots import warm_start
+from palm_dist.sqr.search.path import SquareRootPath
 from palm_dist.sqr.table import gaps
 from palm_dist.sqr.table.rows import Rows
 from palm_dist.sqr.table.validation import open_table

@@ -34,7 +34,7 @@ def test_the_first_edge_enters_at_the_empty_alpha(family, standardize):
 
 @pytest.mark.parametrize(("layout", "penalty"), [(np.array, "l1"), (sp.csr_array, "mcp")])
 def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, layout, penalty, monkeypatch):
-    monkeypatch.setattr("palm_dist.sqr.fit.path.PATH_TOL", 0.0)
+    monkeypatch.setattr("palm_dist.sqr.search.path.PATH_TOL", 0.0)
     X, alphas = oracle.correlated_table("poisson", 500, 7), [0.9, 0.2, 0.1, 0.04]
     model = SquareRootGraphicalModel("poisson", alpha=1.0, penalty=penalty, tol=1e-9)
     with Runner() as runner:

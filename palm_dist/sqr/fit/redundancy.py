@@ -55,5 +55,5 @@ def _terms(table: Array) -> Array:
     table = table - table.mean(axis=0)
     norms = np.linalg.norm(table, axis=0)
     y, X = np.split(table / np.where(norms > 0, norms, 1.0), [1], axis=1)
-    slopes = np.linalg.lstsq(X, y, rcond=None)[0]
+    slopes = np.linalg.pinv(X.T @ X, hermitian=True) @ (X.T @ y)
     return np.abs(slopes[:, 0]) > ROUNDING if np.linalg.norm(y - X @ slopes) < ROUNDING else none

@@ -44,6 +44,8 @@ RESCAN_SHARE = 0.3
 # A scan made far from the optimum overstates little, so the next need not wait for a residual
 # below the second of these.
 FAR_RESIDUAL, RESCAN_FLOOR = 0.01, 0.003
+# In rows with more non-zeros a scan costs more than a round, so it waits for the set's optimum.
+CHEAP_SCAN = 200
 REWEIGHTINGS, REWEIGHTING_ROUNDS = 40, 30  # per round, and the rounds that have so many
 
 # What may change besides c, a and γ: any β, those in the working set, or none.
@@ -145,7 +147,9 @@ class NodeSolver:
             state.residual[at] = np.maximum(residual, violation)
             state.converged[at] = state.residual[at] <= tol
             floor = np.where((residual > FAR_RESIDUAL) & (violation > 0), RESCAN_FLOOR, 0.0)
-            state.scan_below[at] = np.maximum(RESCAN_SHARE * violation, floor)
+            margins = self.problem.margins
+            may_hurry = margins.density * len(margins.mean) <= CHEAP_SCAN
+            state.scan_below[at] = may_hurry * np.maximum(RESCAN_SHARE * violation, floor)
 
     def _plan_step(
         self, state: SolverState, at: Array, block: Regressions, found: Derivatives, moved: Array

@@ -19,21 +19,19 @@ from palm_dist.engine.sums import add, combine_present
 from palm_dist.errors import InputError
 from palm_dist.model.path import PATH_TOL, PathFit
 from palm_dist.model.settings import NoiseMultiple
-from palm_dist.sqr.distribution.joint import Joint
-from palm_dist.sqr.distribution.likelihood import pseudo_likelihood
 from palm_dist.sqr.families import Family
 from palm_dist.sqr.fit.fitter import Fitter, regress
 from palm_dist.sqr.fit.inference import SupportFit, refits
 from palm_dist.sqr.fit.pipeline import PreparedTable, TableResult, TableSettings, fit_table
 from palm_dist.sqr.fit.stability import in_data_units
 from palm_dist.sqr.parameters import edge_table, unshrunk
+from palm_dist.sqr.search.held_out import Fold, held_out_losses
 from palm_dist.sqr.solver.penalty import SlopePenalty
 from palm_dist.sqr.solver.problem import DerivativeRequest, Regressions, SolverCoroutine
 from palm_dist.sqr.solver.prox_newton import NodeSolver
 from palm_dist.sqr.solver.screening import outside
 from palm_dist.sqr.solver.state import Solution, SolverState
 from palm_dist.sqr.table.margins import Margins
-from palm_dist.sqr.table.rows import Rows
 from palm_dist.sqr.table.survey import fitted_margins
 
 # Where each round is a pass, this many stretches go side by side. Each costs a cold start.
@@ -67,26 +65,18 @@ class SquareRootPath:
         return self._passes.count
 
     def trace(self, alphas: Sequence[float], refit: bool) -> list[list[PathFit]]:
-        fits, joints = [], []
-        for k, solutions in enumerate(self._descend(alphas)):
-            fitter, split = self._fitters[k], self._splits[k]
-            models = [in_data_units(fitter.problem, solution) for solution in solutions]
+        fits, by_split = [], list(self._descend(alphas))
+        self._solutions.update(zip(alphas, by_split[0], strict=True))
+        for fitter, solutions in zip(self._fitters, by_split, strict=True):
             found: list[SupportFit | None] = [None] * len(alphas)
-            if not k:
-                self._solutions.update(zip(alphas, solutions, strict=True))
-                if refit:
-                    work = refits(fitter, solutions, self._stretches(len(alphas), splits=1))
-                    [found] = fitter.run("path-refit", work)
-            fits.append(list(map(partial(self._summary, fitter), solutions, models, found)))
-            if split.test is not None:
-                joints.append((k, split.test, models))
-        if joints:
-            totals = self._passes.reduce("held-out", _held_out, joints)
-            for (k, test, _), row in zip(joints, totals, strict=True):
-                fits[k] = [
-                    replace(fit, test_loss=-total / test.size)
-                    for fit, total in zip(fits[k], row, strict=True)
-                ]
+            if refit and fitter is self._whole:
+                work = refits(fitter, solutions, self._stretches(len(alphas), splits=1))
+                [found] = fitter.run("path-refit", work)
+            fits.append(list(map(partial(self._summary, fitter), solutions, found)))
+        tested = [k for k, split in enumerate(self._splits) if split.test is not None]
+        folds = [Fold(self._fitters[k], self._splits[k].test, by_split[k]) for k in tested]
+        for k, losses in zip(tested, held_out_losses(self._whole, folds), strict=True):
+            fits[k] = [replace(fit, test_loss=x) for fit, x in zip(fits[k], losses, strict=True)]
         return fits
 
     def fit(self, alpha: float) -> tuple[dict[str, Any], TableResult]:
@@ -136,9 +126,8 @@ class SquareRootPath:
     def _penalty(self, alpha: float, fitter: Fitter) -> SlopePenalty:
         return self._rule.at(alpha, fitter.problem.margins, self._levels)
 
-    def _summary(
-        self, fitter: Fitter, solution: Solution, regressions: Joint, refit: SupportFit | None
-    ) -> PathFit:
+    def _summary(self, fitter: Fitter, solution: Solution, refit: SupportFit | None) -> PathFit:
+        regressions = in_data_units(fitter.problem, solution)
         average = sp.csr_array((regressions.coupling + regressions.coupling.T) / 2)
         statistics, loss = None, np.nan
         std = fitter.problem.margins.std * np.sqrt(solution.variance)
@@ -208,11 +197,3 @@ def _extrapolated(before: Regressions, last: Regressions, ratios: Array) -> Regr
 
 def _margins(slab: Slab, family: Family, subsets: list[Subset]) -> list[Margins | None]:
     return [fitted_margins(family, slab, rows) for rows in subsets]
-
-
-def _held_out(slab: Slab, folds: list[tuple[int, Subset, list[Joint]]]) -> list[Array]:
-    totals = [np.zeros(len(joints)) for _, _, joints in folds]
-    for total, (_, test, joints) in zip(totals, folds, strict=True):
-        for tile in Rows.fitted(slab, test).tiles():
-            total += [pseudo_likelihood(tile, joint) for joint in joints]
-    return totals
