@@ -101,6 +101,7 @@ def write_cells(path, n, p):
     """As AnnData's zarr layout holds a sparse matrix, a block of rows at a time."""
     import anndata
 
+    anndata.settings.zarr_write_format = 2
     anndata.AnnData(shape=(n, p)).write_zarr(path)
     blocks, root = planted.count_blocks(n, p, seed=1), zarr.open_group(path, use_consolidated=False)
     first = next(blocks)

@@ -86,12 +86,13 @@ class Passes:
             f"Decoding one chunk of {source.name}",
             "Store the data in smaller chunks, as palm-dist convert does.",
         )
+        if source.in_memory:
+            runner.require_room_to_send(source.nbytes, source.name)
         largest = min(LARGEST_SLAB, int(runner.task_memory / (5 * expansion)))
         self.bounds = bounds or slab_bounds(source, largest)
         self.stores = () if source.in_memory else runner.require_stores(source.array)
-        self._keep = can_keep(
-            0 if source.in_memory and not source.is_copied else source.nbytes, runner
-        )
+        added = 0 if source.in_memory and not source.is_copied else source.nbytes
+        self._keep = can_keep(added, runner, is_costly=source.is_sparse)
         # A slab that is read by the task that uses it can never be sent to another worker.
         self._reads_in_task = not (
             self._keep or source.in_memory or isinstance(source.array, da.Array)

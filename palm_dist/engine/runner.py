@@ -125,6 +125,14 @@ class Runner:
             memory=max(self._requirements.memory, int(needed))
         )
 
+    def require_room_to_send(self, size: int, name: str) -> None:
+        """Data that travel in a graph cannot spill: workers that they fill would pause for good."""
+        if self.client is not None:
+            purpose = f"Sending {name} from memory"
+            remedy = "Give the path of a store that the tasks can read, or use more workers."
+            room = self.workers * self.worker_memory
+            require_within(2.5 * size, room, "the whole cluster", purpose, remedy)
+
     def require_room_for(self, shape: Sequence[float]) -> None:
         """Refuse a task whose input and result, of this shape in double precision, cannot fit."""
         purpose, remedy = f"Working on whole samples, {tuple(shape)},", "Use larger workers."

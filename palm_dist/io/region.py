@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 
 from palm_dist.arrays import Array
 
@@ -77,7 +76,7 @@ class Region:
 
     def _read(self) -> Array:
         values = self.array[tuple(slice(side.start, side.stop) for side in self.box)]
-        return np.asarray(values.toarray() if scipy.sparse.issparse(values) else values)
+        return np.asarray(values.tocsr().toarray() if hasattr(values, "tocsr") else values)
 
     def _chosen_values(self, axis: int, stored: Array) -> Array:
         stored, rows = stored[self.box[axis]], self.box[1 - axis]

@@ -108,7 +108,8 @@ class Source:
     Attributes
     ----------
     array
-        Anything that slices without reading and converts with `numpy.asarray`, or a CSR matrix.
+        Anything that slices without reading and converts with `numpy.asarray` or, if it is sparse,
+        with `tocsr`.
     array_axes
         The axes of `array`, the samples' axis first.
     sample_axis
@@ -174,19 +175,19 @@ class Source:
 
     @property
     def is_sparse(self) -> bool:
-        return bool(scipy.sparse.issparse(self.array))
+        return hasattr(self.array, "tocsr")
 
     @property
     def in_memory(self) -> bool:
-        return self.is_sparse or isinstance(self.array, np.ndarray)
+        return scipy.sparse.issparse(self.array) or isinstance(self.array, np.ndarray)
 
     @property
     def nbytes(self) -> int:
         """The size of the values once read. Overlapping windows share their memory."""
         if self.is_sparse:
-            return int(
-                self.array.data.nbytes + self.array.indices.nbytes + self.array.indptr.nbytes
-            )
+            rows = self.array
+            parts = (rows.data, rows.indices, rows.indptr) if self.in_memory else (rows,)
+            return sum(int(part.nbytes) for part in parts)
         copied = math.prod(self.shape) if self.is_copied else 0
         return (math.prod(self.array.shape) + copied) * self.dtype.itemsize
 
@@ -243,7 +244,7 @@ class Source:
     def read(self) -> Any:
         """The values, samples first: a CSR matrix, or an ndarray that may view the input."""
         if self.is_sparse:
-            return self.array
+            return self.array.tocsr()
         values = np.asarray(self.array)
         if self.sample_axis is None:
             return values[np.newaxis]
@@ -264,7 +265,7 @@ class Source:
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.array.toarray() if self.is_sparse else self.read(), dtype, copy=copy)
+        return np.array(self.read().toarray() if self.is_sparse else self.read(), dtype, copy=copy)
 
     def __getitem__(self, index: Any) -> Any:
         first, *others = (index or (...,)) if isinstance(index, tuple) else (index,)

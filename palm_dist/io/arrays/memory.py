@@ -62,7 +62,9 @@ def stored_array_source(array: Any, name: str) -> Source:
 
 def read_if_small(source: Source) -> Source:
     small = source.nbytes <= SMALL_FILE and not source.in_memory
-    return replace(source, array=np.asarray(source.array)) if small else source
+    if not small:
+        return source
+    return replace(source, array=source.read() if source.is_sparse else np.asarray(source.array))
 
 
 def _unmasked(data: Any) -> Any:

@@ -99,10 +99,9 @@ def _named_columns(
 
 
 def _column(source: Source, position: int) -> Array:
-    if source.is_sparse:
-        return np.asarray(source.array[:, [position]].toarray().ravel())
-    step = max(1, RUN_BYTES // (8 * source.shape[1]))
-    return np.concatenate([source[i : i + step, position] for i in range(0, len(source), step)])
+    step = max(1, RUN_BYTES * len(source) // source.nbytes)
+    runs = (source[i : i + step, position : position + 1] for i in range(0, len(source), step))
+    return np.concatenate([run.toarray() if source.is_sparse else run.copy() for run in runs])[:, 0]
 
 
 def _metadata_rows(metadata: Any, source: Source) -> pd.DataFrame:

@@ -41,11 +41,11 @@ def with_sample_axis(source: Source, sample_axis: SampleAxis) -> Source:
     if source.window is not None or source.sample_axis != 0:
         raise InputError(f"The sample axis of {source.name} has been chosen already.")
     if position is None:
-        array = source.array.toarray() if source.is_sparse else source.array
+        array = source.read().toarray() if source.is_sparse else source.array
         return replace(source, array=array, array_axes=(Axis(1), *axes), sample_axis=None)
     axes = (axes[position], *axes[:position], *axes[position + 1 :])
     if source.is_sparse:
-        return replace(source, array=canonical_csr(source.array.T, source.name), array_axes=axes)
+        return replace(source, array=canonical_csr(source.read().T, source.name), array_axes=axes)
     if isinstance(source.array, ZarrRegion):
         source = replace(source, array=replace(source.array, sample_axis=position))
     return replace(source, array_axes=axes, sample_axis=position)

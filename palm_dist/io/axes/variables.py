@@ -71,7 +71,7 @@ def _taking(source: Source, kept: Array) -> Source:
         source,
         annotations=annotations,
         outline=outline,
-        array=canonical_csr(array) if source.is_sparse else array,
+        array=canonical_csr(array) if source.is_sparse and source.in_memory else array,
         array_axes=(samples, Axis(len(kept), variables.name, labels)),
         levels={
             name: levels for name, levels in source.levels.items() if name in labels.astype(str)

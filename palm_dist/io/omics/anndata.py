@@ -19,6 +19,7 @@ from palm_dist.io.region import Region
 from palm_dist.io.sizes import require_room
 from palm_dist.io.source import Axis, Source
 from palm_dist.io.sparse.pieces import StoredCompressed
+from palm_dist.io.sparse.stored_rows import StoredRows
 from palm_dist.io.write.format_warnings import without_format_warnings
 
 
@@ -50,7 +51,7 @@ def memory_source(data: Any, variable: str | None, name: str = "the AnnData obje
 def stored_source(
     store: str | zarr.Group, variable: str | None, name: str, in_pieces: bool
 ) -> Source:
-    """A sparse matrix is read into memory, unless it is wanted `in_pieces`."""
+    """Unless it is wanted `in_pieces`, a sparse matrix that is stored by gene is read now."""
     read = import_extra("anndata.io").read_elem
     with _root(store) as root:
         if isinstance(store, str) and "_index" not in root["obs"].attrs:
@@ -87,6 +88,8 @@ def stored_source(
     matrix = StoredCompressed(
         form, (axes[0].size, axes[1].size), data, indices, np.asarray(pointers)
     )
+    if form == "csr" and not in_pieces:
+        return read_if_small(Source(StoredRows(matrix), axes, notes=notes, annotations=annotations))
     array = Region.whole(matrix.pieces(), name) if in_pieces else canonical_csr(matrix.whole())
     return Source(array, axes, notes=notes, annotations=annotations)
 

@@ -82,6 +82,8 @@ class StoredCompressed:
 
     def __post_init__(self) -> None:
         require_pointers(self.pointers, self.data.shape[0])
+        if self.form == "csr" and len(self.pointers) != self.shape[0] + 1:
+            raise ValueError(f"its index pointers are not those of {self.shape[0]:,} rows")
 
     def whole(self) -> Any:
         count = int(self.pointers[-1])
