@@ -32,11 +32,12 @@ def test_the_first_edge_enters_at_the_empty_alpha(family, standardize):
     assert counts == [0, 1]
 
 
+@pytest.mark.parametrize("name", ["poisson", "gaussian"])
 @pytest.mark.parametrize(("layout", "penalty"), [(np.array, "l1"), (sp.csr_array, "mcp")])
-def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, layout, penalty, monkeypatch):
+def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, name, layout, penalty, monkeypatch):
     monkeypatch.setattr("palm_dist.sqr.search.path.PATH_TOL", 0.0)
-    X, alphas = oracle.correlated_table("poisson", 500, 7), [0.9, 0.2, 0.1, 0.04]
-    model = SquareRootGraphicalModel("poisson", alpha=1.0, penalty=penalty, tol=1e-9)
+    X, alphas = oracle.correlated_table(name, 500, 7), [0.9, 0.2, 0.1, 0.04]
+    model = SquareRootGraphicalModel(name, alpha=1.0, penalty=penalty, tol=1e-9)
     with Runner() as runner:
         path = model._open_path(model._open_source(layout(X)), runner, [Split(), FOLD])
         whole, fold = path.trace(alphas, refit=False)
@@ -45,7 +46,7 @@ def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, layout, penalty, 
         model.fit(np.delete(X, slice(200, 300), axis=0))
         assert pairs(on_fold.edges) == pairs(model.edges())
         rows = zip(range(7), model.node_phi_, model.node_theta_, strict=True)
-        loss = sum(oracle.node_loss("poisson", X[200:300], *row)[0] for row in rows)
+        loss = sum(oracle.node_loss(name, X[200:300], *row)[0] for row in rows)
         base = -model._parameters.joint.family.log_base(X[200:300]).sum(axis=1).mean()
         assert on_fold.test_loss == pytest.approx(loss + base, rel=1e-7)
 

@@ -162,15 +162,23 @@ def _is_fill(array: "zarr.Array[Any]", values: Any) -> Array:
 
 def _all_fill(array: "zarr.Array[Any]", indices: Sequence[Any], values: Array) -> Array:
     """The positions (m, ndim) of the chunks whose part of `values` is all the fill value."""
-    numbers = [np.asarray(side) // step for side, step in zip(indices, array.chunks, strict=True)]
-    starts = [np.flatnonzero(np.diff(side, prepend=-1)) for side in numbers]
+    numbers, starts = zip(*map(_chunks_along, indices, array.chunks), strict=True)
     flags = _is_fill(array, values[np.ix_(*starts)])
     if flags.any():  # in most data, each chunk's first value settles it
         flags = _is_fill(array, values)
         for axis in reversed(range(array.ndim)):
             flags = np.logical_and.reduceat(flags, starts[axis], axis)
-    found = zip(numbers, starts, np.nonzero(flags), strict=True)
-    return np.stack([side[start[k]] for side, start, k in found], axis=1)
+    return np.stack([side[k] for side, k in zip(numbers, np.nonzero(flags), strict=True)], axis=1)
+
+
+def _chunks_along(side: Any, length: int) -> tuple[Array, Array]:
+    """The chunks that these indices fall in, and where each starts among them."""
+    if isinstance(side, range) and side.step == 1:  # it may have millions
+        numbers = np.arange(side[0] // length, side[-1] // length + 1)
+        return numbers, np.maximum(numbers * length - side.start, 0)
+    numbers = np.asarray(side) // length
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+    return numbers[starts], starts
 
 
 def _absent(array: "zarr.Array[Any]", positions: Array) -> list[Position]:
