@@ -122,3 +122,9 @@ def test_options_that_make_no_sense_are_explained(options, message):
     result = CliRunner().invoke(main, ["demo", *options])
     assert result.exit_code and message in result.output
     assert Runner().client is None
+
+
+def test_data_in_memory_that_would_fill_the_workers_are_refused(client):
+    X = np.broadcast_to(np.arange(1000.0), (300_000, 1000))
+    with pytest.raises(ResourceError, match=r"Sending .* from memory .* Give the path of a store"):
+        palm_dist.SquareRootGraphicalModel().fit(X)

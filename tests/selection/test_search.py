@@ -273,3 +273,11 @@ def test_ebic_takes_no_graph_that_is_mostly_chance(name):
 @pytest.mark.filterwarnings("ignore::palm_dist.SearchWarning")
 def test_scikit_learns_conventions(estimator, check):
     check(estimator)
+
+
+def test_stars_does_not_descend_to_where_subsamples_of_a_long_table_are_dense():
+    X = np.random.default_rng(0).standard_normal((20_000, 60))
+    X[:, 1::2] += 0.5 * X[:, ::2]
+    search = AlphaSearch(SquareRootGraphicalModel("gaussian"), "stars", n_subsamples=6).fit(X)
+    assert len(search.edges()) == 30
+    assert search.results_["score"].max() < 0.25  # at half the default α it is 0.41
