@@ -19,12 +19,13 @@ from benchmarks.battery import planted
 from benchmarks.harness import PEER_SCRIPTS, case, report, timed
 from palm_dist import SquareRootGraphicalModel, local_cluster
 
-TIMED_PRODUCTS = 2e10  # a longer XᵀX is timed on some of its rows, and scaled to all
+# A larger XᵀX is timed on a part, and scaled. At 20,000 columns some builds of OpenBLAS crash.
+TIMED_ROWS, TIMED_COLUMNS = 20_000, 4000
 
 
 def gram_seconds(n, p):
-    rows = np.random.default_rng(0).random((min(n, max(2000, int(TIMED_PRODUCTS / p**2))), p))
-    return timed(lambda: rows.T @ rows)[0] * n / len(rows)
+    part = np.random.default_rng(0).random((min(n, TIMED_ROWS), min(p, TIMED_COLUMNS)))
+    return timed(lambda: part.T @ part)[0] * n * p * p / (part.size * part.shape[1])
 
 
 def stored(X, scratch):
@@ -77,7 +78,7 @@ def cells(scratch):
 def searches(scratch):
     """Over 20 values of α, on the same table."""
     fit = run("default", table := stored(planted.counts(100_000, 2000, seed=1), scratch))
-    for criterion in ("ebic", "stars", "cv"):
+    for criterion in ("ebic", "cv"):
         run(criterion, table, criterion, fits=fit)
 
 
