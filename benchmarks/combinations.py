@@ -310,6 +310,12 @@ def thousand(folder):
     survey(range(1000), folder)
 
 
+@case
+def on_a_cluster(folder):
+    with palm_dist.local_cluster(2):
+        survey(range(1000, 1200), folder)
+
+
 if __name__ == "__main__":
     first, *stop = map(int, sys.argv[1:])
     if not stop:

@@ -10,6 +10,7 @@ import multiprocessing
 import time
 import warnings
 
+import anndata
 import numpy as np
 import scipy.sparse as sp
 
@@ -63,14 +64,14 @@ def command_calls(X, groups, folder, *options):
     data, gappy, model = folder / f"x.{suffix}", folder / f"gappy.{suffix}", folder / "model.zarr"
     save(data, X)
     save(gappy, with_gaps(X))
-    np.savetxt(folder / "groups.csv", groups, "%d", header="group", comments="")
-    grouping = "--metadata", folder / "groups.csv", "--groups", "group"
+    grouped = folder / "grouped.h5ad"
+    anndata.AnnData(X, obs={"group": groups}).write_h5ad(grouped)
     for arguments in (
         ("fit", "sqr", data, "-o", model, "--overwrite"),
         ("score", model, data),
-        ("impute", model, gappy, "-o", folder / f"filled.{suffix}", "--overwrite"),
+        ("impute", model, gappy, "-o", folder / "filled.npy", "--overwrite"),
         ("check", model, data),
-        ("compare", "sqr", data, *grouping),
+        ("compare", "sqr", grouped, "--groups", "group"),
     ):
         yield lambda arguments=arguments: command(*arguments, *options)
 

@@ -100,6 +100,7 @@ class Passes:
         self._name = runner.name("read")
         self._keys = [(self._name, i) for i in range(len(self.bounds))]
         self._graph: Graph = {}
+        self._hold = runner.hold_later()
         self._plan: Callable[[], Graph] = partial(
             slab_graph, source, self.bounds, self._name, self.stores
         )
@@ -163,7 +164,7 @@ class Passes:
         """
         self.verify()
         other, shared = copy.copy(self), self.runner.share(function)
-        other._rider = None
+        other._rider, other._hold = None, self.runner.hold_later()
         other.nbytes = self.nbytes if nbytes is None else nbytes
         other.source = self.source if axes is None else _with_axes(self.source, axes)
         other._derivations = (*self._derivations, shared)
@@ -275,7 +276,7 @@ class Passes:
     def _slabs(self) -> Graph:
         if not self._graph:
             graph = self._plan()
-            self._graph = self.runner.hold(graph, self._keys) if self._keep else graph
+            self._graph = self._hold(graph, self._keys) if self._keep else graph
         return dict(self._graph)
 
     def _tasks(

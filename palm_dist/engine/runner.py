@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -101,7 +102,7 @@ class Runner:
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """What is first held on the workers inside the `with` block is released at its end."""
+        """What is held on the workers inside the `with` block is released at its end."""
         outer = self._cleanup
         try:
             with contextlib.ExitStack() as self._cleanup:
@@ -173,11 +174,20 @@ class Runner:
 
     def hold(self, graph: Graph, keys: list[Any], width: int | None = None) -> Graph:
         """Compute `keys` now, and return a graph that gives them again at no cost."""
+        return self._hold(self._cleanup, graph, keys, width)
+
+    def hold_later(self) -> Callable[[Graph, list[Any]], Graph]:
+        """A `hold` for the present scope, even if it is called inside a narrower one."""
+        return partial(self._hold, self._cleanup)
+
+    def _hold(
+        self, scope: contextlib.ExitStack, graph: Graph, keys: list[Any], width: int | None = None
+    ) -> Graph:
         if self.client is None:
             values = self.compute(graph, keys, width)
             return {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
         futures = self._submit(self.client, graph, keys, width or len(keys))
-        self._cleanup.callback(_release, futures)
+        scope.callback(_release, futures)
         return dict(zip(keys, futures, strict=True))
 
     def references(self, graph: Graph, arguments: Sequence[Any], tasks: int = 1) -> list[Any]:

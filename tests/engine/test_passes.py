@@ -8,7 +8,8 @@ import pytest
 import scipy.sparse
 import zarr
 
-from palm_dist import InputError, ResourceError, open_source
+from benchmarks.battery import planted
+from palm_dist import InputError, ResourceError, SquareRootGraphicalModel, open_source
 from palm_dist.engine import passes as passes_module
 from palm_dist.engine.finite import require_finite
 from palm_dist.engine.passes import Passes
@@ -17,6 +18,7 @@ from palm_dist.engine.slabs import SlabRun
 from palm_dist.engine.sums import add
 from palm_dist.io.source import Axis
 from palm_dist.io.store.checkpoint import Checkpoint
+from palm_dist.sqr.fit import scores
 from tests.engine import rigs
 
 VALUES = rigs.samples("sylvester")
@@ -154,3 +156,26 @@ def test_the_first_value_that_is_not_finite_is_named():
         require_finite(open_source(VALUES), runner)
         with pytest.raises(InputError, match=r"2 NaN .* index \(47, 2, 1\)"):
             require_finite(open_source(values), runner)
+
+
+def test_slabs_that_are_first_read_inside_a_scope_outlive_it(client, monkeypatch):
+    monkeypatch.setattr(passes_module, "KEPT_PER_THREAD", 2**30)
+    with Runner() as runner:
+        passes = Passes(open_source(VALUES), runner).derived(squared)
+        for _ in range(3):
+            with runner.scope():
+                found = passes.derived(squared).reduce("sum", total)
+            np.testing.assert_allclose(found, (VALUES**4).sum(axis=0))
+            rigs.wait_until(lambda: len(client.futures) == 2 * len(passes.bounds) + 1)
+
+
+@pytest.mark.parametrize("kind", ["mixed", "ratings", "counts"])
+def test_pilots_on_a_sample_of_the_rows_agree_with_threads(client, monkeypatch, kind):
+    monkeypatch.setattr(passes_module, "KEPT_PER_THREAD", 2**30)
+    monkeypatch.setattr(scores, "PILOT_ROWS", (2000, 2000))
+    X = getattr(planted, kind)(6000, 10)
+    found = SquareRootGraphicalModel("copula").fit(X).edges()
+    with dask.config.set(scheduler="threads"):
+        expected = SquareRootGraphicalModel("copula").fit(X).edges()
+    assert len(found)
+    np.testing.assert_allclose(found.strength, expected.strength, rtol=1e-6)
