@@ -88,6 +88,7 @@ def test_tiles_give_the_model_that_the_rows_do(monkeypatch, use_row_passes, is_i
     assert next(scored) == pytest.approx(next(scored), abs=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*the smallest α tried")
 @pytest.mark.parametrize("criterion", ["ebic", "cv", "stars"])
 def test_a_search_on_tiles_in_the_driver_is_the_same(monkeypatch, criterion):
     def search():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from palm_dist import AlphaSearch, SquareRootGraphicalModel
+from palm_dist import AlphaSearch, SquareRootGraphicalModel, open_source
 from palm_dist.engine.runner import Runner
 from palm_dist.engine.subsets import Split, Subset
 from tests.oracles import sqr as oracle
@@ -49,6 +49,22 @@ def test_a_fold_on_the_path_is_a_fit_to_its_rows(either_shape, name, layout, pen
         loss = sum(oracle.node_loss(name, X[200:300], *row)[0] for row in rows)
         base = -model._parameters.joint.family.log_base(X[200:300]).sum(axis=1).mean()
         assert on_fold.test_loss == pytest.approx(loss + base, rel=1e-7)
+
+
+def test_with_covariates_a_fold_is_the_same_from_sparse_rows_as_from_dense(either_shape):
+    rng, found = np.random.default_rng(0), []
+    age = rng.normal(size=500)
+    X = rng.poisson(0.3 * np.exp(0.5 * age[:, None]), (500, 30))
+    model = SquareRootGraphicalModel("poisson", alpha=1.0, depth=False)
+    few = Split(FOLD.test, FOLD.train)
+    for layout in (np.array, sp.csr_array):
+        with Runner() as runner:
+            source = model._open_source(open_source(layout(X), covariates=age))
+            _, [fit] = model._open_path(source, runner, [Split(), few]).trace([0.15], refit=False)
+        assert fit.converged and len(fit.edges) > 30
+        found.append(fit)
+    assert len(pairs(found[0].edges) ^ pairs(found[1].edges)) <= 2  # a path's tolerance is loose
+    assert found[0].test_loss == pytest.approx(found[1].test_loss, rel=1e-2)
 
 
 def test_gaussian_refits_are_least_squares(either_shape):

@@ -38,7 +38,10 @@ def sparse_derivatives(
     columns: CompressedArrays,
     shift: Array,
 ) -> None:
-    """Like `dense_derivatives`, but `residuals` lack a constant, which centred columns cancel."""
+    """Like `dense_derivatives`, but `residuals` lack a constant.
+
+    It cancels in a scan only because `shift` is the mean over all the rows that are fitted.
+    """
     (means, stds), (nodes, members, values) = margins, block
     loss, gradient, hessians, free, starts = sums
     pointers, rows, data = columns

@@ -103,6 +103,9 @@ class Fitter:
 
     def on_subset(self, rows: Subset, margins: Margins) -> "Fitter":
         problem = replace(self.problem, margins=self.preparation.residual_margins_of(margins))
+        if problem.removed is not None:  # its constant is relative to the mean
+            constant = problem.removed[0] + self.problem.margins.mean - margins.mean
+            problem = replace(problem, removed=np.vstack([constant, problem.removed[1:]]))
         graph = self.graph.on_subset(problem, rows)
         edgeless = self.edgeless if problem.n_covariates else fit_independent(problem)
         return replace(self, problem=problem, edgeless=edgeless, graph=graph)

@@ -85,7 +85,7 @@ class Preparation:
             return part
         whole, share = self.residual_margins, part.n_rows / self.margins.n_rows
         moments = {key: getattr(whole, key) * share for key in ("squares", "cubes", "fourths")}
-        return replace(part, mean=whole.mean, **moments)
+        return replace(part, **moments)
 
     def notes(self, adjustment: Adjustment, n_rows: int, names: list[str]) -> list[str]:
         """What was decided about a table of `n_rows`, whose covariates have these `names`."""
