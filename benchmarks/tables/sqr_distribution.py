@@ -1,11 +1,14 @@
 """Sampling and annealing speed, and the experiments of the Square Root paper."""
 
+import warnings
+
 import dask
 import numpy as np
 import pandas as pd
 
 from benchmarks.harness import case, real_data, report, timed
-from palm_dist import SquareRootGraphicalModel, datasets
+from palm_dist import SquareRootGraphicalModel, datasets, open_source
+from palm_dist.views.report import write_report
 from tests.oracles.sqr import kilometres, ring
 
 
@@ -21,6 +24,22 @@ def crime(scratch):
         model.log_partition(random_state=1, max_updates=1e9)
         seconds, estimate = timed(model.log_partition, 1)
         report(f"log_partition, α {alpha}", seconds=seconds, stderr=estimate.stderr)
+
+
+@case
+def slow_mixing(scratch):
+    """Families that do not suit their data. The budget bounds each query."""
+    gut = open_source(real_data("amgut.csv"))
+    with warnings.catch_warnings(action="ignore"):
+        model = SquareRootGraphicalModel("poisson").fit(gut)
+        seconds, _ = timed(lambda: write_report(model, scratch / "report.html", data=gut), 1)
+        report("a report with data on Poisson gut taxa", seconds=seconds)
+        for mean in (3, 300, 30_000):
+            rng = np.random.default_rng(0)
+            X = rng.poisson(mean * np.exp(rng.standard_normal((60, 1))), (60, 4))
+            tiny = SquareRootGraphicalModel("poisson").fit(X)
+            seconds, _ = timed(lambda tiny=tiny: tiny.sample(2, 0), 1)
+            report(f"two rows of four overdispersed counts near {mean:,}", seconds=seconds)
 
 
 @case
