@@ -4,13 +4,16 @@ BIN := .venv/bin
 # Or every process that a test or a benchmark starts would compile the package afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-statistical lint benchmark
+.PHONY: demo test test-end-to-end test-statistical lint benchmark
 
 demo: .venv/installed
 	$(BIN)/palm-dist demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not statistical"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not statistical and not end_to_end"
+
+test-end-to-end: .venv/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m end_to_end
 
 test-statistical: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m statistical

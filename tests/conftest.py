@@ -14,7 +14,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 # Tests that start processes take longest, and go first, so that all test processes end together.
-STARTING_PROCESSES = ("deploy/", "engine/", "workers/", "notebooks", "jupyterlab", "object_storage")
+STARTING_PROCESSES = ("deploy/", "engine/")
 
 
 def pytest_collection_modifyitems(items):

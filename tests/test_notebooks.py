@@ -8,6 +8,8 @@ import pytest
 from jupyter_client import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
+pytestmark = pytest.mark.end_to_end
+
 FOLDER = Path(__file__).parents[1] / "notebooks"
 CLAIMS = {
     "1_tensor_graphs": ["model.converged_", "0 < search.best_index_ < len(search.results_) - 1"],

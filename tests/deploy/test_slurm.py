@@ -15,6 +15,8 @@ import zarr
 import palm_dist
 from tests.engine import rigs
 
+pytestmark = pytest.mark.end_to_end
+
 SETTINGS = {"jobs": 1, "cores": 2, "memory": "2GB", "walltime": "00:20:00"}
 SETTINGS |= {"host": "127.0.0.1", "poll": "0.2s"}
 FIT = [

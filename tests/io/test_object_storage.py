@@ -23,7 +23,10 @@ from palm_dist.io.write.arrays import write_array
 from tests.engine import rigs
 
 USER, PASSWORD = "test-user", "test-password"
-pytestmark = pytest.mark.skipif(not shutil.which("minio"), reason="MinIO is not installed")
+pytestmark = [
+    pytest.mark.end_to_end,
+    pytest.mark.skipif(not shutil.which("minio"), reason="MinIO is not installed"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,8 @@ import threading
 import nbformat
 import pytest
 
+pytestmark = pytest.mark.end_to_end
+
 # The fit stands still at steps 2 and 3, with the kernel blocked, until the test lets it go on.
 CELLS = [
     """

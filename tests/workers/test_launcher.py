@@ -22,6 +22,8 @@ from palm_dist.cluster.local import own_scheduler
 from palm_dist.cluster.tls import read_credentials
 from tests.engine import rigs
 
+pytestmark = pytest.mark.end_to_end
+
 LAUNCHER = [sys.executable, "-m", "palm_dist_workers"]
 # In a mount namespace of its own, so that nothing changes for any other process.
 READ_ONLY = """
