@@ -19,6 +19,8 @@ from palm_dist.engine.store_probes import store_probes
 from palm_dist.io.arrays.npy import NpyFile
 from tests.engine import rigs
 
+pytestmark = pytest.mark.end_to_end
+
 
 @contextlib.contextmanager
 def spoiled(client, spoil, mend):

@@ -19,6 +19,8 @@ from palm_dist.engine.runner import Runner
 from tests.engine import rigs
 from tests.engine.rigs import blas
 
+pytestmark = pytest.mark.end_to_end
+
 
 def test_a_local_cluster_from_start_to_end():
     driver, environment = psutil.Process(), dict(os.environ)

@@ -16,7 +16,10 @@ from palm_dist.engine.passes import Passes
 from palm_dist.engine.runner import Runner
 from tests.engine import rigs
 
-pytestmark = pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+pytestmark = [
+    pytest.mark.end_to_end,
+    pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler"),
+]
 _UNDISTURBED = {}
 
 

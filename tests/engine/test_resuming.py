@@ -11,6 +11,8 @@ from palm_dist import InputError, listening
 from palm_dist.io.store.checkpoint import Checkpoint
 from tests.engine import rigs
 
+pytestmark = pytest.mark.end_to_end
+
 
 @pytest.fixture(scope="module")
 def drivers():
