@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/palm-dist demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not statistical and not end_to_end"
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not statistical and not end_to_end"
 
 test-end-to-end: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m end_to_end

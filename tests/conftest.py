@@ -13,13 +13,6 @@ collect_garbage_seldom()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
-# Tests that start processes take longest, and go first, so that all test processes end together.
-STARTING_PROCESSES = ("deploy/", "engine/")
-
-
-def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not any(part in item.location[0] for part in STARTING_PROCESSES))
-
 
 @pytest.fixture(scope="session")
 def shared_data():
